@@ -67,15 +67,12 @@ def case(request, artefacts, tmp_path_factory):
 
 def test_a_kill_leaves_a_whole_output_and_a_rerun_gives_the_uninterrupted_one(case, tmp_path):
     published = [i for i, (_, path) in enumerate(case.steps) if PRIVATE not in path]
-    points = [published[0] // 2, published[0], published[len(published) // 2]]
+    # In the work, and then while files change: before the switch and after it. test_output.py tries each such step.
+    points = [published[0] // 2, published[len(published) // 4], published[3 * len(published) // 4]]
     for point in sorted(set(points)):
         folder = case.copy_previous(tmp_path / str(point))
         assert Command(case.args, folder, at=point).finish().code == -signal.SIGKILL
-        # A dataset changes with its card alone. A model's files are renamed one after another, which a rerun finishes.
-        if point <= published[0] or case.name in DATASETS:
-            left = contents(folder).items()
-            wholes = [contents(case.previous), case.uninterrupted]
-            assert any(left >= {item for item in whole.items() if item[0] != "report.html"} for whole in wholes)
+        assert contents(folder) == (case.uninterrupted if point == points[-1] else contents(case.previous))
         rerun = Command(case.args, folder).finish()
         assert rerun.code == 0, rerun.said
         assert contents(folder) == case.uninterrupted, case.steps[point]

@@ -1,5 +1,7 @@
 import errno
-from pathlib import Path
+import itertools
+import os
+import shutil
 
 import pytest
 
@@ -74,24 +76,118 @@ def test_output_is_current_only_with_its_fingerprint_and_all_its_files(tmp_path)
     assert not output.is_current("a")
 
 
-@pytest.mark.parametrize("renames", range(4))
-def test_an_interrupted_commit_keeps_the_old_card_and_is_finished_by_a_rerun(tmp_path, monkeypatch, renames):
-    write(tmp_path, {"README.md": "lists a", "data/a": "a"}, fingerprint="old")
-    new = {"README.md": "lists b and c", "data/b": "b", "data/c": "c"}
-    replace, allowed = Path.replace, iter(range(renames))
+OLD = {"README.md": "old", "config.json": "old", "reference/weights": "old", "gone/shard": "old"}
+NEW = {"README.md": "new", "config.json": "new", "reference/weights": "new", "added/shard": "new"}
 
-    def interrupted(path, target):
-        if next(allowed, None) is None:
-            raise KeyboardInterrupt
-        return replace(path, target)
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Path, "replace", interrupted)
-        write(tmp_path, new, fingerprint="new")
-    assert contents(tmp_path).items() >= {("README.md", b"lists a"), ("data/a", b"a")}
-    assert not OutputFolder(tmp_path, "robots").is_current("new")
-    write(tmp_path, new, fingerprint="new")
-    assert contents(tmp_path) == {name: text.encode() for name, text in new.items()}
+def shown(folder):
+    return {name: data.decode() for name, data in contents(folder).items()}
+
+
+def before_each_change(patch, act):
+    """Call `act` before each change of a name on disk, except for those that it makes itself."""
+    busy = []
+
+    def watched(function):
+        def call(*args, **kwargs):
+            if not busy:
+                busy.append(True)
+                try:
+                    act()
+                finally:
+                    busy.clear()
+            return function(*args, **kwargs)
+
+        return call
+
+    for name in ("replace", "link", "symlink", "unlink", "rmdir", "mkdir"):
+        patch.setattr(os, name, watched(getattr(os, name)))
+
+
+def states_during(work, folder, monkeypatch):
+    """What a kill at each step of `work` would leave, each in another place."""
+    states = []
+
+    def keep():
+        target = folder.with_name(f"{folder.name}-{len(states)}")
+        states.append(shutil.copytree(folder, target, symlinks=True))
+
+    with monkeypatch.context() as patch:
+        before_each_change(patch, keep)
+        work()
+    return states
+
+
+def refuse_links(monkeypatch):
+    def refuse(*args, **kwargs):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(os, "link", refuse)
+    monkeypatch.setattr(os, "symlink", refuse)
+
+
+@pytest.mark.parametrize("old", [OLD, {}], ids=["again", "first"])
+def test_a_kill_at_any_step_leaves_all_the_old_files_or_all_the_new(tmp_path, monkeypatch, old):
+    folder, mine = tmp_path / "model", {"notes.txt": "mine"}
+    write(folder, old, fingerprint="old")
+    (folder / "notes.txt").write_text("mine")
+    states = states_during(lambda: write(folder, NEW, fingerprint="new"), folder, monkeypatch)
+    seen = [shown(state) for state in states]
+    switch = seen.index(NEW | mine)
+    assert switch > 0 and seen == [old | mine] * switch + [NEW | mine] * (len(seen) - switch)
+
+    for state, files in zip(states, seen, strict=True):
+        assert not OutputFolder(state, "robots").is_current("new" if files == old | mine else "old")
+        with pytest.raises(LilymixError, match="bad input"), OutputFolder(state, "robots"):
+            raise LilymixError("bad input")
+        assert shown(state) == files and not any(path.is_symlink() for path in state.rglob("*"))
+        write(state, NEW, fingerprint="new")
+        assert shown(state) == NEW | mine
+
+
+@pytest.mark.parametrize("side", [0, -1], ids=["old", "new"])
+def test_a_second_kill_while_the_first_is_mended_loses_nothing(tmp_path, monkeypatch, side):
+    folder = tmp_path / "model"
+    write(folder, OLD)
+    states = states_during(lambda: write(folder, NEW), folder, monkeypatch)
+    killed = [state for state in states if all((state / name).is_symlink() for name in OLD | NEW)][side]
+    files = shown(killed)
+    assert files == (OLD, NEW)[side]
+
+    def mend():
+        with OutputFolder(killed, "robots"):
+            pass
+
+    assert all(shown(state) == files for state in states_during(mend, killed, monkeypatch))
+
+
+def test_an_error_at_any_step_leaves_plain_files_of_one_commit(tmp_path, monkeypatch):
+    write(tmp_path / "counted", OLD)
+    steps = len(states_during(lambda: write(tmp_path / "counted", NEW), tmp_path / "counted", monkeypatch))
+    for step in range(steps):
+        folder, countdown = tmp_path / str(step), itertools.count(step, -1)
+        write(folder, OLD)
+
+        def fail(countdown=countdown):
+            if next(countdown) == 0:
+                raise KeyboardInterrupt
+
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            before_each_change(patch, fail)
+            write(folder, NEW)
+        assert shown(folder) in (OLD, NEW) and not any((folder / name).is_symlink() for name in OLD | NEW)
+
+
+def test_on_a_disk_without_links_a_card_never_lists_a_missing_shard(tmp_path, monkeypatch):
+    old, new = {"README.md": "data/a", "data/a": "a"}, {"README.md": "data/b", "data/b": "b"}
+    folder = tmp_path / "dataset"
+    refuse_links(monkeypatch)
+    write(folder, old)
+    for state in states_during(lambda: write(folder, new), folder, monkeypatch):
+        assert shown(state)["README.md"] in shown(state)
+        write(state, new)
+        assert shown(state) == new
+    assert shown(folder) == new
 
 
 def test_a_full_disk_is_named_whichever_library_met_it(tmp_path):

@@ -1,6 +1,5 @@
 """An output folder that is locked while it is written and in which only lilymix's own files are ever replaced."""
 
-import contextlib
 import errno
 import json
 import os
@@ -18,6 +17,7 @@ from filelock import FileLock, Timeout
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import file_digest
 from lilymix.hub.locations import inside
+from lilymix.hub.switch import Switch, files_in, remove_if_empty
 from lilymix.textfiles import StrPath, read_json
 
 PRIVATE = ".lilymix"
@@ -49,7 +49,8 @@ class OutputFolder:
         self.path = Path(path).expanduser()
         self.kind = kind
         self.private = self.path / PRIVATE
-        self.stage = self.private / "stage"
+        self._switch = Switch(self.path, self.private)
+        self.stage = self._switch.stage
         self._writes = tuple(writes)
         self._inputs = tuple(inputs)
         self._ledger_file = self.private / "written.json"
@@ -76,6 +77,7 @@ class OutputFolder:
         except OSError as error:
             raise LilymixError(f"Cannot write to {self.path}: {error.strerror}. Choose another folder.") from error
         try:
+            self._switch.settle()
             ledger = self._ledger()
             if ledger.kind not in (None, self.kind):
                 raise LilymixError(
@@ -83,7 +85,6 @@ class OutputFolder:
                     "Choose another --output_dir."
                 )
             self._refuse_foreign(self._writes, ledger)
-            shutil.rmtree(self.stage, ignore_errors=True)
             self.stage.mkdir()
         except BaseException:
             self._leave()
@@ -105,9 +106,9 @@ class OutputFolder:
         return ledger.fingerprint == fingerprint and all(self._is_ours(name, ledger) for name in ledger.files)
 
     def commit(self, fingerprint: str | None = None) -> None:
-        """Move the staged files into place, the card last, and delete those of the previous commit that remain."""
+        """Replace the files of the previous commit with the staged ones, at one instant."""
         old = self._ledger()
-        staged = {file.relative_to(self.stage).as_posix(): file for file in self.stage.rglob("*") if file.is_file()}
+        staged = files_in(self.stage)
         self._refuse_foreign(staged, old)
         new = {name: [_identity(file)] for name, file in staged.items()}
         for file in staged.values():
@@ -117,13 +118,9 @@ class OutputFolder:
         # Recorded before anything moves, so that whatever an interrupted commit leaves is still known to be ours.
         both = {name: old.files.get(name, []) + new.get(name, []) for name in old.files | new}
         self._record(_Ledger(self.kind, None, both))
-        for name in sorted(staged, key=lambda name: (name == CARD, "/" not in name, name)):
-            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-            staged[name].replace(self.path / name)
-        for name in old.files.keys() - new.keys():
-            if self._is_ours(name, old):
-                (self.path / name).unlink()
-                _remove_if_empty(self.path / parent for parent in Path(name).parents[:-1])
+        # The card comes last, so that a dataset changes at one instant even on a disk without links.
+        order = sorted(staged, key=lambda name: (name == CARD, name))
+        self._switch.replace(order, [name for name in old.files if name not in new and self._is_ours(name, old)])
         self._record(_Ledger(self.kind, fingerprint, new))
 
     def _ledger(self) -> _Ledger:
@@ -154,12 +151,14 @@ class OutputFolder:
         return not isinstance(error, LilymixError) and shutil.disk_usage(self.private).free < 2**20
 
     def _leave(self) -> None:
-        shutil.rmtree(self.stage, ignore_errors=True)
-        lock_file = Path(self._lock.lock_file)
-        if not any(file.is_file() and file != lock_file for file in self.private.rglob("*")):
-            shutil.rmtree(self.private, ignore_errors=True)
-            _remove_if_empty(self._made)
-        self._lock.release()
+        try:
+            self._switch.settle()
+            lock_file = Path(self._lock.lock_file)
+            if not any(file.is_file() and file != lock_file for file in self.private.rglob("*")):
+                shutil.rmtree(self.private, ignore_errors=True)
+                remove_if_empty(self._made)
+        finally:
+            self._lock.release()
 
 
 def replace_file(path: StrPath, data: str | bytes) -> None:
@@ -177,11 +176,5 @@ def replace_file(path: StrPath, data: str | bytes) -> None:
 
 
 def _identity(file: Path) -> str:
-    # Shards and feature arrays run to terabytes and nobody edits them in place, so their size is enough.
-    return f"{file.stat().st_size} bytes" if file.suffix in (".parquet", ".npy") else file_digest(file)
-
-
-def _remove_if_empty(folders: Iterable[Path]) -> None:
-    for folder in folders:
-        with contextlib.suppress(OSError):
-            folder.rmdir()
+    # Shards run to terabytes and nobody edits them in place, so their size is enough.
+    return f"{file.stat().st_size} bytes" if file.suffix == ".parquet" else file_digest(file)

@@ -1,33 +1,21 @@
-"""Build R2R as a dataset from its published annotation files, and optionally push it.
+"""Build R2R as a dataset from its published annotation files, and push it if a repository is named.
 
-python dataset_scripts/r2r.py FOLDER --output_dir r2r [--push_to_hub you/r2r]
+python dataset_scripts/r2r.py FOLDER --repo_id you/r2r
 """
 
 import argparse
-import sys
 
-from lilymix.errors import LilymixError
-from lilymix.hub.push import check_access, push_folder
+from transformers import HfArgumentParser
+
 from lilymix.vln.builders import build_annotations
+from lilymix_cli.dataset_script import run_dataset_script
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", help="The folder of R2R_SPLIT.json files.")
-    parser.add_argument("--output_dir", default="r2r")
-    parser.add_argument("--push_to_hub", metavar="REPO_ID", help="Push to this private repository.")
-    args = parser.parse_args()
-
-    if args.push_to_hub:
-        check_access(args.push_to_hub, "dataset", private=True)
-    dataset = build_annotations("r2r", args.folder, args.output_dir)
-    print(f"Wrote {args.output_dir}: {dataset.configs['default']}")
-    if args.push_to_hub:
-        print(f"Pushed to {push_folder(args.output_dir, args.push_to_hub).url}")
+def build(arguments: argparse.Namespace) -> None:
+    build_annotations("r2r", arguments.folder, arguments.output_dir)
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except LilymixError as error:
-        sys.exit(str(error))
+    parser = HfArgumentParser(description=__doc__)
+    parser.add_argument("folder", help="The folder of R2R_SPLIT.json files.")
+    run_dataset_script(parser, "r2r", build)

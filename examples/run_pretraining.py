@@ -5,11 +5,13 @@
         --dataset homes=you/youtube-vln offices=office-vln --learn_weights --output_dir lily
 """
 
+import sys
 from dataclasses import dataclass, field
 
 import torch
 from transformers import AutoModelForPreTraining, AutoProcessor, HfArgumentParser
 
+from lilymix.errors import LilymixError
 from lilymix.hub.stored import open_dataset
 from lilymix.vln.domains import open_domains
 from lilymix.vln.pretrain import pretrain
@@ -43,4 +45,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except LilymixError as error:
+        sys.exit(str(error))

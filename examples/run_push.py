@@ -4,11 +4,13 @@ lilymix demo --output_dir demo-output
 python examples/run_push.py --folder demo-output --namespace you
 """
 
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from transformers import HfArgumentParser
 
+from lilymix.errors import LilymixError
 from lilymix.hub.push import push_folder
 from lilymix.hub.stored import read_card_header
 
@@ -22,12 +24,15 @@ class PushArguments:
 
 def main() -> None:
     (args,) = HfArgumentParser(PushArguments).parse_args_into_dataclasses()
-    artefacts = [folder for folder in sorted(Path(args.folder).iterdir()) if "lilymix" in read_card_header(folder)]
+    artefacts = [folder for folder in sorted(Path(args.folder).glob("*")) if "lilymix" in read_card_header(folder)]
     if not artefacts:
-        raise SystemExit(f"No subfolder of {args.folder} was written by lilymix.")
+        raise LilymixError(f"No subfolder of {args.folder} was written by lilymix.")
     for folder in artefacts:
         print(push_folder(folder, f"{args.namespace}/{folder.name}", private=not args.public).url)
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except LilymixError as error:
+        sys.exit(str(error))

@@ -32,7 +32,7 @@ def test_run_reverie_needs_no_data(python, tmp_path):
 
 @pytest.mark.parametrize("name", ["r2r", "reverie"])
 def test_a_dataset_script_builds_and_pushes(python, hub, task, tmp_path, name):
-    python(f"dataset_scripts/{name}.py", task, "--output_dir", tmp_path / name, "--push_to_hub", f"lab/{name}-script")
+    python(f"dataset_scripts/{name}.py", task, "--output_dir", tmp_path / name, "--repo_id", f"lab/{name}-script")
     episodes = load_split(task, name, "val_unseen")
     assert load_split(f"lab/{name}-script", name, "val_unseen") == episodes
     rows = datasets.load_dataset(str(tmp_path / name), split="val_unseen")

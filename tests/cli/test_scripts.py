@@ -1,0 +1,25 @@
+import runpy
+import sys
+
+import pytest
+
+from tests.support.processes import ROOT
+
+ABSENT = {
+    "dataset_scripts/r2r.py": ["absent"],
+    "dataset_scripts/reverie.py": ["absent"],
+    "dataset_scripts/robot_domains.py": ["absent"],
+    "dataset_scripts/youtube_vln.py": ["absent"],
+    "examples/run_pretraining.py": ["--dataset", "absent", "--output_dir", "out"],
+    "examples/run_push.py": ["--folder", "absent", "--namespace", "lab"],
+}
+
+
+@pytest.mark.parametrize("script", ABSENT)
+def test_a_missing_input_is_named_without_a_traceback(script, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [script, *ABSENT[script]])
+    monkeypatch.setattr("logging.basicConfig", lambda **settings: None)
+    with pytest.raises(SystemExit, match="absent"):
+        runpy.run_path(str(ROOT / script), run_name="__main__")
+    assert list(tmp_path.iterdir()) == []

@@ -1,20 +1,25 @@
 """Time, memory and report size of a `tours build` that publishes thousands of finished videos.
 
-One rendered tour is labelled, and links to it under other names reuse its rows, so that this measures all of a build
-that depends on the number of videos. `tours_speed` measures labelling, and memory against a video's length.
+One rendered tour is labelled, and its rows are stored as those of many small files, so that this measures all of a
+build that depends on the number of videos. `tours_speed` measures labelling, and memory against a video's length.
 
 python -m benchmarks.tours_scale --videos 400 4000
 """
 
 import argparse
 import shutil
+from dataclasses import replace
 
 from benchmarks.tours_speed import OUTPUT as SPEED_OUTPUT
 from benchmarks.tours_speed import peak_gigabytes, repeat, timed
 from lilymix.demo.houses import make_house
 from lilymix.demo.walks import write_tour
+from lilymix.hub.output import PRIVATE
 from lilymix.tours.build import REPORT, build_tours
+from lilymix.tours.recipe import Recipe
 from lilymix.tours.settings import TourSettings
+from lilymix.tours.sources import Source, find_sources
+from lilymix.tours.store import VideoStore
 
 OUTPUT = SPEED_OUTPUT.with_name("tours_scale")
 
@@ -35,10 +40,17 @@ def main() -> None:
     settings = TourSettings(detector="none", action_model=arguments.action_model)
     build_tours(tour, dataset, settings)
 
+    store = VideoStore(dataset / PRIVATE)
+    recipe, (source,) = Recipe.from_settings(settings), find_sources(tour)
+    labelling = replace(recipe, revisions=store.pin_action_model(recipe, [source])).labelling_digest()
+    labelled = store.entry(source, labelling).file
+
     rows, linked = [], 0
     for count in sorted(arguments.videos):
         for number in range(linked, count):
-            (videos / f"tour_{number}.mp4").hardlink_to(tour)
+            file = videos / f"tour_{number}.mp4"
+            file.write_text(file.name)
+            store.entry(Source(file.stem, file), labelling).file.hardlink_to(labelled)
         linked = count
         wall, cpu = timed(lambda: build_tours(videos, dataset, settings))
         _, again = timed(lambda: build_tours(videos, dataset, settings))

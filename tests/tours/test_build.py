@@ -245,15 +245,26 @@ def test_building_into_the_folder_of_the_videos_is_safe(built, tmp_path, setting
     assert (tmp_path / "short.mp4").read_bytes() == (built / "videos/short.mp4").read_bytes()
 
 
-def test_the_split_follows_the_id_but_train_always_has_a_path(project, tmp_path, settings):
+def test_the_split_follows_the_id_but_train_always_has_a_path(project, walk, tmp_path, settings):
     held_out = [name for name in map(str, range(2000)) if is_test_video(name)]
     assert 70 < len(held_out) < 130
-    walk = (tmp_path / "videos/walk.mp4").rename(tmp_path / f"videos/{held_out[0]}.mp4")
+    (tmp_path / "videos/walk.mp4").rename(tmp_path / f"videos/{held_out[0]}.mp4")
     build_tours("videos", settings=settings)
     assert list(open_dataset("youtube-vln").configs["pairs"]) == ["train"]
-    shutil.copy2(walk, tmp_path / "videos/walk.mp4")
+    write_video(tmp_path / "videos/walk.mp4", walk[1:])
     build_tours("videos", settings=settings)
     assert set(datasets.load_dataset("youtube-vln", split="test")["video_id"]) == {held_out[0]}
+
+
+def test_a_copy_is_not_tested_on_and_a_truncated_video_is_not_labelled(project, walk, tmp_path, settings, labelled):
+    held_out = next(name for number in range(2000) if is_test_video(name := f"walk ({number})"))
+    shutil.copy(tmp_path / "videos/walk.mp4", tmp_path / f"videos/{held_out}.mp4")
+    cut = write_video(tmp_path / "videos/cut.mkv", walk)
+    cut.write_bytes(cut.read_bytes()[: cut.stat().st_size // 2])
+    truncated, copy = build_tours("videos", settings=settings).skipped
+    assert (copy.source.video_id, copy.cause) == (held_out, "is a copy of walk.")
+    assert "truncated" in truncated.cause and labelled == []
+    assert list(open_dataset("youtube-vln").configs["frames"]) == ["train"]
 
 
 def test_a_held_slide_repeats_its_labels_and_heading(walk, tmp_path, settings):

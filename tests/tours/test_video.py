@@ -174,6 +174,11 @@ def test_limits_are_checked_on_opening(tmp_path, monkeypatch):
         read(write_video(tmp_path / "large.mp4", PAN[:2]))
 
 
+def test_a_clip_cut_from_late_in_a_long_recording_is_as_long_as_it_plays(tmp_path):
+    clip = write_video(tmp_path / "late.mkv", PAN, container_options={"output_ts_offset": str(13 * 3600)})
+    assert_same_pictures(read(clip), PAN[::5])
+
+
 @pytest.mark.parametrize("starts", [(0, 0), (0, 3600), (3600, 0)])
 def test_camcorder_files_joined_end_to_end_play_on_whatever_their_clocks(tmp_path, starts):
     parts = [

@@ -10,7 +10,8 @@ from tqdm.auto import tqdm
 from lilymix.fingerprints import stable_seed
 from lilymix.models.inverse_action import InverseActionModel
 from lilymix.processes import Processes
-from lilymix.tours.decoding import UnreadableVideo
+from lilymix.tours.copies import find_copies
+from lilymix.tours.decoding import UnreadableVideo, check_whole
 from lilymix.tours.hub_models import load_complete
 from lilymix.tours.labelling import FrameLabeller, label_tour
 from lilymix.tours.recipe import Recipe
@@ -61,6 +62,8 @@ def holds_path(video: StoredVideo) -> bool:
 def label_tours(sources: Sequence[Source], recipe: Recipe, folder: Path, processes: Processes) -> TourCollection:
     """Finish every readable tour, keeping state in `folder`, which all processes share and the caller has locked."""
     store = VideoStore(folder)
+    copies = processes.on_main(lambda: find_copies(sources))
+    sources = [source for source in sources if source not in copies]
     # Only the revisions travel: a recipe also holds paths into its own machine's model cache.
     recipe = replace(recipe, revisions=processes.on_main(lambda: store.pin_action_model(recipe, sources)))
     entries, pending, skipped = processes.on_main(lambda: _survey(store, sources, recipe))
@@ -68,6 +71,7 @@ def label_tours(sources: Sequence[Source], recipe: Recipe, folder: Path, process
     failed = {
         file: cause for part in processes.each(lambda: _label(mine, store, recipe, processes)) for file, cause in part
     }
+    skipped += [SkippedVideo(copy, f"is a copy of {original.video_id}.") for copy, original in copies.items()]
     skipped += [SkippedVideo(entry.source, failed[entry.file.name]) for entry in entries if entry.file.name in failed]
     videos = tuple(entry for entry in entries if entry.file.name not in failed)
     if not videos:
@@ -92,14 +96,14 @@ def share_out(pending: Sequence[tuple[StoredVideo, int]], count: int) -> list[li
 def _survey(
     store: VideoStore, sources: Sequence[Source], recipe: Recipe
 ) -> tuple[list[StoredVideo], list[tuple[StoredVideo, int]], list[SkippedVideo]]:
-    """Every tour's entry; the unfinished ones with their sizes, copies once; and those that cannot be opened."""
+    """Every tour's entry; the unfinished ones with their sizes; and those that cannot be opened."""
     entries, skipped, labelling = [], [], recipe.labelling_digest()
     for source in sources:
         try:
             entries.append(store.entry(source, labelling))
         except UnreadableVideo as error:
             skipped.append(SkippedVideo(source, error.cause))
-    unfinished = {entry.file: entry for entry in entries if not entry.is_finished()}.values()
+    unfinished = [entry for entry in entries if not entry.is_finished()]
     logger.info("%d of %d videos are to be labelled.", len(unfinished), len(sources))
     return (
         entries,
@@ -121,6 +125,8 @@ def _label(videos: list[StoredVideo], store: VideoStore, recipe: Recipe, process
         for number, video in enumerate(videos, start=1):
             progress.set_description_str(f"Labelling video {number}/{len(videos)}")
             try:
+                if not video.source.is_folder:
+                    check_whole(video.source.path)
                 video.write(label_tour(video.source, labeller, action_model, progress.update))
             except UnreadableVideo as error:
                 failures.append((video.file.name, error.cause))

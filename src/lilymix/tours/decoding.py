@@ -1,6 +1,7 @@
 """Read a video file with PyAV: its frames in time order, and each one as a player would show it."""
 
 import math
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -48,7 +49,10 @@ class VideoFile:
         check_size(path, self._stream.width, self._stream.height)
         self._interval = 1 / float(self._stream.average_rate or self._stream.guessed_rate or 25)
         self._joinable = container.format.name in _JOINABLE
-        self._duration = container.duration / av.time_base if container.duration else 0.0
+        self._duration = self._declared = container.duration / av.time_base if container.duration else 0.0
+        start = (container.start_time or 0) / av.time_base
+        if "matroska" in container.format.name and 0 < start < self._duration:
+            self._duration -= start  # what it declares is the time at which it ends
         if self._joinable and self._duration > MAX_SECONDS:
             self._duration = self._counted_duration()
         check_duration(path, self._duration)
@@ -122,27 +126,33 @@ class VideoFile:
             self._matrix = np.eye(3) if stored is None else np.frombuffer(bytes(stored), np.int32).reshape(3, 3)
         return upright(image, self._matrix)
 
-    def _decode(self) -> Iterator[av.VideoFrame]:
+    def packets(self) -> Iterator[av.Packet]:
+        """The picture's packets. After the last, raises `UnreadableVideo` if the file declares more."""
         # Matroska and ASF declare only the whole file's duration, and sound often outlasts the picture.
         own = None if self._container.format.name == "asf" else self._stream.duration
         own_duration = own and float(own * self._stream.time_base)
-        declared = 0 if self._joinable else own_duration or self._duration
-        packets, damaged, end, cut_short = 0, 0, 0.0, False
+        declared = 0 if self._joinable else own_duration or self._declared
+        end, cut_short = 0.0, False
         for packet in self._container.demux(self._stream) if own_duration else self._container.demux():
             if (start := packet.dts if packet.pts is None else packet.pts) is not None:
                 end = max(end, float((start + (packet.duration or 0)) * packet.time_base))
             if packet.size:
                 cut_short = packet.is_corrupt
             if packet.stream is self._stream:
-                packets += 1
-                try:
-                    yield from packet.decode()
-                except av.InvalidDataError:
-                    damaged += 1
+                yield packet
         if declared and end and end < declared - (0 if cut_short else 0.5 + self._interval):
             raise UnreadableVideo(
                 self.path, f"is truncated: it stops at {end:.1f} s of {declared:.1f} s. Download or copy it again."
             )
+
+    def _decode(self) -> Iterator[av.VideoFrame]:
+        packets = damaged = 0
+        for packet in self.packets():
+            packets += 1
+            try:
+                yield from packet.decode()
+            except av.InvalidDataError:
+                damaged += 1
         if damaged > max(2, 0.02 * packets):
             raise UnreadableVideo(
                 self.path, f"is damaged: {damaged} of {packets} frames do not decode. Download or copy it again."
@@ -168,6 +178,12 @@ def open_video(path: Path) -> Iterator[VideoFile]:
         raise UnreadableVideo(
             path, f"is not a video, or is truncated or damaged ({error.strerror}). Check that it plays."
         ) from error
+
+
+def check_whole(path: Path) -> None:
+    """Refuse a truncated video without decoding it, so that no run spends its time on the part that plays."""
+    with open_video(path) as video:
+        deque(video.packets(), maxlen=0)
 
 
 def _open(path: Path) -> av.container.InputContainer:

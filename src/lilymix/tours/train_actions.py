@@ -25,6 +25,7 @@ from lilymix.progress import show_progress
 from lilymix.textfiles import StrPath
 from lilymix.tours.action_data import EXAMPLE_KINDS, Examples, Window, make_examples, sample_windows
 from lilymix.tours.action_training import BACKBONE, BATCH_SIZE, LEARNING_RATE, WEIGHT_DECAY, new_model
+from lilymix.tours.copies import find_copies
 from lilymix.tours.decoding import UnreadableVideo, open_video
 from lilymix.tours.heading import MIN_CONFIDENCE
 from lilymix.tours.poses import assign_pose_files, read_headings
@@ -78,6 +79,7 @@ def train_actions(sources: Iterable[StrPath] | StrPath, args: ActionTrainingConf
     found = find_sources(sources)
     pose_files = assign_pose_files(args.poses or (), found)
     headings = {video_id: read_headings(path) for video_id, path in pose_files.items()}
+    found = _without_copies(found, set(headings))
     # Videos with poses come first; the rest in an order that no naming scheme affects.
     found.sort(key=lambda source: (source.video_id not in headings, stable_seed(args.seed, source.video_id)))
     chosen = found[: max(args.max_windows // _FEWEST_A_VIDEO, len(headings), 1)]
@@ -130,6 +132,13 @@ def score_examples(model: InverseActionModel, examples: Examples) -> dict[str, f
         for index, kind in enumerate(EXAMPLE_KINDS)
         if (examples.kinds == index).any()
     }
+
+
+def _without_copies(sources: list[Source], posed: set[str]) -> list[Source]:
+    copies = find_copies(sources, preferred=posed)
+    for copy, original in copies.items():
+        logger.warning("Skipping %s, which is a copy of %s.", copy.path, original.video_id)
+    return [source for source in sources if source not in copies]
 
 
 def _store_examples(

@@ -6,7 +6,7 @@ import json
 import logging
 import math
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import TracebackType
@@ -98,6 +98,7 @@ class TrainingRun(Generic[Args]):
         inputs: What decides the result besides `args`, such as the digests of datasets and models.
         reads: Datasets and models that the run reads, none of which may be the output folder.
         writes: Names that the run will write, to be checked against the user's files before it starts.
+        applied_last: Arguments that only shape the result of finished training, so that checkpoints outlast them.
     """
 
     def __init__(
@@ -107,6 +108,7 @@ class TrainingRun(Generic[Args]):
         inputs: Mapping[str, Any] | None = None,
         reads: Iterable[StrPath] = (),
         writes: Iterable[str] = MODEL_FILES,
+        applied_last: Container[str] = (),
     ) -> None:
         self.args = args
         self.output = OutputFolder(args.output_dir, kind, writes, reads)
@@ -114,8 +116,10 @@ class TrainingRun(Generic[Args]):
         self._values = {key: value for key, value in args.to_dict().items() if not key.startswith(_OPERATIONAL)}
         given = args.resume_from_checkpoint
         self._given_checkpoint = None if str(given).lower() in ("none", "true", "false") else given
-        self.fingerprint = digest(kind, self._values, args.world_size, inputs, self._given_checkpoint)
-        self.scratch = self.output.private / "runs" / self.fingerprint
+        trained_with = {key: value for key, value in self._values.items() if key not in applied_last}
+        training = digest(kind, trained_with, args.world_size, inputs, self._given_checkpoint)
+        self.fingerprint = digest(training, self._values)
+        self.scratch = self.output.private / "runs" / training
         self.stage = self.output.stage
         self.finished = self._committed = False
         self._exits = contextlib.ExitStack()
@@ -152,10 +156,13 @@ class TrainingRun(Generic[Args]):
             )
             logger.info("Pushed to %s", pushed.url)
 
-    def arguments(self, phase: str = "main", **overrides: Any) -> Args:
-        """Arguments for one phase's Trainer. It never pushes: Trainer would upload checkpoints and local paths."""
+    def arguments(self, phase: str = "main", base: Args | None = None, **overrides: Any) -> Args:
+        """Arguments for one phase's Trainer, from `base` or the run's own.
+
+        They never push: Trainer would upload checkpoints and local paths.
+        """
         fixed = {"output_dir": str(self.scratch / phase), "push_to_hub": False, "hub_token": None}
-        return dataclasses.replace(self.args, **(overrides | fixed))
+        return dataclasses.replace(base or self.args, **(overrides | fixed))
 
     def last_checkpoint(self, phase: str = "main") -> str | None:
         """The newest whole checkpoint of a phase. The first phase falls back on `resume_from_checkpoint`."""

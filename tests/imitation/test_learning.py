@@ -107,6 +107,14 @@ def test_an_interrupted_run_resumes_to_the_same_files(operators, mix, tmp_path, 
         assert (tmp_path / name).read_bytes() == (mix / name).read_bytes()
 
 
+def test_caps_that_the_result_cannot_meet_cost_no_second_training(operators, tmp_path, monkeypatch):
+    with pytest.raises(LilymixError, match=r"Nothing goes to random\. .* only 88\.0%"):
+        learn(operators, tmp_path, cap=["0.22"])
+    monkeypatch.setattr(MixtureTrainer, "training_step", lambda *args: pytest.fail("it trained again"))
+    weights = learn(operators, tmp_path, cap=["0.4"]).weights
+    assert max(weights.values()) == pytest.approx(0.4) and weights["random"] == 0
+
+
 def test_a_finished_run_is_read_back(operators, mix, mixture):
     before = contents(mix)
     assert learn(operators, mix, save_steps=30) == mixture

@@ -49,7 +49,7 @@ def learn_mixture(dataset: StrPath | RobotDataset, args: LearnConfig | None = No
     inputs = {"dataset": robots.digest, "prior": prior.tolist()}
     given_prior = args.prior not in ("size", "equal")
     reads = [robots.stored.path, *([weights_folder(args.prior)] if given_prior else [])]
-    with TrainingRun(args, KIND, inputs, reads, _WRITES) as run:
+    with TrainingRun(args, KIND, inputs, reads, _WRITES, applied_last=("floor", "cap")) as run:
         if run.finished:
             return MixtureWeights.from_pretrained(run.output.path)
         _check_backbone(resolved)

@@ -31,9 +31,7 @@ class Trial:
 
     def arguments(self, phase: str, **overrides: Any) -> LearnConfig:
         """One phase's arguments, with its checkpoints in the run's private state."""
-        private = self.run.arguments(f"{self.name}/{phase}")
-        kept = {"output_dir": private.output_dir, "push_to_hub": False, "hub_token": None}
-        return self.args.replace(**kept, **overrides)
+        return self.run.arguments(f"{self.name}/{phase}", self.args, **overrides)
 
     def new_policy(self, seed: int) -> DiscretePolicy:
         """An untrained policy that knows each domain's histogram of training actions."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lilymix.errors import LilymixError
 from lilymix.hub.cards import RunRecord
 from lilymix.imitation.export import recorded_steps
 from lilymix.imitation.reasons import explain
@@ -19,7 +20,13 @@ def summarize(
     """The weights are the mean over seeds. Histories are the first seed's."""
     names = problem.steps.names
     learned = np.array([outcome.learned.probabilities(names) for outcome in outcomes])
-    bounded = np.array([bound_weights(row, floors, caps) for row in learned])
+    try:
+        bounded = np.array([bound_weights(row, floors, caps) for row in learned])
+    except LilymixError as error:
+        dropped = ", ".join(name for name, weight in zip(names, learned.min(0), strict=True) if not weight)
+        raise LilymixError(
+            f"Nothing goes to {dropped}. {error} The training is kept, and a run with other bounds reuses it."
+        ) from error
     weights = bounded.mean(0)
     domains = {}
     for index, name in enumerate(names):

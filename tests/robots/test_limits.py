@@ -15,13 +15,13 @@ from lilymix.robots.readers.tfrecord import masked_crc
 from tests.support.robot_formats import as_rlds, write_rlds, write_robomimic
 from tests.support.robots import image_file, make_episodes, vectors, write_lerobot
 
-# RLIMIT_DATA counts heap and anonymous mappings, and not the libraries' own gigabytes of code.
 CAPPED = """
-import json, re, resource, sys
+import json, sys
 from pathlib import Path
 from lilymix.errors import LilymixError
 from lilymix.robots.build import build_robots
 from lilymix.robots.settings import RobotsSettings
+from tests.support.memory import cap_memory
 
 def attempt(source):
     try:
@@ -31,12 +31,8 @@ def attempt(source):
 
 ordinary, *sources = map(Path, sys.argv[1:])
 assert attempt(ordinary) is None
-cap = 1024 * int(re.search(r"VmData:\\s+(\\d+)", Path("/proc/self/status").read_text())[1]) + 2**28
-resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
-try:
-    bytearray(2**29)
-except MemoryError:
-    print(json.dumps([attempt(source) for source in sources]))
+cap_memory(2**28)
+print(json.dumps([attempt(source) for source in sources]))
 """
 
 

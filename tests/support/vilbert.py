@@ -1,7 +1,10 @@
 """Checkpoints in the original format, and a plain, padded reading of what the original model computes from them."""
 
+import numpy as np
 import torch
 from torch.nn import functional
+
+from tests.support.lily import random_path, tiny_processor
 
 CONFIG = {
     "vocab_size": 119,
@@ -114,3 +117,11 @@ class Vilbert:
             "language_logits": language + self.weight("cls.predictions.bias", len(words)),
             "vision_logits": self.linear("cls.imagePredictions.decoder", vision, config["v_target_size"]),
         }
+
+
+def save_checkpoint(path):
+    """Random weights of the sizes in CONFIG."""
+    model, walk = Vilbert(CONFIG), random_path(np.random.default_rng(0), (1, 1), feature_size=10)
+    model(**tiny_processor()(text=["Stop."], paths=[walk]))
+    torch.save(model.weights, path)
+    return path

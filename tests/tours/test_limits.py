@@ -12,20 +12,17 @@ from PIL import Image
 from tests.support.tours import save_tiny_action_model, save_tiny_encoder, write_video
 
 CAPPED = """
-import json, re, resource, sys
-from pathlib import Path
+import json, os, sys
 from lilymix.tours.build import build_tours
 from lilymix.tours.settings import TourSettings
+from tests.support.memory import cap_memory
 
+os.chdir(sys.argv[1])
 settings = TourSettings(encoder="encoder", action_model="actions", detector="none", folder_fps=0.01)
 build_tours("videos/ordinary.mp4", "out", settings)
-cap = 1024 * int(re.search(r"VmData:\\s+(\\d+)", Path("/proc/self/status").read_text())[1]) + 2**27
-resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
-try:
-    bytearray(2**28)
-except MemoryError:
-    built = build_tours("videos", "out", settings)
-    print(json.dumps([built.totals.videos, {video.source.video_id: video.cause for video in built.skipped}]))
+cap_memory(2**27)
+built = build_tours("videos", "out", settings)
+print(json.dumps([built.totals.videos, {video.source.video_id: video.cause for video in built.skipped}]))
 """
 IMAGE = np.random.default_rng(0).integers(255, size=(96, 128, 3), dtype=np.uint8)
 
@@ -65,7 +62,7 @@ def test_each_limit_holds_under_a_memory_cap(tmp_path, python):
     save_tiny_encoder(tmp_path / "encoder")
     save_tiny_action_model(tmp_path / "actions")
 
-    built, causes = json.loads(python("-c", CAPPED, cwd=tmp_path))
+    built, causes = json.loads(python("-c", CAPPED, tmp_path))
     assert built == 1 and len(causes) == 6
     for name, cause in causes.items():
         assert ("limit of 12 hours" if name.startswith("long") else "limit of 8192x8192") in cause, name

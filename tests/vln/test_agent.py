@@ -14,7 +14,7 @@ from lilymix.vln.agent import Agent, exploration_path
 from lilymix.vln.annotations import Query, load_split
 from lilymix.vln.lessons import Draws, Lesson
 from lilymix.vln.ranking import Ranker, fuse_scores
-from lilymix.vln.ranking_batches import choose_paths, shuffle_nodes
+from lilymix.vln.ranking_batches import choose_paths, shuffle_views
 from lilymix.vln.teacher import correct_walk, follow_true_path
 from lilymix.vln.walks import Walk, observe
 from tests.support.lily import tiny_lily, tiny_processor
@@ -156,7 +156,7 @@ def test_the_first_path_succeeds_and_its_rivals_fail(ends, seed):
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(1, 3)), min_size=1, max_size=5), st.integers(0, 2**32))
 def test_a_shuffle_differs_in_content_only(places, seed):
     nodes = [Node(np.full((count, 2), value), heading=place) for place, (value, count) in enumerate(places)]
-    shuffled = shuffle_nodes(nodes, np.random.default_rng(seed))
+    shuffled = shuffle_views(nodes, np.random.default_rng(seed))
     if shuffled is None:
         assert len({value for value, _ in places}) == 1
     else:

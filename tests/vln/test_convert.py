@@ -16,6 +16,7 @@ from lilymix.vln.initialization import load_lily
 from lilymix.vln.pretrain import pretrain
 from lilymix.vln.pretraining_config import PretrainingConfig
 from lilymix.vln.vilbert_config import read_vilbert_config
+from tests.support.folders import contents
 from tests.support.frames import write_tours
 from tests.support.lily import random_path, tiny_processor, tiny_tokenizer
 from tests.support.vilbert import CONFIG, Vilbert
@@ -115,6 +116,15 @@ def test_vilbert_keeps_its_outputs_and_its_missing_and_spare_weights_are_named(c
     expected = Vilbert(original.config, kept | {name: 0 * original.weights[name] for name in added})(**inputs)
     found = LilyForPreTraining.from_pretrained(done.output_dir)(**inputs)
     assert_outputs(found, {name: expected[name] for name in ("language_logits", "vision_logits")}, inputs)
+    assert not found.ranking_logits.any()
+
+
+def test_the_model_that_lends_its_tokenizer_is_not_replaced(convert, original, tmp_path):
+    tiny_tokenizer().save_pretrained(tmp_path / "tokenizer")
+    before = contents(convert(original.weights, tokenizer=tmp_path / "tokenizer").output_dir)
+    with pytest.raises(LilymixError, match="also an input"):
+        convert(original.weights, tokenizer=tmp_path / "lily")
+    assert contents(tmp_path / "lily") == before
 
 
 def test_pretraining_starts_from_a_converted_checkpoint(convert, original, tmp_path):
@@ -143,6 +153,8 @@ def test_a_hostile_pickle_does_not_run(convert, tmp_path):
     ("config", "cause"),
     [
         ({"v_intermediate_size": 15}, r"has shape \(14, 18\), but the configuration calls for \(15, 18\)"),
+        ({"v_num_hidden_layers": 3}, "has 4 visual layers, but the configuration calls for 3"),
+        ({"num_hidden_layers": 6}, "has 5 text layers, but the configuration calls for 6"),
         ({"bi_num_atention_heads": 2}, "Did you mean 'bi_num_attention_heads'"),
         ({"with_coattention": False}, "with_coattention"),
         ({"hidden_size": "12"}, "hidden_size cannot be '12'"),

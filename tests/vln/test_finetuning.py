@@ -16,6 +16,7 @@ from lilymix.vln.annotations import load_split
 from lilymix.vln.finetuning import finetune
 from lilymix.vln.finetuning_config import FinetuningConfig
 from lilymix.vln.finetuning_trainers import PathTrainer
+from lilymix.vln.initialization import blank_ranking_head, load_lily
 from lilymix.vln.predict import PredictionSettings, predict
 from lilymix.vln.predictions import read_candidates, read_predictions
 from lilymix.vln.ranking_batches import PathBatches
@@ -157,6 +158,30 @@ def test_another_models_scores_can_overrule_the_ranker(task, ranker, found, tmp_
     write_json(other, [[name, [0]] for name in candidates])
     with pytest.raises(LilymixError, match="each of the 9 candidates of instruction 41_0"):
         run(task, ranker.output_dir, tmp_path, **settings)
+
+
+def test_scores_of_other_candidates_are_not_fused(task, ranker, found, tmp_path):
+    scores = str(run(task, ranker.output_dir, tmp_path / "first", split="test", candidates=found["test"]).files[1])
+    fused = run(task, ranker.output_dir, tmp_path / "same", split="test", candidates=found["test"], fuse=[scores])
+    assert read_json(fused.files[0]) == read_json(tmp_path / "first" / "test" / "predictions.json")
+    turned = [entry | {"ranked_paths": entry["ranked_paths"][::-1]} for entry in read_json(found["test"])]
+    other = str(write_json(tmp_path / "turned.json", turned))
+    with pytest.raises(LilymixError, match="scores other paths than those of"):
+        run(task, ranker.output_dir, tmp_path / "other", split="test", candidates=other, fuse=[scores])
+
+
+def test_a_model_that_never_learned_to_rank_is_refused_until_it_does(task, found, tmp_path):
+    model, processor = load_lily(task / "lily")
+    model.config.encoder_name = "one-hot"
+    blank_ranking_head(model)
+    for part in (model, processor):
+        part.save_pretrained(tmp_path / "lily")
+    with pytest.raises(LilymixError, match="never learned to rank"):
+        run(task, tmp_path / "lily", tmp_path / "ranked", candidates=found["val_unseen"])
+    data = task_data(task, candidates=found["train"])
+    train(task, tmp_path / "ranker", data, tmp_path / "lily", head="ranking", max_steps=4, eval_strategy="no")
+    scores = read_json(run(task, tmp_path / "ranker", tmp_path / "ranked", candidates=found["val_unseen"]).files[1])
+    assert len(set(scores[0][1])) > 1
 
 
 def test_other_features_get_a_new_projection_in_training_and_an_error_in_prediction(task, agent, tmp_path):

@@ -33,7 +33,9 @@ def start(tmp_path_factory):
 
 
 def run(tours, folder, start, **settings):
-    return pretrain(tours, PretrainingConfig(output_dir=str(folder), init_from=str(start), **QUICK | settings))
+    return pretrain(
+        tours, PretrainingConfig(output_dir=str(folder), init_from=start and str(start), **QUICK | settings)
+    )
 
 
 def flags(**settings):
@@ -144,6 +146,11 @@ def test_a_new_model_of_each_size_trains_from_the_command(tours, tmp_path, cli, 
     assert (config["encoder_name"], config["feature_size"], config["num_visual_classes"]) == ("synthetic", 16, 17)
     assert config["hidden_size"] == {"small": 64, "base": 96}[size]
     assert weights(tmp_path / "lily")["lily.visual_embeddings.feature_mean"].abs().max() > 0.01
+
+
+def test_a_new_model_that_is_not_taught_to_rank_gives_no_random_ranking(tours, tmp_path):
+    run(tours, tmp_path / "lily", None, text_model=str(save_tiny_bert(tmp_path / "bert")), max_steps=2, ranking=False)
+    assert not weights(tmp_path / "lily")["ranking_head.weight"].any()
 
 
 def test_a_model_for_other_features_gets_new_ends_and_the_card_says_so(tours, tmp_path):

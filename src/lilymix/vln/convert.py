@@ -23,7 +23,7 @@ from lilymix.hub.output import OutputFolder
 from lilymix.models.lily import LilyConfig, LilyForPreTraining, LilyProcessor
 from lilymix.textfiles import StrPath
 from lilymix.training import MODEL_FILES, save_model
-from lilymix.vln.initialization import TEXT_MODELS, make_processor
+from lilymix.vln.initialization import TEXT_MODELS, blank_ranking_head, make_processor
 from lilymix.vln.vilbert_config import read_vilbert_config
 from lilymix.vln.vilbert_names import transfer_weights
 
@@ -73,12 +73,15 @@ def convert_checkpoint(
     weights = read_weights(Path(checkpoint).expanduser())
     if (nodes := weights.get("bert.v_embeddings.image_sequence_embeddings.weight")) is not None:
         config.max_nodes = len(nodes)
+    _check_fit(config, weights, str(checkpoint))
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         model = LilyForPreTraining(config)
     transfer = transfer_weights(model, weights, str(checkpoint))
     for name in filter(_ADDED_FOR_NAVIGATION.match, transfer.unfilled):
         torch.nn.init.zeros_(model.get_parameter(name))
+    if "ranking_head.weight" in transfer.unfilled:
+        blank_ranking_head(model)
     processor = _processor(tokenizer, config)
 
     notes = []
@@ -92,12 +95,32 @@ def convert_checkpoint(
         "converted from": public_name(Path(checkpoint)),
         "checkpoint digest": file_digest(Path(checkpoint).expanduser()),
     }
-    with OutputFolder(output_dir, "lily", MODEL_FILES) as output:
+    with OutputFolder(
+        output_dir, "lily", MODEL_FILES, inputs=[checkpoint, vilbert_config, *filter(None, [tokenizer])]
+    ) as output:
         save_model(output.stage, output.name, model, RunRecord(data, notes=notes), processor)
         output.commit()
     for note in notes:
         logger.warning("%s", note)
     return Conversion(output.path, transfer.unfilled, transfer.unused, processor is not None)
+
+
+def _check_fit(config: LilyConfig, weights: Mapping[str, Tensor], where: str) -> None:
+    """Refuse another model's configuration, before any memory goes to the sizes that it asks for."""
+    depths = {
+        "text": ("layer", config.num_hidden_layers),
+        "visual": ("v_layer", config.visual_num_hidden_layers),
+        "co-attention": ("c_layer", len(config.cross_text_layers)),
+    }
+    for stream, (module, depth) in depths.items():
+        found = len({name.split(".")[3] for name in weights if name.startswith(f"bert.encoder.{module}.")})
+        if found != depth:
+            raise LilymixError(
+                f"{where} has {found} {stream} layers, but the configuration calls for {depth}. "
+                "Give the configuration that the checkpoint was trained with."
+            )
+    with torch.device("meta"):
+        transfer_weights(LilyForPreTraining(config), weights, where)
 
 
 def read_weights(path: Path) -> dict[str, Tensor]:

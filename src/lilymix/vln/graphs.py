@@ -17,6 +17,7 @@ from lilymix.textfiles import read_json
 SUFFIX = "_connectivity.json"
 # All shortest paths are kept in memory. Matterport3D's largest building has 349 viewpoints.
 MAX_VIEWPOINTS = 5000
+MAX_FILE_BYTES = 2**30  # a file is parsed whole, and one of that many viewpoints takes about 350 MB
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +94,8 @@ class Graph:
 
 
 def read_graph(path: Path) -> Graph:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise LilymixError(f"{path} is over the limit of 1 GiB. A building has at most {MAX_VIEWPOINTS:,} viewpoints.")
     records = read_json(path)
     if isinstance(records, list) and len(records) > MAX_VIEWPOINTS:
         raise LilymixError(f"{path} has {len(records):,} viewpoints; the limit is {MAX_VIEWPOINTS:,} a building.")

@@ -124,6 +124,12 @@ def new_linear(inputs: int, outputs: int, model: LilyPreTrainedModel) -> nn.Line
     return layer
 
 
+def blank_ranking_head(model: LilyForPreTraining) -> None:
+    """Zero a head that is saved untrained. Random scores would pass for a ranking; these are known until it learns."""
+    for parameter in model.ranking_head.parameters():
+        nn.init.zeros_(parameter)
+
+
 def centre_features(model: LilyPreTrainedModel, features: np.ndarray) -> None:
     """Fit the centring of a new input projection to (M, F) training features. A trained one must keep its own."""
     sample = torch.tensor(np.asarray(features), dtype=torch.float32)

@@ -40,12 +40,15 @@ class Panorama:
 
 
 def _read_image(path: Path) -> np.ndarray:
+    limit = f"the limit is {MAX_PIXELS:,} pixels. Scale it down."
     try:
         with Image.open(path) as image:
             if image.width * image.height > MAX_PIXELS:
-                raise LilymixError(f"{path} is {image.width} x {image.height}; the limit is {MAX_PIXELS:,} pixels.")
+                raise LilymixError(f"{path} is {image.width} x {image.height}; {limit}")
             return np.asarray(image.convert("RGB"))
-    except (OSError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError as error:
+        raise LilymixError(f"{path} is too large; {limit}") from error
+    except OSError as error:
         raise LilymixError(f"{path} cannot be read as an image: {error}. Fetch it again.") from error
 
 

@@ -16,6 +16,7 @@ from transformers import AutoConfig
 from lilymix.devices import autocast, fast_dtype
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest, to_plain
+from lilymix.hub.cards import RECORD_FILE, RunRecord
 from lilymix.hub.locations import inside, load_pretrained, model_revision
 from lilymix.hub.output import OutputFolder, replace_file
 from lilymix.models.lily import LilyConfig, LilyForNavigation, LilyForPathRanking, LilyProcessor
@@ -105,6 +106,17 @@ def _check_features(config: LilyConfig, world: World, source: str) -> None:
             )
 
 
+def _paths_digest(queries: Sequence[Query], candidates: dict[str, Candidates]) -> str:
+    return digest({query.instr_id: candidates[query.instr_id].paths for query in queries})
+
+
+def _check_same_paths(scores: Path, paths: str, candidates: str | None) -> None:
+    """The original's format of scores names no path, so a record beside our own says which ones they belong to."""
+    ours = scores.name == SCORES and scores.with_name(RECORD_FILE).is_file()
+    if ours and RunRecord.load(scores.parent).data.get("paths", paths) != paths:
+        raise LilymixError(f"{scores} scores other paths than those of {candidates}. Have its model rank that file.")
+
+
 def _other_scores(
     settings: PredictionSettings, queries: Sequence[Query], candidates: dict[str, Candidates]
 ) -> list[list[tuple[Sequence[float], float]]]:
@@ -114,6 +126,8 @@ def _other_scores(
         (path, read_scores(path), weight)
         for path, weight in zip(files, settings.fuse_weights or [1.0] * len(files), strict=True)
     ]
+    for path in files:
+        _check_same_paths(Path(path), _paths_digest(queries, candidates), settings.candidates)
     if settings.search_weight:
         sources.append((settings.candidates, {k: c.scores for k, c in candidates.items()}, settings.search_weight))
     for path, scores, _ in sources:
@@ -158,7 +172,8 @@ def _restore(cls: Any, rows: Sequence[dict[str, Any]]) -> list[Any]:
 
 
 def _output_folder(settings: PredictionSettings, names: Sequence[str]) -> OutputFolder:
-    output = OutputFolder(inside(Path(settings.output_dir), settings.split), "vln-predictions", names)
+    writes = [*names, RECORD_FILE] if SCORES in names else names
+    output = OutputFolder(inside(Path(settings.output_dir), settings.split), "vln-predictions", writes)
     for path in filter(None, [settings.candidates, *(settings.fuse or ())]):
         if Path(path).resolve().parent == output.path.resolve():
             raise LilymixError(f"{path} is an input, and would be replaced. Choose another --output_dir.")
@@ -224,6 +239,8 @@ def _prepare(data: TaskData, settings: PredictionSettings, episodes: Sequence[Ep
     cls = _head(load_pretrained(AutoConfig, source, trust_remote_code=False), settings)
     model, processor = load_lily(source, cls)
     walks = cls is LilyForNavigation
+    if not walks and not model.ranking_head.weight.any():
+        raise LilymixError(f"{source} has never learned to rank paths. Train it with `vln finetune --head ranking`.")
     if walks and bool(model.config.object_feature_size) != (data.task == "reverie"):
         raise LilymixError(f"{source} was fine-tuned for the other task. Fine-tune it with --task {data.task}.")
     world = data.open_world(with_objects=walks and data.task == "reverie")
@@ -255,6 +272,8 @@ def predict(data: TaskData, settings: PredictionSettings) -> PredictionResult:
     def publish(texts: dict[str, str]) -> None:
         for name, text in texts.items():
             (output.stage / name).write_text(text, encoding="utf-8")
+        if job.by_product == SCORES:
+            RunRecord({"paths": _paths_digest(job.queries, job.candidates)}).save(output.stage, output.kind)
         output.commit()
         shutil.rmtree(pieces.parent)
 

@@ -11,7 +11,14 @@ from lilymix.tours.tour import Tour
 from lilymix.tours.trajectories import sample_trajectory
 from lilymix.vln.domains import TourDomain
 from lilymix.vln.head_start import attend_to_likeness, expect_words, ground_features
-from lilymix.vln.initialization import adapt_to_features, centre_features, load_lily, new_lily, new_linear
+from lilymix.vln.initialization import (
+    adapt_to_features,
+    blank_ranking_head,
+    centre_features,
+    load_lily,
+    new_lily,
+    new_linear,
+)
 from lilymix.vln.pretraining_config import PretrainingConfig
 
 logger = logging.getLogger(__name__)
@@ -41,6 +48,8 @@ def starting_model(
         fitted = {"feature_size": dataset.feature_size, "encoder_name": dataset.encoder, "num_visual_classes": classes}
         model, processor = new_lily(size, args.text_model, **fitted)
         centre_features(model, features)
+        if not args.ranking:
+            blank_ranking_head(model)
         if size == "small":
             texts = [
                 draw_instruction(sample_trajectory(tours[index], rng), measured[index][0].dataset.templates, rng).text

@@ -25,7 +25,7 @@ def choose_paths(lesson: Lesson, rng: np.random.Generator) -> list[tuple[int, ..
     return [good[rng.integers(len(good))], *(bad[i] for i in rng.permutation(len(bad))[:FAILING_RIVALS])]
 
 
-def shuffle_nodes(nodes: Sequence[Node], rng: np.random.Generator) -> list[Node] | None:
+def shuffle_views(nodes: Sequence[Node], rng: np.random.Generator) -> list[Node] | None:
     """The path's views in another order; None if every order looks the same.
 
     Each place keeps its locations and its number of tokens, so that only the content shows the change.
@@ -58,7 +58,7 @@ class PathBatches:
         for sample, (lesson, seed) in enumerate(draws):
             rng = np.random.default_rng(seed)
             own = [self._nodes(lesson, path)[0] for path in choose_paths(lesson, rng)]
-            own += filter(None, [shuffle_nodes(own[0], rng) for _ in range(SHUFFLED_RIVALS)])
+            own += filter(None, [shuffle_views(own[0], rng) for _ in range(SHUFFLED_RIVALS)])
             paths += own
             texts += [lesson.query.instruction] * len(own)
             labels += [1] + [0] * (len(own) - 1)

@@ -4,8 +4,9 @@ import argparse
 import dataclasses
 import difflib
 import json
+import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from transformers import HfArgumentParser
 
@@ -22,6 +23,7 @@ class CommandParser(HfArgumentParser):
 
     def __init__(self, command: str, *settings: type) -> None:
         self.command = command
+        self._list_flags: list[str] = []
         super().__init__(
             list(settings), prog=f"lilymix {command}", description=COMMANDS.get(command), allow_abbrev=False
         )
@@ -36,9 +38,11 @@ class CommandParser(HfArgumentParser):
         # A repeatable flag would add to its default, so the file's values go in afterwards.
         self.set_defaults(**dict.fromkeys(from_file))
 
+        flags = self._option_string_actions
+        self._list_flags = [word for word in argv if word in flags and flags[word].nargs in ("+", "*")]
         namespace, unknown = self.parse_known_intermixed_args(argv)
         if unknown:
-            close = difflib.get_close_matches(unknown[0].partition("=")[0], self._option_string_actions, n=1)
+            close = difflib.get_close_matches(unknown[0].partition("=")[0], flags, n=1)
             self.error(f"unknown argument {unknown[0]}." + (f" Did you mean {close[0]}?" if close else ""))
         values = vars(namespace)
         values.update({key: value for key, value in from_file.items() if values[key] is None})
@@ -50,6 +54,11 @@ class CommandParser(HfArgumentParser):
         except ValueError as error:
             raise LilymixError(first_line(error)) from error
         return (*settings, namespace)
+
+    def error(self, message: str) -> NoReturn:
+        if self._list_flags and re.search(r"required: [^-]", message):
+            message += f". {self._list_flags[-1]} takes every word that follows it, so put it last."
+        super().error(message)
 
     def format_usage(self) -> str:
         # A training command has over a hundred flags, which would bury an error under them.

@@ -32,6 +32,11 @@ def test_a_wrong_command_lists_its_group(cli):
     assert result.code == 2 and "mix learn" in result.err and "tours build" not in result.err
 
 
+def test_a_list_flag_that_swallows_the_sources_is_named(cli):
+    result = cli("robots", "build", "--split_by", "task", "my-dataset")
+    assert result.code == 2 and "--split_by takes every word that follows it" in result.err
+
+
 @dataclass
 class Settings:
     dataset: str

@@ -13,12 +13,15 @@ from lilymix.hub.output import PRIVATE
 from tests.support.artefacts import commands
 from tests.support.faults import Command
 from tests.support.folders import contents
-from tests.support.navigation import write_graph
+from tests.support.navigation import write_graph, write_json
+from tests.support.vilbert import CONFIG, save_checkpoint
 
 pytestmark = pytest.mark.slow
 
-DATASETS = ("youtube-vln", "robots", "subset")
-OTHERS = ("inverse-action", "lily", "agent", "features", "predictions", "mix", "policy")
+OUTPUTS = (
+    "youtube-vln", "inverse-action", "lily", "converted", "features", "agent", "predictions", "ranker", "ranked",
+    "robots", "mix", "subset", "policy",
+)  # fmt: skip
 
 
 @dataclass
@@ -40,7 +43,7 @@ def add_building(root, scan):
         Image.new("RGB", (32, 24), (7 * view, ord(scan[0]), 0)).save(root / "scans" / scan / "a" / f"{view}.png")
 
 
-@pytest.fixture(scope="module", params=DATASETS + OTHERS)
+@pytest.fixture(scope="module", params=OUTPUTS)
 def case(request, artefacts, tmp_path_factory):
     name, root = request.param, tmp_path_factory.mktemp("faults")
     known = commands(artefacts)
@@ -49,7 +52,20 @@ def case(request, artefacts, tmp_path_factory):
     quick = ["--max_windows", 2, "--max_steps", 4, "--save_steps", 2]
     known["inverse-action"] = ["actions", "train", artefacts / "sources" / "tours" / "house_0.mp4", *quick]
     known["features"] = ["vln", "features", root / "scans", "--connectivity", root / "graphs", *tiny_encoder[:2]]
-    changes = {"youtube-vln": ["--fps", 0.4], "predictions": ["--max_walk_steps", 1], "features": []}
+    candidates = ["--candidates", artefacts / "predictions" / "train" / "candidates.json"]
+    known["ranker"] += candidates
+    known["ranked"] = [*known["predictions"], "--split", "train", *candidates, "--model_name_or_path"]
+    known["ranked"] += [artefacts / "ranker"]
+    known["converted"] = ["vln", "convert", root / "checkpoint.bin", "--vilbert_config", root / "sizes.json"]
+    save_checkpoint(root / "checkpoint.bin")
+    write_json(root / "sizes.json", CONFIG)
+    changes = {
+        "youtube-vln": ["--fps", 0.4],
+        "converted": ["--encoder_name", "regions"],
+        "features": [],
+        "predictions": ["--max_walk_steps", 1],
+        "ranked": ["--count_exploration"],
+    }
     change = changes.get(name, ["--seed", 7])
     add_building(root, "one")
 
@@ -82,7 +98,7 @@ def test_a_second_run_into_the_folder_is_refused_and_the_first_finishes(case, tm
     folder = case.copy_previous(tmp_path)
     staging = next(i for i, (_, path) in enumerate(case.steps) if f"{PRIVATE}/stage" in path)
     first = Command(case.args, folder, at=staging, send=signal.SIGSTOP)
-    first.wait_for_signal()
+    first.wait_until_stopped()
     try:
         second = Command(case.args, folder).finish()
     finally:

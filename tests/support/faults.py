@@ -11,7 +11,10 @@ import os
 import shutil
 import signal
 import sys
+import time
 from pathlib import Path
+
+import psutil
 
 from lilymix_cli.main import main
 
@@ -35,8 +38,11 @@ class Command:
         sender.close()
         self.code, self.said, self.steps = None, "", []
 
-    def wait_for_signal(self):
+    def wait_until_stopped(self):
         assert self._results.recv() == "signalled"
+        # It says so just before, and a SIGCONT that came between the two would be lost.
+        while psutil.Process(self.process.pid).status() != psutil.STATUS_STOPPED:
+            time.sleep(0.01)
 
     def finish(self):
         with contextlib.suppress(EOFError):

@@ -264,7 +264,7 @@ def test_a_copy_is_not_tested_on_and_a_truncated_video_is_not_labelled(project, 
     truncated, copy = build_tours("videos", settings=settings).skipped
     assert (copy.source.video_id, copy.cause) == (held_out, "is a copy of walk.")
     assert "truncated" in truncated.cause and labelled == []
-    assert list(open_dataset("youtube-vln").configs["frames"]) == ["train"]
+    assert list(open_dataset("youtube-vln").configs["pairs"]) == ["train"]
 
 
 def test_a_held_slide_repeats_its_labels_and_heading(walk, tmp_path, settings):

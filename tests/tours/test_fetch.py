@@ -1,4 +1,6 @@
 import io
+import os
+import signal
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -11,6 +13,8 @@ from lilymix.errors import LilymixError
 from lilymix.tours import video_lists
 from lilymix.tours.fetch import FetchSettings, fetch_tours
 from lilymix.tours.sources import find_sources
+from tests.support.faults import Command
+from tests.support.folders import contents
 
 pytest.importorskip("yt_dlp")
 
@@ -39,6 +43,8 @@ class Handler(BaseHTTPRequestHandler):
         if isinstance(page, int):
             return self.send_error(page)
         body = page.encode() if isinstance(page, str) else page
+        if start >= len(body):
+            return self.send_error(416)
         self.send_response(206 if start else 200)
         self.send_header("Content-Type", "text/html" if isinstance(page, str) else "video/mp4")
         self.send_header("Content-Length", str(len(body) - start))
@@ -173,3 +179,65 @@ def test_a_title_in_another_encoding_is_no_obstacle_and_the_next_command_is_righ
     assert site.pages["/latin.mp4"] != FIRST
     result = cli("tours", "fetch", listing(f"{site.url}/latin.mp4"), "--output_dir", tmp_path / "videos")
     assert "1 downloaded" in result.out and "Next: lilymix tours build " in result.out
+
+
+@pytest.fixture
+def fetching(site, listing, tmp_path):
+    """The arguments of a fetch, a maker of folders that hold an earlier one's output, and its uninterrupted run."""
+
+    def previous(name):
+        folder = tmp_path / name / "videos"
+        fetch_tours(listing(f"{site.url}/-first_tour", f"{site.url}/late_tour"), folder)
+        (folder / "notes.txt").write_text("mine")
+        return folder
+
+    site.pages["/third_tour"] = make_video(2)
+    ids = tmp_path / "more.txt"
+    ids.write_text("\n".join(f"{site.url}/{name}" for name in ("-first_tour", "second_tour", "gone", "third_tour")))
+    args, folder = ["tours", "fetch", ids], previous("whole")
+    whole = Command(args, folder).finish()
+    assert whole.code == 0 and len(videos_in(folder)) == 3, whole.said
+    return args, previous, whole.steps, contents(folder)
+
+
+@pytest.mark.slow
+def test_a_kill_at_any_step_leaves_only_whole_videos_and_a_rerun_gets_the_rest(fetching):
+    args, previous, steps, uninterrupted = fetching
+    assert any(path.endswith(".part") for _, path in steps)
+    for point in range(len(steps)):
+        folder = previous(str(point))
+        before = contents(folder)
+        assert Command(args, folder, at=point).finish().code == -signal.SIGKILL
+        left = contents(folder)
+        assert left.keys() >= before.keys() and left.items() <= before.items() | uninterrupted.items()
+        fetch_tours(args[-1], folder)
+        assert contents(folder) == uninterrupted, steps[point]
+
+
+@pytest.mark.slow
+def test_a_second_fetch_into_the_folder_is_refused_and_the_first_finishes(fetching):
+    args, previous, steps, uninterrupted = fetching
+    folder, downloading = previous("twice"), next(i for i, (_, path) in enumerate(steps) if path.endswith(".part"))
+    first = Command(args, folder, at=downloading, send=signal.SIGSTOP)
+    first.wait_until_stopped()
+    try:
+        with pytest.raises(LilymixError, match="Another lilymix command is writing"):
+            fetch_tours(args[-1], folder)
+    finally:
+        os.kill(first.process.pid, signal.SIGCONT)
+    assert first.finish().code == 0 and contents(folder) == uninterrupted
+
+
+@pytest.mark.slow
+def test_a_full_disk_stops_the_fetch_and_is_not_blamed_on_a_video(fetching):
+    args, previous, _, uninterrupted = fetching
+    folder = previous("full")
+    before = contents(folder)
+    result = Command(args, folder, free_bytes=len(SECOND) * 3 // 2).finish()
+    if result.code == "no private disk":
+        pytest.skip("this system does not let a process mount a small disk of its own")
+    assert result.code == 1 and "No space" in result.said, result.said
+    freed = folder.with_name("on-the-full-disk")
+    assert before.items() < contents(freed).items() and set(videos_in(freed).values()) == {FIRST, SECOND}
+    fetch_tours(args[-1], freed)
+    assert contents(freed) == uninterrupted

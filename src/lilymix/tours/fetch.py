@@ -95,6 +95,7 @@ def _download(client: Any, video: ListedVideo, folder: Path) -> Path:
     """Download into a folder that is this video's alone, continuing what an earlier run left there."""
     import yt_dlp
 
+    continued = folder.exists()
     client.params["paths"] = {"home": str(folder.absolute())}
     try:
         info = client.extract_info(video.url, download=False)
@@ -105,6 +106,10 @@ def _download(client: Any, video: ListedVideo, folder: Path) -> Path:
         reason = " ".join(str(error).removeprefix("ERROR:").split())
         if "No space left" in reason or "Disk quota exceeded" in reason:
             raise OSError(reason) from error
+        # A run that was killed after the last byte leaves a file from whose end yt-dlp cannot continue.
+        if "HTTP Error 416" in reason and continued:
+            shutil.rmtree(folder)
+            return _download(client, video, folder)
         if _RATE_LIMITED.search(reason):
             raise LilymixError(
                 f"The site refuses further downloads for now ({video.entry}: {reason}). Finished videos are kept: "

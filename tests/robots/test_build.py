@@ -1,11 +1,13 @@
 import os
 import shutil
+from pathlib import Path
 
 import datasets
 import numpy as np
 import pytest
 
 from lilymix.errors import LilymixError
+from lilymix.hub.output import OutputFolder
 from lilymix.robots import build as build_module
 from lilymix.robots import rows
 from lilymix.robots.builder import RobotDomainsBuilder
@@ -143,6 +145,41 @@ def test_the_output_may_lie_inside_a_source_but_not_be_one(root):
         assert build(source, source / "robots").digest == first
 
 
+@pytest.mark.parametrize(("source", "output"), [("lab", "lab"), ("lab/arm", "lab"), ("lab/sim.hdf5", ".")])
+def test_the_output_may_not_hold_a_source(root, monkeypatch, source, output):
+    monkeypatch.chdir(root)
+    before = contents(root)
+    with pytest.raises(LilymixError, match="also an input"):
+        build(Path(source), Path(output))
+    assert contents(root) == before
+
+
+def test_an_output_among_sources_hides_none_of_them_and_is_none(root):
+    (root / "lab/site").mkdir()
+    (root / "lab/hand").rename(root / "lab/site/hand")
+    build(root / "lab/arm", root / "lab/site")
+    with OutputFolder(root / "lab", "vln-features", writes=()) as output:
+        shutil.copy(root / "lab/sim.hdf5", output.stage / "views.hdf5")
+        output.commit()
+    sizes = {domain.source_format: domain.size() for domain in RobotDataset(root / "robots").domains.values()}
+    found = build(root / "lab", root / "again").domains.values()
+    assert sorted((domain.source_format, domain.size()) for domain in found) == sorted(sizes.items())
+
+
+def test_an_output_in_a_folder_of_a_sources_tables_hides_none_of_them(tmp_path):
+    for number, session in enumerate(("monday", "tuesday")):
+        (tmp_path / "log" / session).mkdir(parents=True)
+        (tmp_path / "log" / session / "steps.csv").write_text(f"episode,action\n{number},1\n{number},{number}\n")
+    for _ in range(2):
+        assert build(tmp_path / "log", tmp_path / "log/monday", validation_fraction=0).domains["log"].size() == 4
+
+
+def test_a_domain_may_be_called_default(root):
+    build([f"arm={root / 'lab/arm'}", f"default={root / 'lab/hand'}"], root / "out")
+    widths = [len(datasets.load_dataset(str(root / "out"), name)["train"][0]["action"]) for name in ("arm", None)]
+    assert widths == [3, 5]
+
+
 def test_text_stays_text(tmp_path):
     tasks = ["../../<script>alert(1)</script>", "a | b `c` [d](e)\n# f", "拿起杯子", "{{ 7 * 7 }} *"]
     episodes = [episode | {"task": task} for episode, task in zip(make_episodes([3] * 4), tasks, strict=True)]
@@ -153,6 +190,7 @@ def test_text_stays_text(tmp_path):
         assert datasets.load_dataset(str(tmp_path / "out"), name, split="train")[0]["task"] == domain.label
     card = (tmp_path / "out/README.md").read_text()
     assert "<script>" not in card and r"a \| b \`c\` \[d\](e) \# f" in card
+    assert all(f"| {name}" in card for name in dataset.domains if name.isalnum())
 
 
 def test_the_builder_alone_and_after_its_source_changes(tmp_path):

@@ -73,7 +73,6 @@ def test_a_yaml_file_as_people_save_it_and_flags_over_it(lab):
         ("sources: {a: {action: x}}", "give its `path`"),
         ("sources: {a: {path: kuka, preset: kukka}}", "Did you mean 'kuka'"),
         ("sources: {a: {path: kuka, source_fps: -3}}", "positive number"),
-        ("sources: {no: kuka}", "in quotes"),
         ("sources:\n  a: kuka\n  a: can", "twice"),
         ("- kuka", "must hold `sources:`"),
     ],
@@ -82,6 +81,12 @@ def test_mistakes_in_a_yaml_file(lab, text, message):
     (path := lab / "bad.yaml").write_text(text)
     with pytest.raises(LilymixError, match=message):
         resolve(path)
+
+
+def test_names_that_yaml_would_change_stay_as_typed(lab):
+    (path := lab / "sources.yaml").write_text("sources: {no: kuka, 010: {path: kuka, split_by: 1.10}}")
+    found = {source.name: source.options.split_by for source in resolve_sources(path, RobotsSettings())}
+    assert found == {"no": None, "010": "1.10"}
 
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8)

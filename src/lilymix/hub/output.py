@@ -22,6 +22,7 @@ from lilymix.textfiles import StrPath, read_json
 
 PRIVATE = ".lilymix"
 CARD = "README.md"
+_LEDGER = Path(PRIVATE, "written.json")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class _Ledger:
     kind: str | None = None
     fingerprint: str | None = None
     files: dict[str, list[str]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, folder: Path) -> Self:
+        return cls(**read_json(folder / _LEDGER)) if (folder / _LEDGER).exists() else cls()
 
 
 class OutputFolder:
@@ -53,7 +58,6 @@ class OutputFolder:
         self.stage = self._switch.stage
         self._writes = tuple(writes)
         self._inputs = tuple(inputs)
-        self._ledger_file = self.private / "written.json"
         self._lock = FileLock(self.private / "lock", timeout=0)
         self._made: list[Path] = []
 
@@ -124,10 +128,10 @@ class OutputFolder:
         self._record(_Ledger(self.kind, fingerprint, new))
 
     def _ledger(self) -> _Ledger:
-        return _Ledger(**read_json(self._ledger_file)) if self._ledger_file.exists() else _Ledger()
+        return _Ledger.of(self.path)
 
     def _record(self, ledger: _Ledger) -> None:
-        replace_file(self._ledger_file, json.dumps(asdict(ledger), indent=1, sort_keys=True))
+        replace_file(self.path / _LEDGER, json.dumps(asdict(ledger), indent=1, sort_keys=True))
 
     def _is_ours(self, name: str, ledger: _Ledger) -> bool:
         file = inside(self.path, name)
@@ -138,9 +142,10 @@ class OutputFolder:
             # A shard that the ledger lists is named after its content: if it differs now, it is damaged, not edited.
             damaged_shard = name in ledger.files and name.endswith(".parquet")
             if os.path.lexists(self.path / name) and not damaged_shard and not self._is_ours(name, ledger):
-                cause = "was changed after lilymix wrote it" if name in ledger.files else "was not written by lilymix"
+                edited, foreign = "was changed after lilymix wrote it", "was not written by lilymix for this folder"
+                cause = edited if name in ledger.files else foreign
                 raise LilymixError(
-                    f"{self.path / name} {cause} and would be overwritten. Move it, or choose another --output_dir."
+                    f"{self.path / name} {cause}, and would be overwritten. Move it, or choose another --output_dir."
                 )
 
     def _ran_out_of_space(self, error: BaseException) -> bool:
@@ -159,6 +164,11 @@ class OutputFolder:
                 remove_if_empty(self._made)
         finally:
             self._lock.release()
+
+
+def written_files(folder: Path) -> set[Path]:
+    """The files that lilymix wrote with this folder as its output."""
+    return {folder / name for name in _Ledger.of(folder).files}
 
 
 def replace_file(path: StrPath, data: str | bytes) -> None:

@@ -46,7 +46,9 @@ def build_robots(
 def _update(sources: StrPath | Sequence[StrPath], output_dir: StrPath, settings: RobotsSettings) -> None:
     opened = [open_source(source, settings) for source in resolve_sources(sources, settings)]
     fingerprint = digest([source.fingerprint for source in opened])
-    with OutputFolder(output_dir, KIND, inputs=[source.source.found.path for source in opened]) as output:
+    paths = [source.source.found.path for source in opened]
+    _refuse_around(Path(output_dir).expanduser(), paths)
+    with OutputFolder(output_dir, KIND, inputs=paths) as output:
         work = output.private / "batches"
         if output.is_current(fingerprint):
             logger.info("%s is up to date.", output_dir)
@@ -59,6 +61,15 @@ def _update(sources: StrPath | Sequence[StrPath], output_dir: StrPath, settings:
                     shutil.rmtree(work, ignore_errors=True)
                 raise
         shutil.rmtree(work, ignore_errors=True)
+
+
+def _refuse_around(output: Path, sources: Sequence[Path]) -> None:
+    """Shards go to data/NAME, which in a folder of sources may well be a source."""
+    for source in sources:
+        if output.resolve() in {*source.resolve().parents, *source.parent.resolve().parents, source.parent.resolve()}:
+            raise LilymixError(
+                f"{output} holds the source {source}, so it is also an input. Give --output_dir a folder of its own."
+            )
 
 
 def _build(

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lilymix.errors import LilymixError
+from lilymix.hub.output import written_files
 from lilymix.robots.names import natural_order, some
 from lilymix.robots.readers.base import Reader
-from lilymix.robots.readers.files import HDF5_MAGIC, head, may_hold_sources, refuse_placeholder, walk
+from lilymix.robots.readers.files import HDF5_MAGIC, head, refuse_placeholder, walk
 from lilymix.robots.readers.hdf5 import HDF5_SUFFIXES, HDF5Reader, demo_names, has_actions, open_hdf5
 from lilymix.robots.readers.hub_videos import HubVideos
 from lilymix.robots.readers.lerobot import LeRobotReader
@@ -44,7 +45,7 @@ class Found:
 
 
 def discover(path: Path) -> list[Found]:
-    found = _in_folder(path, set()) if path.is_dir() else _as_file(path)
+    found = _in_folder(path, set(), set()) if path.is_dir() else _as_file(path)
     if not found and path.is_dir() and any(file.suffix in TABLE_SUFFIXES for file in walk(path)):
         found = [Found("datasets", path, path)]
     if not found:
@@ -65,7 +66,8 @@ def _as_file(path: Path) -> list[Found]:
     return [Found("datasets", path, path)] if path.suffix in (*TABLE_SUFFIXES, ".json") else []
 
 
-def _in_folder(folder: Path, seen: set[Path]) -> list[Found]:
+def _in_folder(folder: Path, seen: set[Path], outputs: set[Path]) -> list[Found]:
+    """`outputs` gathers the files that lilymix wrote, which are no sources unless they are named."""
     if folder.resolve() in seen:
         return []
     seen.add(folder.resolve())
@@ -81,13 +83,15 @@ def _in_folder(folder: Path, seen: set[Path]) -> list[Found]:
     if "dataset_dict.json" in names or {"state.json", "dataset_info.json"} <= names:
         return [Found("datasets", folder, folder)]
 
-    folders = [entry for entry in entries if entry.is_dir() and may_hold_sources(entry)]
+    outputs |= written_files(folder)
+    entries = [entry for entry in entries if entry not in outputs]
+    folders = [entry for entry in entries if entry.is_dir()]
     versions = [entry for entry in folders if _VERSION.fullmatch(entry.name)]
-    found = [dataset for entry in folders if entry not in versions[:-1] for dataset in _in_folder(entry, seen)]
+    found = [dataset for entry in folders if entry not in versions[:-1] for dataset in _in_folder(entry, seen, outputs)]
     found += _hdf5_files([e for e in entries if e.suffix.lower() in HDF5_SUFFIXES and not e.is_dir()], bool(found))
     if found:
         others = [entry for entry in entries if not any(dataset.path.is_relative_to(entry) for dataset in found)]
-        found += _tables([e for e in others if e not in versions and (e in folders or not e.is_dir())])
+        found += _tables([entry for entry in others if entry not in versions], outputs)
     return [replace(found[0], named_after=folder)] if len(found) == 1 else found
 
 
@@ -106,13 +110,15 @@ def _hdf5_files(files: list[Path], beside_others: bool) -> list[Found]:
     return found
 
 
-def _tables(entries: list[Path]) -> list[Found]:
+def _tables(entries: list[Path], outputs: set[Path]) -> list[Found]:
     """Among other datasets, tables are a dataset if they have actions, and otherwise somebody's notes."""
     found = []
     for entry in entries:
         tables = [file for file in (walk(entry) if entry.is_dir() else [entry]) if file.suffix in TABLE_SUFFIXES]
+        mixed = not outputs.isdisjoint(tables)  # its reader would take lilymix's shards too
+        tables = [file for file in tables if file not in outputs]
         columns = TableFile(tables[0]).columns if tables and tables[0].suffix == ".parquet" else []
-        if any(column.startswith("action") for column in columns):
+        if not mixed and any(column.startswith("action") for column in columns):
             found.append(Found("datasets", entry, entry))
         elif tables:
             logger.warning("Skipped %s. If it is a dataset, give it as a source of its own.", some([entry]))

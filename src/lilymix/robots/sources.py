@@ -80,13 +80,11 @@ def _read_sources_file(path: Path) -> list[_Entry]:
     entries = []
     for name, item in content["sources"].items():
         where = f"{path}, source {name!r}"
-        if not isinstance(name, str):
-            raise LilymixError(f"{where}: YAML does not read this name as text. Put it in quotes.")
         item = item if isinstance(item, dict) else {"path": item}
         check_names(item, ["path", *OPTIONS], "key", where)
-        if not isinstance(item.get("path"), str) or not item["path"].strip() or "\0" in item["path"]:
+        text = str(item["path"]).strip() if isinstance(item.get("path"), str | int | float) else ""
+        if not text or "\0" in text:
             raise LilymixError(f"{where}: give its `path`, which is a folder, a file or a Hub id.")
-        text = item["path"].strip()
         beside = path.parent / os.path.expanduser(text)  # noqa: PTH111 (Path's own raises on an unknown ~user)
         location = text if hub_reference(text) and not beside.exists() else beside
         options = {

@@ -43,6 +43,11 @@ def lengths(source):
         "episode,action_x,action_y,state_x\r\n0,1,2,3,\r\n0,4,5.5,6,\r\n1,7,8,9,\r\n,,,\r\n",
         "action_x, action_y, state_x, done\n1, 2, 3, False\n4, 5.5, 6, True\n7, 8, 9, True\n",
         "episode,action0,action1,action_timestamp,state0\n0,1,2,17,3\n0,4,5.5,18,6\n1,7,8,19,9\n",
+        'episode,action,state\n0,"[1, 2]",[3]\n0,"[4.0, 5.5]",[6]\n1,"(7, 8)",[9]\n',
+        'episode,action,state\n0,[1. 2.],3\n0,"[ 4.0e+00\n  5.5e+00]",6\n1,[7. 8.],9\n',
+        'episode,action,state\n0,"[np.float32(1), np.float32(2)]",3\n0,"tensor([4, 5.5])",6\n1,"array([7, 8])",9\n',
+        "episode,action_x,action_y,state_x\n1.1,1,2,3\n1.1,4,5.5,6\n1.10,7,8,9\n",
+        "episode,action_x,action_y,state_x\n0,1,2,3\n0.0,4,5.5,6\n1.0,7,8,9\n",
     ],
 )
 def test_spreadsheets_as_people_save_them(tmp_path, text):
@@ -50,6 +55,20 @@ def test_spreadsheets_as_people_save_them(tmp_path, text):
     dataset = build(tmp_path / "log [1].csv", tmp_path / "out")
     assert_same_steps(dataset, SHEET)
     assert list(stored_episodes(dataset)) == [0, 1]
+
+
+@pytest.mark.parametrize("cell", ["[1. 2. ... 8. 9.]", "[[1 2] [3 4]]", "[1 2"])
+def test_a_list_that_was_cut_short_or_is_nested_is_named(tmp_path, cell):
+    (tmp_path / "log.csv").write_text(f"episode,action,state\n0,1,{cell}\n")
+    with pytest.raises(LilymixError, match=r"log\.csv.*'state' holds .* not a whole, flat list"):
+        plan(tmp_path / "log.csv")
+
+
+def test_labels_that_are_equal_as_numbers_stay_apart(tmp_path):
+    rows = "".join(f"{number},{label},{number}\n" for number, label in enumerate(["1.1", "1.10", "01", "1"]))
+    (tmp_path / "log.csv").write_text(f"episode,operator,action\n{rows}")
+    dataset = build(tmp_path / "log.csv", tmp_path / "out", split_by=["operator"])
+    assert set(dataset.domains) == {"1.1", "1.10", "01", "1"}
 
 
 def test_a_column_of_whole_numbers_may_turn_fractional_late(tmp_path):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from lilymix.errors import LilymixError
-from lilymix.hub.output import PRIVATE
+from lilymix.hub.output import PRIVATE, written_files
 from lilymix.robots.names import natural_order
 
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
@@ -16,21 +16,21 @@ _PLACEHOLDER = re.compile(r"\{(\w+)(?::0?(\d{1,2})d)?\}")
 
 
 def walk(root: Path) -> list[Path]:
-    """Every file under `root` that is not hidden, in natural order. Linked folders are entered once."""
-    found, seen = [], set()
+    """Every file under `root` that is not hidden, in natural order. Linked folders are entered once.
+
+    What lilymix wrote into a subfolder is left out, since people put outputs inside their sources.
+    """
+    found, seen, outputs = [], set(), set()
     for folder, folders, names in os.walk(root, followlinks=True):
         if (real := os.path.realpath(folder)) in seen:
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(name for name in folders if may_hold_sources(Path(folder, name)))
+        if PRIVATE in folders and Path(folder) != root:
+            outputs |= written_files(Path(folder))
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
         found += [Path(folder, name) for name in names if not name.startswith(".")]
-    return sorted(found, key=lambda path: natural_order(path.as_posix()))
-
-
-def may_hold_sources(folder: Path) -> bool:
-    """Hidden folders do not, nor do lilymix's own outputs, which people write beside or inside their sources."""
-    return not folder.name.startswith(".") and not (folder / PRIVATE).exists()
+    return sorted(set(found) - outputs, key=lambda path: (natural_order(path.as_posix()), path))
 
 
 def head(path: Path, count: int = 64) -> bytes:

@@ -1,7 +1,5 @@
 """CSV, JSON Lines and JSON tables, as people save them."""
 
-import re
-import warnings
 from functools import lru_cache
 from pathlib import Path
 
@@ -12,11 +10,11 @@ import pyarrow.json
 from lilymix.errors import LilymixError, first_line
 from lilymix.fingerprints import file_stamp
 from lilymix.robots.limits import MAX_TEXT_BYTES, check_limit
+from lilymix.robots.readers.csv_tables import read_csv
 from lilymix.robots.readers.table_files import ArrowFile
 from lilymix.textfiles import read_json
 
 TEXT_SUFFIXES = (".csv", ".jsonl", ".json")
-_MEASURED = re.compile(r"action|state|obs", re.IGNORECASE)
 
 
 class TextFile(ArrowFile):
@@ -31,7 +29,7 @@ def _parse(path: Path, size: int, modified: int) -> pa.Table:
     check_limit(size, MAX_TEXT_BYTES, f"{path}: the size in bytes", "Divide it into several files, or use Parquet.")
     try:
         if path.suffix == ".csv":
-            return _read_csv(path)
+            return read_csv(path)
         if path.suffix == ".jsonl":
             return pyarrow.json.read_json(path, pyarrow.json.ReadOptions(use_threads=False, block_size=size + 1))
         return pa.Table.from_struct_array(pa.array(read_json(path)))
@@ -39,23 +37,3 @@ def _parse(path: Path, size: int, modified: int) -> pa.Table:
         raise LilymixError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except (ValueError, TypeError, OverflowError, pa.ArrowException, pd.errors.ParserWarning) as error:
         raise LilymixError(f"{path} cannot be read as a table: {first_line(error)} Mend or replace it.") from error
-
-
-def _read_csv(path: Path) -> pa.Table:
-    with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):  # more cells than headings
-        sheet = pd.read_csv(
-            path, skipinitialspace=True, index_col=False, low_memory=False, float_precision="round_trip"
-        ).dropna(how="all")
-    sheet.columns = sheet.columns.str.strip()
-    return pa.Table.from_pandas(sheet.apply(_tidy), preserve_index=False, nthreads=1)
-
-
-def _tidy(column: pd.Series) -> pd.Series:
-    if pd.api.types.is_numeric_dtype(column):
-        return column
-    text = column.astype("string").str.strip()
-    if text.dropna().str.lower().isin(["true", "false"]).all():
-        return text.str.lower() == "true"
-    # As text, a column with one spoilt cell would drop out of the action unseen. As NaN, the cell is reported.
-    numbers = pd.to_numeric(text, errors="coerce")
-    return numbers if _MEASURED.search(str(column.name)) and numbers.count() * 2 > text.count() else text

@@ -156,7 +156,7 @@ class TrainingRun(Generic[Args]):
             )
             logger.info("Pushed to %s", pushed.url)
 
-    def arguments(self, phase: str = "main", base: Args | None = None, **overrides: Any) -> Args:
+    def arguments(self, phase: str = "main", base: Args | None = None, /, **overrides: Any) -> Args:
         """Arguments for one phase's Trainer, from `base` or the run's own.
 
         They never push: Trainer would upload checkpoints and local paths.

@@ -18,7 +18,7 @@ from lilymix.vln.pretraining_config import PretrainingConfig
 from lilymix.vln.vilbert_config import read_vilbert_config
 from tests.support.folders import contents
 from tests.support.frames import write_tours
-from tests.support.lily import random_path, tiny_processor, tiny_tokenizer
+from tests.support.lily import random_path, save_tiny_lily, tiny_processor, tiny_tokenizer
 from tests.support.vilbert import CONFIG, Vilbert
 
 
@@ -137,6 +137,15 @@ def test_pretraining_starts_from_a_converted_checkpoint(convert, original, tmp_p
     pooler = load_lily(result.output_dir)[0].lily.text_pooler.weight
     assert 0 < (pooler - original.weights["bert.t_pooler.dense.weight"]).abs().max() < 0.01
     assert "10-wide features" in result.notes[0]
+
+
+def test_a_pretrained_model_is_not_replaced(convert, original, tmp_path):
+    start = str(save_tiny_lily(tmp_path / "start"))
+    args = PretrainingConfig(output_dir=str(tmp_path / "lily"), init_from=start, max_steps=1, eval_samples=2)
+    before = contents(pretrain(write_tours(tmp_path / "tours"), args).output_dir)
+    with pytest.raises(LilymixError, match="holds pretrained-lily output"):
+        convert(original.weights)
+    assert contents(tmp_path / "lily") == before
 
 
 def test_a_hostile_pickle_does_not_run(convert, tmp_path):

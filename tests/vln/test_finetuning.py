@@ -21,6 +21,8 @@ from lilymix.vln.predict import PredictionSettings, predict
 from lilymix.vln.predictions import read_candidates, read_predictions
 from lilymix.vln.ranking_batches import PathBatches
 from lilymix.vln.scoring import Scores, score_file
+from lilymix.vln.task_data import FinetuningData
+from tests.support.folders import contents
 from tests.support.navigation import task_data, task_flags, task_values, write_json
 
 QUICK = {"learning_rate": 5e-3, "disable_tqdm": True, "eval_steps": 0.5, "logging_strategy": "no"}
@@ -241,11 +243,8 @@ def test_an_interrupted_run_resumes_to_the_same_model(task, found, tmp_path, mon
 
 @pytest.mark.parametrize("head", ["navigation", "ranking"])
 def test_both_heads_train_in_bfloat16_with_accumulation_and_workers(task, found, tmp_path, head):
-    data = (
-        task_data(task, candidates=found["train"])
-        if head == "ranking"
-        else task_data(task, **task_values(task, "reverie"))
-    )
+    reverie = FinetuningData(**task_values(task, "reverie"))
+    data = task_data(task, candidates=found["train"]) if head == "ranking" else reverie
     settings = {
         "head": head,
         "max_steps": 1,
@@ -324,6 +323,20 @@ def test_a_data_seed_of_zero_fixes_the_order_of_the_instructions(task, tmp_path)
         for seed in (1, 2):
             train(task, tmp_path / str(seed), seed=seed, **settings)
     assert draws[0] == draws[1] != []
+
+
+def test_no_other_kind_of_model_or_predictions_is_replaced(task, agent, found, tmp_path):
+    folder = shutil.copytree(agent.output_dir, tmp_path / "agent")
+    reverie = FinetuningData(**task_values(task, "reverie"))
+    with pytest.raises(LilymixError, match="holds r2r-navigation output"):
+        train(task, folder, task_data(task, candidates=found["train"]), head="ranking", eval_strategy="no")
+    with pytest.raises(LilymixError, match="holds r2r-navigation output"):
+        train(task, folder, reverie)
+    run(task, folder, tmp_path / "walks")
+    finder = train(task, tmp_path / "finder", reverie, max_steps=1, eval_strategy="no")
+    with pytest.raises(LilymixError, match="holds r2r-predictions output"):
+        run(task, finder.output_dir, tmp_path / "walks", reverie)
+    assert contents(folder) == contents(agent.output_dir)
 
 
 def test_prediction_overwrites_neither_a_users_file_nor_its_own_input(task, agent, ranker, found, tmp_path):

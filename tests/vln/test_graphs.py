@@ -1,10 +1,14 @@
 import math
 
+import numpy as np
 import pytest
+from hypothesis import given
 
 from lilymix.errors import LilymixError
 from lilymix.vln.annotations import read_annotations
 from lilymix.vln.graphs import Graphs
+from lilymix.vln.objects import BoundingBoxes
+from tests.support.fuzzing import spoilt
 from tests.support.navigation import write_graph, write_json
 
 
@@ -56,3 +60,32 @@ def test_a_scan_name_is_never_a_path(tmp_path):
     write_graph(tmp_path, "outside")
     with pytest.raises(LilymixError, match="has no"):
         Graphs(tmp_path / "graphs")["../outside"]
+
+
+POINTS = [
+    {"image_id": name, "pose": np.eye(4).ravel().tolist(), "included": True, "unobstructed": [name == "b", name == "a"]}
+    for name in "ab"
+]
+
+
+@given(spoilt(POINTS))
+def test_any_connectivity_file_is_a_graph_or_is_refused_by_name(tmp_path_factory, content):
+    file = write_json(tmp_path_factory.getbasetemp() / "any-graph" / "s_connectivity.json", content)
+    try:
+        graph = Graphs(file.parent)["s"]
+    except LilymixError as error:
+        assert file.name in str(error)
+    else:
+        assert np.isfinite(graph.positions).all() and (graph.distances == graph.distances.T).all()
+        assert len(graph.index) == len(graph.edges) > 0
+
+
+@given(spoilt({"s_a": {"7": {"name": "lamp", "visible_pos": [3, 4], "bbox2d": [[1, 2, 3, 4], [0, 0, 9, 9]]}}}))
+def test_any_file_of_boxes_gives_visible_objects_or_is_refused_by_name(tmp_path_factory, content):
+    file = write_json(tmp_path_factory.getbasetemp() / "any-boxes.json", content)
+    try:
+        things = BoundingBoxes(file).visible("s", "a")
+    except LilymixError as error:
+        assert file.name in str(error)
+    else:
+        assert all(isinstance(name, str) and thing.views for name, thing in things.items())

@@ -96,7 +96,7 @@ def convert_checkpoint(
         "checkpoint digest": file_digest(Path(checkpoint).expanduser()),
     }
     with OutputFolder(
-        output_dir, "lily", MODEL_FILES, inputs=[checkpoint, vilbert_config, *filter(None, [tokenizer])]
+        output_dir, "converted-lily", MODEL_FILES, inputs=[checkpoint, vilbert_config, *filter(None, [tokenizer])]
     ) as output:
         save_model(output.stage, output.name, model, RunRecord(data, notes=notes), processor)
         output.commit()

@@ -170,7 +170,7 @@ def finetune(data: FinetuningData, args: FinetuningConfig) -> FinetuningResult:
     material = _gather(data, args)
     start = args.model_name_or_path
     inputs = {"data": material.digest, "start": start and model_revision(start)}
-    with TrainingRun(args, "lily", inputs, reads=[start] if start else []) as run:
+    with TrainingRun(args, f"{data.task}-{args.head}", inputs, reads=[start] if start else []) as run:
         if run.finished:
             return FinetuningResult(run.output.path, dict(RunRecord.load(run.output.path).results))
         set_seed(args.seed)

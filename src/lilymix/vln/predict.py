@@ -171,9 +171,9 @@ def _restore(cls: Any, rows: Sequence[dict[str, Any]]) -> list[Any]:
     return [cls(**{name: _frozen(value) for name, value in row.items()}) for row in rows]
 
 
-def _output_folder(settings: PredictionSettings, names: Sequence[str]) -> OutputFolder:
+def _output_folder(settings: PredictionSettings, task: str, names: Sequence[str]) -> OutputFolder:
     writes = [*names, RECORD_FILE] if SCORES in names else names
-    output = OutputFolder(inside(Path(settings.output_dir), settings.split), "vln-predictions", writes)
+    output = OutputFolder(inside(Path(settings.output_dir), settings.split), f"{task}-predictions", writes)
     for path in filter(None, [settings.candidates, *(settings.fuse or ())]):
         if Path(path).resolve().parent == output.path.resolve():
             raise LilymixError(f"{path} is an input, and would be replaced. Choose another --output_dir.")
@@ -261,7 +261,7 @@ def predict(data: TaskData, settings: PredictionSettings) -> PredictionResult:
     boxes = data.open_boxes() if can_score else None
     job = _prepare(data, settings, episodes)
     names = [PREDICTIONS, *filter(None, [job.by_product])]
-    output = _output_folder(settings, names)
+    output = _output_folder(settings, data.task, names)
 
     processes = Processes()
     job.model.to(processes.device).eval()

@@ -1,4 +1,6 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from lilymix.errors import LilymixError
 from lilymix.textfiles import check_names, read_json, read_lines, read_yaml
@@ -36,6 +38,21 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path, read, data, cause):
         read(tmp_path / "typed.txt")
 
 
+def test_yaml_changes_no_name_and_no_number(tmp_path):
+    typed = ["010", "1.10", "2025_01_15", "2025-01-15", "no", "On", "1:30", "0x1f", ".inf"]
+    lines = [f"{text}: {text}" for text in typed]
+    (tmp_path / "file").write_text("\n".join([*lines, "7: [7, 0.5, True, null]", "a: &a {1: x}", "b: {<<: *a}"]))
+    plain = {"7": [7, 0.5, True, None], "a": {"1": "x"}, "b": {"1": "x"}}
+    assert read_yaml(tmp_path / "file") == {text: text for text in typed} | plain
+
+
 def test_a_misspelt_name_lists_the_valid_ones():
     with pytest.raises(LilymixError, match=r"unknown domain 'brigde'. Did you mean 'bridge'\? .*bridge, kuka"):
         check_names(["kuka", "brigde"], ["bridge", "kuka"], "domain", "weights.json")
+
+
+@given(st.from_regex(r"[-+]?[0-9][0-9a-fox_.:+-]{0,8}[0-9]|(?i:yes|no|on|off)|\.(inf|nan)", fullmatch=True))
+def test_any_number_like_word_in_yaml_is_spelt_as_it_was_typed(tmp_path_factory, word):
+    (file := tmp_path_factory.getbasetemp() / "any.yaml").write_text(f"{word}: {word}")
+    ((key, value),) = read_yaml(file).items()
+    assert key == str(value) == word

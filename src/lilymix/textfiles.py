@@ -18,6 +18,8 @@ def read_text(path: StrPath) -> str:
     """A UTF-8 file's text, without a byte-order mark and with plain line ends."""
     try:
         return Path(path).read_text(encoding="utf-8-sig")
+    except IsADirectoryError as error:
+        raise LilymixError(f"{path} is a folder. Give the file in it that you mean.") from error
     except OSError as error:
         raise LilymixError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:
@@ -48,11 +50,23 @@ def read_json(path: StrPath) -> Any:
 
 
 def read_yaml(path: StrPath) -> Any:
-    """A YAML file's value, made of plain types only. A repeated key is an error."""
+    """A YAML file's value, made of plain types only. A repeated key is an error.
+
+    Keys are text. So is any value that YAML would change, such as `010`, `1.10`, `2025_01_15` or `no`.
+    """
 
     class Loader(yaml.SafeLoader):
+        def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+            if node.tag.endswith(":timestamp"):
+                return node.value
+            value = super().construct_object(node, deep)
+            return node.value if isinstance(value, int | float) and str(value).lower() != node.value.lower() else value
+
         def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
             _refuse_repeats((key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode)), path)
+            self.flatten_mapping(node)
+            for key, _ in node.value:
+                key.tag = self.DEFAULT_SCALAR_TAG if isinstance(key, yaml.ScalarNode) else key.tag
             return super().construct_mapping(node, deep)
 
     try:

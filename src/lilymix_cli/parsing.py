@@ -1,14 +1,16 @@
 """Flags made from settings dataclasses, with an optional YAML file behind them."""
 
 import argparse
+import contextlib
 import dataclasses
 import difflib
 import json
 import re
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from transformers import HfArgumentParser
+from transformers.hf_argparser import string_to_bool
 
 from lilymix.errors import LilymixError, first_line
 from lilymix.textfiles import check_names, read_yaml
@@ -16,6 +18,8 @@ from lilymix_cli.main import COMMANDS
 from lilymix_cli.printing import command_line, say
 
 __all__ = ["CommandParser", "command_line", "say"]
+
+_TRUTH = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
 
 
 class CommandParser(HfArgumentParser):
@@ -55,7 +59,7 @@ class CommandParser(HfArgumentParser):
             raise LilymixError(first_line(error)) from error
         return (*settings, namespace)
 
-    def error(self, message: str) -> NoReturn:
+    def error(self, message: str) -> None:
         if self._list_flags and re.search(r"required: [^-]", message):
             message += f". {self._list_flags[-1]} takes every word that follows it, so put it last."
         super().error(message)
@@ -72,22 +76,29 @@ class CommandParser(HfArgumentParser):
         for action in self._actions:
             if action.option_strings and action.dest not in ("help", "config"):
                 actions.setdefault(action.dest, action)  # the first, as a boolean's `--no_` twin comes second
-        check_names(content, actions, "key", path)
+        negated = {f"no_{a.dest}": a for a in self._actions if f"--no_{a.dest}" in a.option_strings}
+        check_names(content, actions | negated, "key", path)
         values = {}
         for key, value in content.items():
+            action = (actions | negated)[key]
+            if value is None:  # a key with nothing after it leaves the default
+                continue
+            if action.dest in values:
+                raise LilymixError(f"{path} sets both {action.dest} and no_{action.dest}. Keep one of them.")
             try:
-                values[key] = _convert(actions[key], value)
-            except (TypeError, ValueError, argparse.ArgumentTypeError) as error:
+                converted = _convert(action, value)
+            except (TypeError, ValueError, RecursionError, argparse.ArgumentTypeError) as error:
                 raise LilymixError(f"{path}: {key} cannot be {value!r}: {first_line(error)}.") from error
-            actions[key].required = False
+            values[action.dest] = converted if key in actions else not converted
+            action.required = False
         return values
 
 
 def _convert(action: argparse.Action, value: Any) -> Any:
-    """Read a YAML value as its flag would read the same text. YAML takes `1e-4` for a string and `no` for false."""
+    """Read a YAML value as its flag would read the same text."""
 
     def one(item: Any) -> Any:
-        text = json.dumps(item) if isinstance(item, dict) else "no" if item is False else str(item)
+        text = json.dumps(_with_numbers(item)) if isinstance(item, dict) else "no" if item is False else str(item)
         if text.startswith("~/"):  # as the shell does for a flag
             text = str(Path(text).expanduser())
         if isinstance(item, list):
@@ -97,13 +108,23 @@ def _convert(action: argparse.Action, value: Any) -> Any:
             _refuse(f"choose from {', '.join(map(str, action.choices))}")
         return converted
 
-    if value is None:
-        return action.default
-    if action.nargs == 0:
-        return value if isinstance(value, bool) else _refuse("it is true or false")
+    if action.nargs == 0 or action.type is string_to_bool:
+        return _TRUTH[word] if (word := str(value).lower()) in _TRUTH else _refuse("it is true or false")
     if action.nargs in ("+", "*") or isinstance(action, argparse._AppendAction):
         return [one(item) for item in (value if isinstance(value, list) else [value])]
     return one(value)
+
+
+def _with_numbers(value: Any) -> Any:
+    """Keyword arguments have no flag to give their type, so what reads as a number, such as `1e-5`, is one."""
+    if isinstance(value, dict):
+        return {key: _with_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_numbers(item) for item in value]
+    with contextlib.suppress(ValueError):
+        if isinstance(value, str):
+            return int(value) if value.replace("_", "").isdecimal() else float(value)
+    return value
 
 
 def _refuse(cause: str) -> Any:

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import shlex
+from pathlib import Path
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -25,5 +26,6 @@ class PrintableFormatter(logging.Formatter):
 
 
 def command_line(*words: object) -> str:
-    """A lilymix command to show to the user, safe to paste into a shell."""
-    return shlex.join(["lilymix", *map(str, words)])
+    """A lilymix command to show to the user, safe to paste into a shell. A `Path` never reads as a flag."""
+    texts = (f"./{word}" if isinstance(word, Path) and str(word).startswith("-") else str(word) for word in words)
+    return shlex.join(["lilymix", *texts])

@@ -3,12 +3,16 @@ from pathlib import Path
 from typing import Literal
 
 import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 
 from lilymix.errors import LilymixError
 from lilymix.training import RunConfig
 from lilymix_cli.main import COMMANDS
 from lilymix_cli.parsing import CommandParser
 from lilymix_cli.printing import command_line, printable
+from tests.support.fuzzing import JSON
 
 
 def test_help_lists_every_command_without_importing_lilymix(python):
@@ -66,6 +70,17 @@ def test_a_repeatable_flag_replaces_the_files_list_and_no_is_a_word(tmp_path):
     assert (args.save_strategy, extra.cameras) == ("no", ["wrist"])
 
 
+def test_a_config_file_takes_values_and_negations_as_the_command_line_does(tmp_path):
+    text = "dataset: 2025_01_15\ncameras: [1.10, no]\nno_augment: yes\nmax_steps: 010\n"
+    settings, args, _ = parse(tmp_path, text + "lr_scheduler_kwargs: {min_lr: 1e-5, num_cycles: 0.50, mode: min}")
+    assert settings == Settings("2025_01_15", cameras=["1.10", "no"], augment=False)
+    assert (args.max_steps, args.lr_scheduler_kwargs) == (10, {"min_lr": 1e-5, "num_cycles": 0.5, "mode": "min"})
+    assert parse(tmp_path, "dataset: a\nno_augment: false")[0].augment
+    assert parse(tmp_path, "dataset: a\nno_augment: true", "--augment")[0].augment
+    with pytest.raises(LilymixError, match="both augment and no_augment"):
+        parse(tmp_path, "augment: true\nno_augment: true")
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [("lerning_rate: 1", "Did you mean 'learning_rate'"), ("seed: 1.5", "seed cannot be"), ("method: x", "paper")],
@@ -75,6 +90,26 @@ def test_a_wrong_key_or_value_in_a_config_file_is_named(tmp_path, text, cause):
         parse(tmp_path, text, "--dataset", "robots")
 
 
+def test_a_required_key_that_is_left_blank_is_asked_for(tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        parse(tmp_path, "dataset:\nseed: 1")
+    assert "required: --dataset" in capsys.readouterr().err
+
+
 def test_names_stay_text_on_the_terminal_and_in_commands():
     assert printable("厨房\x1b[2J\n") == "厨房\\x1b[2J\n"
     assert command_line("push", "a b; $(c)") == "lilymix push 'a b; $(c)'"
+    assert command_line("push", Path("./-p"), "--public") == "lilymix push ./-p --public"
+
+
+@given(st.dictionaries(st.sampled_from(["dataset", "method", "cameras", "augment", "no_augment"]), JSON, max_size=2))
+def test_any_config_file_gives_values_of_the_flags_types_or_is_refused_by_name(tmp_path_factory, content):
+    (file := tmp_path_factory.getbasetemp() / "any.yaml").write_text(yaml.safe_dump(content))
+    required = ["--dataset", "a"] if content.get("dataset") is None else []
+    try:
+        settings, _ = CommandParser("mix learn", Settings).parse(["--config", str(file), *required])
+    except LilymixError as error:
+        assert "any.yaml" in str(error)
+    else:
+        assert all(isinstance(text, str) for text in (settings.dataset, *settings.cameras))
+        assert isinstance(settings.augment, bool) and settings.method in ("default", "paper")

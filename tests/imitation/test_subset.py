@@ -47,6 +47,7 @@ def test_a_subset_is_used_by_the_weights_that_it_carries(arm, tmp_path):
     assert subset.kept == {"careful": subset.sizes["careful"], "sloppy": subset.sizes["sloppy"], "random": 0}
     assert subset.fraction < 0.9
     assert resolve_weights(subset.dataset) == {"careful": 0.75, "sloppy": 0.25}
+    assert resolve_weights(subset.dataset, MixtureWeights(WEIGHTS)) == {"careful": 0.75, "sloppy": 0.25}
     assert resolve_weights(subset.dataset, "equal") == {"careful": 0.5, "sloppy": 0.5}
     assert resolve_weights(subset.dataset, "size")["careful"] == pytest.approx(
         subset.kept["careful"] / sum(subset.kept.values())

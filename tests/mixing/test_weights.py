@@ -27,6 +27,7 @@ def load(tmp_path, text, name="mine.json"):
         ("w.json", '{"weights": {"a": 75, "b": 25}}'),
         ("w.json", '{"weights": {"a": "75%", "b": "25 %"}}'),
         ("w.json", '{"weights": {"a": 1.5e308, "b": 0.5e308}}'),
+        ("w.yaml", "weights: {a: 075, b: 025}"),
         ("w.yaml", "\ufeffweights:\r\n  a: 75%  \r\n\r\n  b: 25%\r\n"),
         ("w.yml", "weights: {a: 3e-2, b: 1e-2}"),
     ],
@@ -75,12 +76,19 @@ def test_any_content_is_a_mixture_or_a_clear_error(content):
 
 
 def test_weights_are_matched_by_name_and_not_by_position():
-    mixture = MixtureWeights({"kitchen": 3, "shop": 1, "dropped": 0})
+    mixture = MixtureWeights({"kitchen": 3, "shop": 1, "dropped": 0}, {"dropped": {"size": 5}})
     assert mixture.probabilities(["shop", "kitchen"]).tolist() == pytest.approx([0.25, 0.75])
     with pytest.raises(LilymixError, match=r"unknown domain 'shop'.*Valid names: shops, kitchen"):
         mixture.probabilities(["shops", "kitchen"])
     with pytest.raises(LilymixError, match="say nothing about 'lab'"):
         mixture.probabilities(["shop", "kitchen", "lab"])
+
+
+def test_a_misspelt_name_is_an_error_even_with_no_weight():
+    mixture = MixtureWeights({"kitchen": 3, "shop": 1, "kichen": 0})
+    with pytest.raises(LilymixError, match="unknown domain 'kichen'"):
+        mixture.probabilities(["shop", "kitchen"])
+    assert mixture.probabilities(["shop", "kitchen"], left_out=["kichen"]).tolist() == pytest.approx([0.25, 0.75])
 
 
 def test_saving_changes_nothing_and_names_stay_text(tmp_path):

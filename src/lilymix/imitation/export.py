@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +60,8 @@ def export_mixture(
         mixture = weights if isinstance(weights, MixtureWeights) else MixtureWeights.from_pretrained(str(weights))
         probabilities = mixture.weights
         steps = {name: about.get("all_steps", about.get("size", 0)) for name, about in mixture.domains.items()}
+        if format == "octo":
+            _warn_of_cut_sources(str(about.get("source", name)) for name, about in mixture.domains.items())
     if format == "datasets":
         return interleave_probabilities(probabilities)
     if sizes is not None:
@@ -149,10 +151,13 @@ def _source_steps(dataset: RobotDataset) -> dict[str, float]:
             f"Octo reads whole datasets, and {dataset.name} is a subset of {dataset.metadata['subset_of']}. "
             "Export the weights file, or give the whole dataset as --dataset."
         )
-    counts = Counter(domain.source for domain in dataset.domains.values())
-    if cut := [source for source, count in counts.items() if count > 1]:
-        logger.warning("Octo cannot split %s into domains: store each domain as a dataset of its own.", ", ".join(cut))
+    _warn_of_cut_sources(domain.source for domain in dataset.domains.values())
     return recorded_steps(dataset)
+
+
+def _warn_of_cut_sources(sources: Iterable[str]) -> None:
+    if cut := [source for source, count in Counter(sources).items() if count > 1]:
+        logger.warning("Octo cannot split %s into domains: store each domain as a dataset of its own.", ", ".join(cut))
 
 
 def _is_dataset(path: Path) -> bool:

@@ -34,7 +34,7 @@ def resolve_weights(dataset: RobotDataset, weights: Weights = None) -> dict[str,
         mixture = MixtureWeights.from_pretrained(weights)
     else:
         raise LilymixError(f"{weights} does not exist. Give a file, a Hub id, or size, equal, {', '.join(PUBLISHED)}.")
-    return dict(zip(names, mixture.probabilities(names).tolist(), strict=True))
+    return dict(zip(names, mixture.probabilities(names, left_out=dataset.weights or ()).tolist(), strict=True))
 
 
 def _published(name: str, domains: list[str]) -> MixtureWeights:

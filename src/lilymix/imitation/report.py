@@ -26,6 +26,7 @@ def mixture_report(mixture: MixtureWeights, outcome: Outcome) -> str:
         {
             **mixture.domains[name],
             "name": name,
+            "label": record.label,
             "weight": weight,
             "share": mixture.sizes[name] / total,
             "colour": COLOURS[index % len(COLOURS)],

@@ -56,6 +56,7 @@ def _describe(problem: Problem, outcome: Outcome, index: int) -> dict[str, Any]:
     checkpoint, origins = outcome.checkpoints[index], reference.trial.config.action_origins
     proxy = outcome.learned.domains[record.name]
     return {
+        "source": record.source,
         "size": record.full_size,
         "all_steps": round(recorded_steps(problem.steps.dataset)[record.name]),
         "prior": float(problem.prior[index]),

@@ -3,7 +3,7 @@
 import json
 import math
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -49,9 +49,14 @@ class MixtureWeights:
         """The number of training examples of each domain that records one."""
         return {name: about["size"] for name, about in self.domains.items() if "size" in about}
 
-    def probabilities(self, names: Sequence[str]) -> np.ndarray:
-        """(D,) the weights in the order of `names`. A name that only one side has is an error, unless it weighs 0."""
-        check_names([name for name, weight in self.weights.items() if weight > 0], names, "domain", "The weights")
+    def probabilities(self, names: Sequence[str], left_out: Iterable[str] = ()) -> np.ndarray:
+        """(D,) the weights in the order of `names`. A name that only one side has is an error.
+
+        The exception is a weight of 0 whose name is surely no slip: it is described in `domains`, or in `left_out`.
+        """
+        known = {*self.domains, *left_out}
+        given = [name for name, weight in self.weights.items() if weight > 0 or name not in known]
+        check_names(given, names, "domain", "The weights")
         if missing := [name for name in names if name not in self.weights]:
             raise LilymixError(
                 f"The weights say nothing about {', '.join(map(repr, missing))}. Give every domain a weight; "

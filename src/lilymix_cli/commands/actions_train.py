@@ -1,5 +1,7 @@
 """`lilymix actions train`."""
 
+from pathlib import Path
+
 from lilymix.tours.train_actions import ActionTrainingConfig, train_actions
 from lilymix_cli.parsing import CommandParser, command_line, say
 
@@ -16,4 +18,5 @@ def main(argv: list[str]) -> None:
         say(f"{name.capitalize()}: {value:.1%}")
     examples = sum(record.data["examples"].values())
     say(f"Wrote {args.output_dir}: an inverse action model from {examples} examples of {record.data['videos']} videos.")
-    say("Use it with: " + command_line("tours", "build", *extra.sources, "--action_model", args.output_dir))
+    sources = map(Path, extra.sources)
+    say("Use it with:", command_line("tours", "build", *sources, "--action_model", Path(args.output_dir)))

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 from lilymix.imitation.named_weights import WEIGHTS_HELP
 from lilymix.imitation.subset import make_subset
 from lilymix_cli.parsing import CommandParser, command_line, say
@@ -19,4 +21,4 @@ def main(argv: list[str]) -> None:
         kept = subset.kept[name]
         say(f"{name:<{width}}  {subset.weights[name]:6.1%}  {size:>10,}  {kept:>10,}  {kept / size:6.1%}")
     say(f"Wrote {subset.fraction:.1%} of the training steps to {args.output_dir}. To train on them by these weights:")
-    say(" ", command_line("policy", "train", args.output_dir, "--output_dir", "policy"))
+    say(" ", command_line("policy", "train", Path(args.output_dir), "--output_dir", "policy"))

@@ -1,5 +1,7 @@
 """`lilymix robots build`."""
 
+from pathlib import Path
+
 from lilymix.robots.build import build_robots
 from lilymix.robots.inspection import format_table
 from lilymix.robots.settings import RobotsSettings
@@ -20,4 +22,4 @@ def main(argv: list[str]) -> None:
     say(format_table(domains))
     say(f"\nWrote {len(domains)} domain{'s' * (len(domains) > 1)} to {extra.output_dir}.")
     if len(domains) > 1:
-        say(f"Next: {command_line('mix', 'learn', extra.output_dir, '--output_dir', 'mix')}")
+        say(f"Next: {command_line('mix', 'learn', Path(extra.output_dir), '--output_dir', 'mix')}")

@@ -13,4 +13,4 @@ def main(argv: list[str]) -> None:
     say(f"Videos in {args.output_dir}: {len(result.downloaded)} downloaded, {len(result.present)} already there.")
     if result.skipped:
         say(f"Skipped {len(result.skipped)}; {Path(args.output_dir, SKIPPED_FILE)} lists them with the reasons.")
-    say("Next: " + command_line("tours", "build", args.output_dir, "--output_dir", "youtube-vln"))
+    say("Next: " + command_line("tours", "build", Path(args.output_dir), "--output_dir", "youtube-vln"))

@@ -40,6 +40,13 @@ def test_a_record_keeps_no_local_path(given, stored):
     assert RunRecord(settings={"dataset": [given]}).public()["settings"] == {"dataset": [stored]}
 
 
+def test_a_record_keeps_no_relative_path(tmp_path, monkeypatch):
+    (tmp_path / "clients/acme").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path)
+    given = ["clients/acme", "a=./clients/acme/", "clients/hub-model", "long/" + "text " * 2000]
+    assert RunRecord(settings={"from": given}).public()["settings"] == {"from": ["acme", "a=acme", *given[2:]]}
+
+
 def test_a_card_is_retargeted_only_in_its_code():
     card = retarget_card(render_card("lily", "lily", RunRecord(notes=['("lily")'])), "lily", "you/lily")
     assert 'from_pretrained("you/lily"' in card and 'from_pretrained("lily"' not in card and '- ("lily")' in card

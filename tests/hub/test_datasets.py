@@ -1,13 +1,17 @@
 import datasets
 import pyarrow as pa
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from lilymix.errors import LilymixError
+from lilymix.hub.cards import join_card, split_card
 from lilymix.hub.dataset_writer import DatasetWriter
 from lilymix.hub.locations import inside
 from lilymix.hub.output import OutputFolder
 from lilymix.hub.stored import open_dataset
 from tests.support.folders import NUMBERS, contents, write_numbers
+from tests.support.fuzzing import spoilt
 
 
 def test_load_dataset_gives_the_new_rows_after_a_rebuild(tmp_path, monkeypatch):
@@ -24,6 +28,13 @@ def test_odd_names_stay_names(tmp_path, folder, config):
     assert stored.configs == {config: {"train": 5}}
     assert list(stored.load(config, "train")["n"]) == [0, 1, 2, 3, 4]
     assert all(file.resolve().is_relative_to(tmp_path / folder / "data") for file in stored.files(config, "train"))
+
+
+def test_a_path_that_load_dataset_would_take_for_a_pattern_is_named(tmp_path, caplog):
+    write_numbers(tmp_path / "plain", range(5))
+    assert not caplog.text
+    write_numbers(tmp_path / "robots [v2]", range(5))
+    assert "for a pattern" in caplog.text and "robots [v2]" in caplog.text
 
 
 def test_a_dataset_does_not_depend_on_where_it_was_written(tmp_path):
@@ -72,3 +83,32 @@ def test_bad_input_inside_a_builder_keeps_its_message_and_writes_nothing(tmp_pat
     with pytest.raises(LilymixError, match="episode 3"), OutputFolder(tmp_path / "out", "robots") as output:
         DatasetWriter(output).add_builder(Failing())
     assert not (tmp_path / "out").exists()
+
+
+@pytest.fixture(scope="module")
+def edited(tmp_path_factory):
+    folder = write_numbers(tmp_path_factory.mktemp("edited"), range(3))
+    return folder, *split_card((folder / "README.md").read_text(), "")
+
+
+@given(st.data())
+@settings(max_examples=300)
+def test_a_card_with_any_edit_of_its_header_opens_or_is_refused(edited, data):
+    folder, header, text = edited
+    changed = {key: data.draw(spoilt(header[key])) for key in [data.draw(st.sampled_from(["configs", "lilymix"]))]}
+    (folder / "README.md").write_text(join_card(header | changed, text))
+    try:
+        stored = open_dataset(folder)
+    except LilymixError as error:
+        assert folder.name in str(error)
+    else:
+        assert stored.shards == {"numbers": {"train": header["configs"][0]["data_files"][0]["path"]}}
+
+
+@given(st.lists(st.sampled_from(["..", ".", "/", "\\", "a", "C:", "~", " ", "\0"])).map("".join))
+def test_a_path_from_metadata_stays_in_its_folder_or_is_refused(tmp_path_factory, relative):
+    root = tmp_path_factory.getbasetemp()
+    try:
+        assert inside(root, relative).resolve().is_relative_to(root)
+    except LilymixError as error:
+        assert "outside" in str(error)

@@ -1,6 +1,7 @@
 """Cards for datasets, models and mixture weights, written from the run that made them."""
 
 import json
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -140,6 +141,8 @@ def _without_local_paths(value: Any) -> Any:
         return [_without_local_paths(item) for item in value]
     if isinstance(value, str):
         name, equals, path = value.partition("=") if re.match(r"[^/\\=]+=", value) else ("", "", value)
-        if PurePath(path).is_absolute() or path.startswith(("~/", "../")):
+        # A relative path looks like a Hub id. As on reading, one that exists is a path.
+        relative = len(PurePath(path).parts) > 1 and os.path.exists(path)  # noqa: PTH110 (Path's raises on long text)
+        if relative or PurePath(path).is_absolute() or path.startswith(("~/", "../")):
             return name + equals + PurePath(path).name
     return value

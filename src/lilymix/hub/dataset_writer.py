@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import logging
 import re
 import shutil
 from collections.abc import Iterable, Mapping
@@ -18,6 +19,9 @@ from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest, file_digest, to_plain
 from lilymix.hub.cards import FORMAT_VERSION, RunRecord, render_card
 from lilymix.hub.output import CARD, OutputFolder
+from lilymix.hub.stored import describe_shards
+
+logger = logging.getLogger(__name__)
 
 SHARD_BYTES = 300_000_000
 
@@ -102,12 +106,12 @@ class DatasetWriter:
         metadata_file = f"metadata-{digest(text)}.json"
         (self.output.stage / metadata_file).write_text(text, encoding="utf-8")
 
-        default = default_config if default_config in self._shards else next(iter(self._shards))
+        # To `datasets`, a config of that name is the default whatever the card says, and two defaults are an error.
+        default = next(name for name in ("default", default_config, *self._shards) if name in self._shards)
         configs = [
             {
                 "config_name": config,
-                # `datasets` keys its cache on this header and not on the files, so the header must change with them.
-                "description": f"content {digest(splits)}",
+                "description": describe_shards(splits),
                 "data_files": [{"split": split, "path": shards} for split, shards in splits.items()],
             }
             | ({"default": True} if config == default else {})
@@ -117,6 +121,8 @@ class DatasetWriter:
         card = render_card(self.output.kind, self.output.name, run, header, metadata=json.loads(text), splits=self.rows)
         (self.output.stage / CARD).write_text(card, encoding="utf-8")
         self.output.commit(fingerprint)
+        if re.search(r"[\[*?]", str(place := self.output.path.resolve())):
+            logger.warning("`load_dataset` takes [, * and ? for a pattern. To use it, rename or move %s.", place)
 
 
 def _folder_name(config: str) -> str:

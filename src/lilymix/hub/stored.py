@@ -1,6 +1,7 @@
 """Opening a dataset that lilymix wrote, in a folder or on the Hub."""
 
 import glob
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -71,16 +72,38 @@ def open_dataset(source: StrPath, kind: str | None = None) -> StoredDataset:
         raise LilymixError(f"{source} is not a lilymix dataset: it has no {CARD} that lists its shards. {way_out}")
     if kind not in (None, ours["kind"]):
         raise LilymixError(f"{source} is a {ours['kind']} dataset, not a {kind} one. {way_out}")
+    edited = LilymixError(f"The header of the card of {source} no longer lists what was built. Restore it.")
+    if not isinstance(ours["format_version"], int) or not isinstance(ours["metadata"], str):
+        raise edited
     if ours["format_version"] > FORMAT_VERSION:
         raise LilymixError(f"{source} has format version {ours['format_version']}. Upgrade lilymix to read it.")
+    shards = _listed_shards(header["configs"])
+    if shards is None:
+        raise edited
 
     path = locate(source, "dataset")
-    shards = {
-        config["config_name"]: {entry["split"]: entry["path"] for entry in config["data_files"]}
-        for config in header["configs"]
-    }
     for name in (name for splits in shards.values() for names in splits.values() for name in names):
         if not inside(path, name).is_file():
             raise LilymixError(f"{source} lacks {name}, which its card lists. Build or download it again.")
     metadata = read_json(inside(path, ours["metadata"]))
+    if shards.keys() != metadata["num_rows"].keys():
+        raise edited
     return StoredDataset(public_name(source), path, ours["kind"], ours["metadata"], metadata, shards)
+
+
+def describe_shards(splits: Mapping[str, Sequence[str]]) -> str:
+    """A config's description in the card. `datasets` keys its cache on the header, so it must change with the files."""
+    return f"content {digest(splits)}"
+
+
+def _listed_shards(configs: Any) -> dict[str, dict[str, list[str]]] | None:
+    """By config and split. None if an edit of the card has changed the list, which would lose or repeat rows."""
+    shards = {}
+    try:
+        for config in configs:
+            splits = shards[config["config_name"]] = {entry["split"]: entry["path"] for entry in config["data_files"]}
+            if describe_shards(splits) not in config["description"]:
+                return None
+    except (KeyError, TypeError):
+        return None
+    return shards

@@ -1,5 +1,7 @@
 import json
 import re
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -48,3 +50,16 @@ def test_the_readmes_python_runs_beside_the_demos_output(demo, python):
     snippets = python_snippets((ROOT / "README.md").read_text(encoding="utf-8"))
     printed = python("-c", "\n".join(snippets), cwd=demo[0])
     assert "tensor(" in printed and "careful" in printed
+
+
+def test_the_policy_pages_commands_and_python_run_in_a_copy_of_the_demos_output(demo, cli, tmp_path, monkeypatch):
+    page = (ROOT / "docs/policy.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(shutil.copytree(demo[0], tmp_path / "copy"))
+    shorter = {"train": ["--max_steps", 4], "eval": ["--episodes", 1]}
+    lines = re.findall(r"(?m)^lilymix (.*)", page)
+    results = [cli(*words, *shorter.get(words[1], [])) for words in map(str.split, lines)]
+    assert [result.code for result in results] == [0] * 4 and "Octo cannot split arm" in results[-1].err
+    Path("mixture.json").write_text(cli("mix", "export", "mix", "--format", "datasets").out)
+    names = {}
+    exec("\n".join(python_snippets(page)), names)
+    assert names["actions"].shape[:2] == (1, 4) and len(names["mixed"]) >= max(map(len, names["parts"]))

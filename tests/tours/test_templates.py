@@ -34,7 +34,8 @@ def test_our_templates_are_distinct_valid_and_cover_every_length():
 
 def test_a_saved_file_gives_the_same_templates_as_a_clean_one(tmp_path):
     (tmp_path / "clean.txt").write_text(GOOD)
-    (tmp_path / "saved.txt").write_bytes(f"\ufeff\r\n  {GOOD} \r\n\r\n{GOOD}\r\n".encode())
+    spaced = GOOD.replace(" ", " \xa0")
+    (tmp_path / "saved.txt").write_bytes(f"\ufeff\r\n  {spaced} \r\n\r\n{GOOD}\r\n".encode())
     templates = load_templates(tmp_path / "saved.txt")
     assert templates == load_templates(tmp_path / "clean.txt")
     assert [template for template in templates if room_count(template) == 2] == [GOOD]

@@ -134,7 +134,7 @@ def load_templates(path: str | Path | None = None) -> list[str]:
                 f"No instruction of {path} gives a template. Use an English file such as R2R_train.json."
             )
         return with_every_length(mined, at_least=_FEWEST_MINED)
-    templates = read_lines(path)
+    templates = [" ".join(line.split()) for line in read_lines(path)]
     if not templates:
         raise LilymixError(f"{path} holds no template. Write one a line, or give an R2R annotation file.")
     for template in templates:

@@ -46,6 +46,8 @@ def lengths(source):
         'episode,action,state\n0,"[1, 2]",[3]\n0,"[4.0, 5.5]",[6]\n1,"(7, 8)",[9]\n',
         'episode,action,state\n0,[1. 2.],3\n0,"[ 4.0e+00\n  5.5e+00]",6\n1,[7. 8.],9\n',
         'episode,action,state\n0,"[np.float32(1), np.float32(2)]",3\n0,"tensor([4, 5.5])",6\n1,"array([7, 8])",9\n',
+        "episode;action_x;action_y;state_x\n0;1;2;3\n0;4;5.5;6\n1;7;8;9\n",
+        "episode\taction_x\taction_y\tstate_x\n0\t1\t2\t3\n0\t4\t5.5\t6\n1\t7\t8\t9\n",
         "episode,action_x,action_y,state_x\n1.1,1,2,3\n1.1,4,5.5,6\n1.10,7,8,9\n",
         "episode,action_x,action_y,state_x\n0,1,2,3\n0.0,4,5.5,6\n1.0,7,8,9\n",
     ],
@@ -61,6 +63,13 @@ def test_spreadsheets_as_people_save_them(tmp_path, text):
 def test_a_list_that_was_cut_short_or_is_nested_is_named(tmp_path, cell):
     (tmp_path / "log.csv").write_text(f"episode,action,state\n0,1,{cell}\n")
     with pytest.raises(LilymixError, match=r"log\.csv.*'state' holds .* not a whole, flat list"):
+        plan(tmp_path / "log.csv")
+
+
+@pytest.mark.parametrize("cell", ["1,200.5", "0,5", "1 200", "1.200,5"])
+def test_a_number_in_a_local_style_does_not_drop_a_dimension(tmp_path, cell):
+    (tmp_path / "log.csv").write_text(f"episode;action;state_x;state_y\n0;1;2;{cell}\n")
+    with pytest.raises(LilymixError, match=f"'state_y' holds '{cell}'. Write numbers as in"):
         plan(tmp_path / "log.csv")
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+_HEADER_BYTES = 2**16
 _MEASURED = re.compile(r"action|state|obs", re.IGNORECASE)
 _COUNTED = re.compile(r"time|step|frame|reward|^t$", re.IGNORECASE)
 # How pandas writes a list, a tuple, an array or a tensor into a cell.
@@ -17,10 +18,13 @@ _NUMPY_SCALAR = re.compile(r"np\.\w+\(([^()]*)\)")
 
 def read_csv(path: Path) -> pa.Table:
     """Raises `ValueError`, or pandas' `ParserWarning`, for a file that is no table."""
-    sheet = _read(path)
+    with path.open("rb") as file:
+        start = file.read(_HEADER_BYTES).lstrip().partition(b"\n")[0]
+    separator = max(",;\t", key=lambda mark: start.count(mark.encode()))
+    sheet = _read(path, sep=separator)
     numeric = sheet.select_dtypes("number").columns
     labels = [name for name in numeric if not _MEASURED.search(name) and not _COUNTED.search(name)]
-    spellings = _read(path, usecols=labels, dtype=str) if labels else sheet[[]]
+    spellings = _read(path, sep=separator, usecols=labels, dtype=str) if labels else sheet[[]]
     columns = {}
     for name in sheet:
         if name in spellings and _merges_labels(spellings[name], sheet[name]):
@@ -57,6 +61,11 @@ def _column(column: pd.Series) -> pa.Array:
                 raise ValueError(f"the column {column.name!r} {error}.") from None
     # As text, a column with one spoilt cell would drop out of the action unseen. As NaN, the cell is reported.
     numbers = pd.to_numeric(text, errors="coerce")
+    if measured and not _COUNTED.search(str(column.name)):
+        # 1,200 is two different numbers in two countries.
+        unclear = text[numbers.isna() & text.str.fullmatch("[-+]?[0-9][0-9.,' \xa0]*", na=False)]
+        if len(unclear):
+            raise ValueError(f"the column {column.name!r} holds {unclear.iloc[0]!r}. Write numbers as in 1200.5.")
     return pa.array(numbers if measured and numbers.count() * 2 > len(cells) else text)
 
 

@@ -9,13 +9,9 @@ texture. Each build runs in a forked process, so that start-up is not timed and 
 
 import argparse
 import json
-import os
 import shutil
-import sys
 import tempfile
-import time
-import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -27,6 +23,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
+from benchmarks.measuring import measure
 from lilymix.robots.build import build_robots
 from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.settings import RobotsSettings
@@ -95,23 +92,6 @@ def write_hdf5(folder: Path, count: int) -> None:
     with h5py.File(folder / "demos.hdf5", "w") as file:
         for number, (action, state) in enumerate(episodes(count)):
             file[f"data/demo_{number}/actions"], file[f"data/demo_{number}/obs/joint_pos"] = action, state
-
-
-def measure(work: Callable[[], object]) -> tuple[float, float, float]:
-    """Wall seconds, CPU seconds with its workers', and the peak resident MB of the largest of these processes."""
-    start = time.perf_counter()
-    if (child := os.fork()) == 0:
-        try:
-            work()
-        except BaseException:
-            traceback.print_exc()
-            os._exit(1)
-        os._exit(0)
-    _, status, usage = os.wait4(child, 0)
-    if status:
-        sys.exit("A step of the benchmark failed.")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak / 1e6
 
 
 def main() -> None:

@@ -1,0 +1,140 @@
+"""Time and peak memory of the commands that read a dataset, at a usual size and at ten times that size.
+
+python -m benchmarks.ten_times                        # everything
+python -m benchmarks.ten_times --parts tours robots
+
+Each command runs as a user would run it, start-up included, with empty caches. `mix learn` on state keeps its default
+length, which grows with the data. Other training is cut to a fixed length, so its rows show what the data's size adds.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tarfile
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pyarrow as pa
+
+from benchmarks.measuring import measure
+from benchmarks.robots_build import EPISODE_STEPS, WIDTH, write_lerobot
+from lilymix.robots.build import build_robots
+from lilymix.robots.settings import RobotsSettings
+from lilymix.textfiles import read_json
+from lilymix.vln.graphs import Graphs
+from tests.support.frames import ROOMS, make_frames, write_tables
+
+OUTPUT = Path(__file__).parent / "output"
+DATA = Path(os.environ.get("LILYMIX_TEST_DATA", "../shared/data"))
+FEATURE_SIZE, DOMAINS = 512, 4
+Run = Callable[..., None]
+
+
+def write_videos(folder: Path, count: int) -> None:
+    """Videos of about 380 frames, the paper's mean at 1 fps. Twenty are made, and repeated under other ids."""
+    made = [make_frames(str(seed), feature_size=FEATURE_SIZE, rooms=list(ROOMS) * 6) for seed in range(20)]
+    tables = [
+        (table := made[index % len(made)]).set_column(0, "video_id", pa.repeat(f"{index:05}", len(table)))
+        for index in range(count)
+    ]
+    write_tables(folder, tables[count // 20 :], tables[: count // 20], feature_size=FEATURE_SIZE)
+
+
+def write_operators(folder: Path, steps: int) -> None:
+    """Operators who all turn the state by one matrix, each with more tremor than the last."""
+    rng = np.random.default_rng(0)
+    turn = np.linalg.qr(rng.normal(size=(WIDTH, WIDTH)))[0]
+    (folder / "sources").mkdir()
+    for domain in range(DOMAINS):
+        with h5py.File(folder / "sources" / f"operator_{domain}.hdf5", "w") as file:
+            for number in range(steps // DOMAINS // EPISODE_STEPS):
+                state = rng.normal(size=(EPISODE_STEPS, WIDTH)).astype(np.float32)
+                action = state @ turn + rng.normal(0, 0.2 * (1 + domain), state.shape)
+                file[f"data/demo_{number}/actions"], file[f"data/demo_{number}/obs/joint_pos"] = action, state
+    build_robots(folder / "sources", folder / "robots")
+
+
+def write_camera(folder: Path, steps: int) -> None:
+    write_lerobot(folder / "source", steps // EPISODE_STEPS // 2, (640, 480))
+    build_robots([f"{name}={folder / 'source'}" for name in "ab"], folder / "robots", RobotsSettings())
+
+
+def write_navigation(folder: Path, times: int) -> None:
+    """R2R with each path repeated under other ids, and random features for all 90 buildings."""
+    with tarfile.open(DATA / "navigation.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    (folder / "R2R").mkdir()
+    for name in ("R2R_train.json", "R2R_val_unseen.json"):
+        records = read_json(folder / "navigation" / "r2r" / name)
+        copies = [record | {"path_id": record["path_id"] + 10**5 * copy} for copy in range(times) for record in records]
+        (folder / "R2R" / name).write_text(json.dumps(copies))
+    graphs, rng = Graphs(folder / "navigation" / "connectivity"), np.random.default_rng(0)
+    with h5py.File(folder / "views.hdf5", "w") as file:
+        file.attrs["encoder"] = "random"
+        for scan in graphs.files:
+            for name in graphs[scan].viewpoints:
+                file[f"{scan}_{name}"] = rng.normal(size=(36, FEATURE_SIZE)).astype(np.float16)
+
+
+def tours(run: Run, folder: Path, times: int) -> None:
+    measure(partial(write_videos, folder / "youtube-vln", videos := 400 * times))
+    length = "--max_steps 50 --eval_steps 50 --eval_samples 64"
+    run(f"{videos:,} videos", "vln pretrain", f"--dataset youtube-vln --output_dir lily {length}")
+
+
+def robots(run: Run, folder: Path, times: int) -> None:
+    measure(partial(write_operators, folder, steps := 100_000 * times))
+    size = f"{steps:,} steps"
+    run(size, "mix learn", "robots --output_dir mix")
+    print(read_json(folder / "mix" / "weights.json")["weights"], file=sys.stderr)
+    run(size, "mix subset", "robots --weights mix --fraction 0.25 --output_dir quarter")
+    run(size, "policy train", "robots --weights mix --max_steps 200 --output_dir policy")
+
+
+def camera(run: Run, folder: Path, times: int) -> None:
+    measure(partial(write_camera, folder, steps := 2_000 * times))
+    run(f"{steps:,} steps with a camera", "mix learn", "robots --method paper --max_steps 200 --output_dir mix")
+
+
+def navigation(run: Run, folder: Path, times: int) -> None:
+    measure(partial(write_navigation, folder, times))
+    size, graphs = "R2R" if times == 1 else f"{times} x R2R", "--connectivity navigation/connectivity"
+    data = f"--task r2r --annotations R2R {graphs} --features views.hdf5"
+    run(size, "vln finetune", f"{data} --max_steps 50 --eval_strategy no --output_dir agent")
+    run(size, "vln predict", f"{data} --model_name_or_path agent --output_dir walks")
+    run(size, "vln score", f"walks/val_unseen/predictions.json --annotations R2R/R2R_val_unseen.json {graphs}")
+
+
+PARTS = {"tours": tours, "robots": robots, "camera": camera, "navigation": navigation}
+
+
+def run_in(folder: Path, size: str, command: str, arguments: str) -> None:
+    argv = [sys.executable, "-m", "lilymix", *command.split(), *arguments.split()]
+    caches = {name: str(folder / "cache") for name in ("HF_DATASETS_CACHE", "HF_ASSETS_CACHE")}
+    work = partial(subprocess.run, argv, cwd=folder, env=os.environ | caches, stdout=sys.stderr, check=True)
+    wall, cpu, peak = measure(work)
+    print(f"| `{command}` | {size} | {wall:.0f} | {cpu:.0f} | {peak:,.0f} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--times", nargs="+", type=int, default=[1, 10])
+    arguments = parser.parse_args()
+    OUTPUT.mkdir(exist_ok=True)
+    print("| Command | Data | Wall s | CPU s | Peak MB |\n|---|---|---:|---:|---:|", flush=True)
+    for part in arguments.parts:
+        for times in arguments.times:
+            with tempfile.TemporaryDirectory(dir=OUTPUT) as name:
+                folder = Path(name).resolve()
+                PARTS[part](partial(run_in, folder), folder, times)
+
+
+if __name__ == "__main__":
+    main()

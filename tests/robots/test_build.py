@@ -8,8 +8,7 @@ import pytest
 
 from lilymix.errors import LilymixError
 from lilymix.hub.output import OutputFolder
-from lilymix.robots import build as build_module
-from lilymix.robots import rows
+from lilymix.robots import planning, rows
 from lilymix.robots.builder import RobotDomainsBuilder
 from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.subsets import write_episodes
@@ -90,8 +89,8 @@ def test_an_interrupted_build_resumes_from_its_finished_batches(root, small_batc
 
 
 def test_a_rerun_redoes_only_what_changed(root, monkeypatch):
-    planned, plan_source = [], build_module.plan_source
-    monkeypatch.setattr(build_module, "plan_source", lambda o, *a: planned.append(o.source.name) or plan_source(o, *a))
+    planned, plan_source = [], planning._plan_source
+    monkeypatch.setattr(planning, "_plan_source", lambda o, *a: planned.append(o.source.name) or plan_source(o, *a))
     build(root / "lab", root / "robots")
     assert planned == []
     write_robomimic(root / "lab/sim.hdf5", changed := make_episodes([4, 4, 4], 2, 6, seed=3))

@@ -105,7 +105,7 @@ def test_episodes_shared_between_sources_are_reported(tmp_path):
     episodes = make_episodes([4, 5, 6])
     sources = [write_lerobot(tmp_path / "a", episodes[:2]), write_lerobot(tmp_path / "b", episodes)]
     first, second = inspect_robots(sources)
-    assert first.findings == () and second.findings[0].endswith("count in each: 2 in a.")
+    assert first.findings == () and "other domains too: 2 in a." in second.findings[0]
 
 
 def test_a_sample_records_the_full_size_of_each_domain(twenty, tmp_path):

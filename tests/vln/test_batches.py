@@ -3,6 +3,7 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 
@@ -163,6 +164,19 @@ def test_a_video_held_out_by_one_dataset_is_not_trained_on_through_another(domai
     first, second = open_domains([f"a={domains[0].source}", more])
     assert first == replace(domains[0], name="a", source=first.source, dataset=first.dataset)
     assert len(second.train) == 7 and not set(second.train) & set(first.held_out)
+
+
+def test_a_held_out_video_is_known_under_another_name_and_a_namesake_is_not_it(tmp_path):
+    held, kept = make_frames("held"), make_frames("kept")
+    first = write_tables(tmp_path / "a", [kept], [held])
+    renamed = held.set_column(0, "video_id", pa.repeat("renamed", len(held)))
+    namesake = make_frames("held", rooms=["kitchen", "office"])
+    others = [
+        write_tables(tmp_path / name, [table]) for name, table in {"b": renamed, "c": held, "d": namesake}.items()
+    ]
+    domains = open_domains([first, *others])
+    assert [domain.train for domain in domains] == [("kept",), (), (), ("held",)]
+    assert "another dataset holds out" in domains[1].note
 
 
 def test_datasets_that_cannot_be_mixed_are_refused(domains, tmp_path):

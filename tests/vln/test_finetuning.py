@@ -267,6 +267,7 @@ def test_both_heads_train_in_bfloat16_with_accumulation_and_workers(task, found,
     [
         ({}, {"head": "ranking"}, "needs --candidates"),
         ({"train_split": "test"}, {}, "has no goal"),
+        ({"train_split": "val_unseen"}, {}, "is in val_unseen, which is scored"),
         ({"eval_split": "valunseen"}, {}, "Valid names: test, train, val_unseen"),
         ({"features": "absent.hdf5"}, {}, "absent.hdf5 does not exist"),
         ({"task": "reverie"}, {}, "--bboxes"),
@@ -323,6 +324,15 @@ def test_a_data_seed_of_zero_fixes_the_order_of_the_instructions(task, tmp_path)
         for seed in (1, 2):
             train(task, tmp_path / str(seed), seed=seed, **settings)
     assert draws[0] == draws[1] != []
+
+
+def test_scored_instructions_are_not_trained_on_through_another_file(task, tmp_path):
+    more = write_json(
+        tmp_path / "more.json", read_json(task / "R2R_train.json")[:1] + read_json(task / "R2R_val_unseen.json")
+    )
+    folder = train(task, tmp_path / "agent", task_data(task, augmented=[str(more)]), max_steps=1).output_dir
+    extra = len(read_json(more)[0]["instructions"])
+    assert RunRecord.load(folder).data["training instructions"] == len(load_split(task, "r2r", "train")) + extra
 
 
 def test_no_other_kind_of_model_or_predictions_is_replaced(task, agent, found, tmp_path):

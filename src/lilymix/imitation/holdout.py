@@ -1,9 +1,13 @@
-"""Choose the steps that a reference does not train on."""
+"""Choose the steps that a policy does not train on."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
+from lilymix.errors import LilymixError
 from lilymix.imitation.deltas import spread
 from lilymix.imitation.steps import RobotSteps
+from lilymix.robots.twins import Key, twin_keys
 
 FEWEST_EPISODES = 6
 MOST_EPISODES = 20
@@ -28,7 +32,6 @@ def fold_episodes(validation: np.ndarray, training: np.ndarray, fold: int, exten
 def split_steps(steps: RobotSteps, seed: int, fold: int = 0, extend: bool = True) -> tuple[RobotSteps, RobotSteps]:
     """The steps to train on, and an even sample of those held out. Of a lone episode, the end is held out."""
     held = np.zeros(len(steps), bool)
-    scored = []
     for domain in range(len(steps.names)):
         episodes = np.flatnonzero(steps.episode_domains == domain)
         rows = steps.domain_rows(domain)
@@ -39,5 +42,26 @@ def split_steps(steps: RobotSteps, seed: int, fold: int = 0, extend: bool = True
         else:
             rows = rows[len(rows) - int(TAIL_SHARE * len(rows)) :] if fold == 0 else rows[:0]
         held[rows] = True
-        scored.append(spread(rows, SCORED_STEPS))
+    align_twins([steps], [held])
+    scored = [spread(rows[held[rows]], SCORED_STEPS) for rows in map(steps.domain_rows, range(len(steps.names)))]
     return steps.select(np.flatnonzero(~held)), steps.select(np.concatenate(scored), augment=False)
+
+
+def align_twins(parts: Sequence[RobotSteps], held: Sequence[np.ndarray]) -> None:
+    """Change each part's mask of held-out rows, so that an episode of several domains is treated as in the smallest."""
+    domains = [
+        (steps, mask, domain, np.flatnonzero(steps.episode_domains == domain))
+        for steps, mask in zip(parts, held, strict=True)
+        for domain in range(len(steps.names))
+    ]
+    decided: dict[Key, np.ndarray] = {}
+    for steps, mask, domain, episodes in sorted(domains, key=lambda entry: len(entry[-1])):
+        for episode, key in zip(episodes, twin_keys(steps.episode_digests[e] for e in episodes), strict=True):
+            own = mask[steps.episode_starts[episode] : steps.episode_ends[episode]]
+            if len(first := decided.setdefault(key, own)) == len(own):
+                own[:] = first
+        if mask[steps.domain_rows(domain)].all():
+            raise LilymixError(
+                f"Every episode of {steps.names[domain]} is also in another domain, which holds it out. "
+                "Build the dataset without that domain."
+            )

@@ -13,6 +13,7 @@ from transformers import set_seed
 from lilymix.errors import LilymixError, first_line
 from lilymix.hub.cards import RunRecord
 from lilymix.imitation.frames import decoding_workers
+from lilymix.imitation.holdout import align_twins
 from lilymix.imitation.named_weights import resolve_weights
 from lilymix.imitation.policy_config import PolicyTrainingConfig
 from lilymix.imitation.policy_steps import JoinedSteps
@@ -157,9 +158,8 @@ def _read(
     parts: Sequence[_Part], image_size: int | None, args: PolicyTrainingConfig
 ) -> tuple[JoinedSteps, JoinedSteps]:
     """The training steps and the held-out ones."""
-    training, held_out = [], []
-    for part in parts:
-        steps = RobotSteps(
+    read = [
+        RobotSteps(
             part.dataset,
             SPLITS,
             list(part.weights),
@@ -170,9 +170,12 @@ def _read(
             goal=args.goal,
             seed=args.seed,
         )
-        is_training = steps.episode_is_training[steps.row_episodes]
-        training.append(steps.select(np.flatnonzero(is_training), augment=args.augment))
-        held_out.append(steps.select(np.flatnonzero(~is_training)))
+        for part in parts
+    ]
+    held = [~steps.episode_is_training[steps.row_episodes] for steps in read]
+    align_twins(read, held)
+    training = [steps.select(np.flatnonzero(~mask), args.augment) for steps, mask in zip(read, held, strict=True)]
+    held_out = [steps.select(np.flatnonzero(mask)) for steps, mask in zip(read, held, strict=True)]
     return JoinedSteps(training), JoinedSteps(held_out)
 
 

@@ -2,6 +2,7 @@
 
 import math
 
+from lilymix.imitation.signals import NEGLIGIBLE
 from lilymix.imitation.verdicts import Evidence, Finding, Verdict, score_scale
 from lilymix.mixing.weights import percent
 
@@ -42,8 +43,9 @@ def _movement(prior: float, final: float) -> str:
 def _signal_cause(evidence: Evidence, verdict: Verdict, peer_signal: float) -> str:
     nats, episodes = evidence.signal.nats, evidence.signal.episodes
     shown = f"{max(nats.value, 0):.2f} nats of signal"
+    by_timing = "the reference knows which action belongs to which step, though it gains little over a blind guess"
     return {
-        Finding.SIGNAL: f"its actions can be predicted ({shown})",
+        Finding.SIGNAL: f"{'its actions can be predicted' if nats.low > NEGLIGIBLE else by_timing} ({shown})",
         Finding.WEAK_SIGNAL: (
             f"its actions are much harder to predict than those of {verdict.peer} on the same robot "
             f"({shown} against {peer_signal:.2f})"

@@ -10,6 +10,7 @@ import torch
 from lilymix.imitation.frames import FrameReader
 from lilymix.models.policy.cameras import AUGMENTATION_NUMBERS
 from lilymix.robots.dataset import RobotDataset
+from lilymix.robots.twins import numbers_digest
 
 
 class RobotSteps(torch.utils.data.Dataset):
@@ -61,9 +62,12 @@ class RobotSteps(torch.utils.data.Dataset):
         self.actions = np.zeros((len(self.rows), max(record.action_width for record in self.records)), np.float32)
         state_width = max(record.state_width for record in self.records) if use_state else 0
         self.states = np.zeros((len(self.rows), state_width), np.float32)
+        self.episode_digests: list[bytes] = []
         start = 0
         for name, split in self.parts:
             actions, states = dataset.arrays(name, split)
+            bounds = dataset.domains[name].episodes[split].starts[1:]
+            self.episode_digests += map(numbers_digest, np.split(actions, bounds), np.split(states, bounds))
             self.actions[start : start + len(actions), : actions.shape[1]] = actions
             self.states[start : start + len(states), : states.shape[1]] = states[:, :state_width]
             start += len(actions)

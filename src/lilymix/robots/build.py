@@ -17,7 +17,7 @@ from lilymix.processes import Processes
 from lilymix.robots.builder import RobotDomainsBuilder
 from lilymix.robots.dataset import KIND, RobotDataset
 from lilymix.robots.domain import Domain
-from lilymix.robots.planning import DomainPlan, OpenedSource, open_source, plan_source, shared_episodes
+from lilymix.robots.planning import DomainPlan, OpenedSource, open_source, plan_sources
 from lilymix.robots.settings import RobotsSettings
 from lilymix.robots.sources import resolve_sources
 from lilymix.robots.subsets import copy_rows
@@ -45,7 +45,7 @@ def build_robots(
 
 def _update(sources: StrPath | Sequence[StrPath], output_dir: StrPath, settings: RobotsSettings) -> None:
     opened = [open_source(source, settings) for source in resolve_sources(sources, settings)]
-    fingerprint = digest([source.fingerprint for source in opened])
+    fingerprint = digest([source.fingerprint for source in opened], Path(output_dir).expanduser().resolve().name)
     paths = [source.source.found.path for source in opened]
     _refuse_around(Path(output_dir).expanduser(), paths)
     with OutputFolder(output_dir, KIND, inputs=paths) as output:
@@ -78,21 +78,15 @@ def _build(
     alone = len(opened) == 1
     # Being alone changes the names of a source's domains only if it is cut into several.
     keys = {o.source.name: digest(o.fingerprint, alone and bool(o.episodes.grouping)) for o in opened}
-    previous, unchanged = _previous_build(output, keys)
+    previous, contents = _previous_build(output, keys)
     # Every source is checked before any is written, so that bad input shows early.
-    plans: dict[str, DomainPlan] = {}
-    domains: list[Domain] = []
-    for source in opened:
-        if previous and source.source.name in unchanged:
-            ours = [domain for domain in previous.domains.values() if domain.source == source.source.name]
-        else:
-            planned = plan_source(source, settings, alone)
-            plans |= {plan.domain.name: plan for plan in planned}
-            ours = [plan.domain for plan in planned]
-        _report(ours)
-        domains += ours
-    for finding in shared_episodes(plans.values()).values():
-        logger.warning("%s", finding)
+    planned = plan_sources([source for source in opened if source.source.name not in contents], settings, alone)
+    if contents and _overlap(contents | _contents(planned)):  # the splits of sources with twins depend on each other
+        contents, planned = {}, plan_sources(opened, settings, alone)
+    plans = {plan.domain.name: plan for plan in planned}
+    reused = [domain for domain in previous.domains.values() if domain.source in contents] if previous else []
+    domains = sorted([*reused, *(plan.domain for plan in planned)], key=lambda domain: domain.source)
+    _report(domains)
     name, count = Counter(domain.name.casefold() for domain in domains).most_common(1)[0]
     if count > 1:
         raise LilymixError(f"Two domains would be called {name!r}. Rename one of their sources, as in NAME=SOURCE.")
@@ -122,17 +116,30 @@ def _build(
         settings=changed | {f"{name}: {key}": value for name in options for key, value in options[name].items()},
     )
     writer.commit(metadata=metadata, run=run, default_config=domains[0].name, fingerprint=fingerprint)
-    record = {"fingerprint": fingerprint, "sources": keys}
+    record = {"fingerprint": fingerprint, "sources": keys, "contents": contents | _contents(planned)}
     replace_file(output.private / "sources.json", json.dumps(record))
 
 
-def _previous_build(output: OutputFolder, keys: dict[str, str]) -> tuple[RobotDataset | None, set[str]]:
-    """The folder's last build, if it is intact, and the sources that have not changed since."""
+def _previous_build(output: OutputFolder, keys: dict[str, str]) -> tuple[RobotDataset | None, dict[str, list[str]]]:
+    """The folder's last build, if it is intact, and the contents of each source that can be reused from it."""
     path = output.private / "sources.json"
     record = read_json(path) if path.exists() else None
-    if record is None or not output.is_current(record["fingerprint"]):
-        return None, set()
-    return RobotDataset(output.path), {name for name, key in keys.items() if record["sources"].get(name) == key}
+    if record is None or not output.is_current(record["fingerprint"]) or _overlap(record["contents"]):
+        return None, {}
+    unchanged = (name for name, key in keys.items() if record["sources"].get(name) == key)
+    return RobotDataset(output.path), {name: record["contents"][name] for name in unchanged}
+
+
+def _contents(plans: Sequence[DomainPlan]) -> dict[str, list[str]]:
+    """By source, the hashes of its episodes."""
+    found: dict[str, set[str]] = {}
+    for plan in plans:
+        found.setdefault(plan.domain.source, set()).update(plan.contents)
+    return {source: sorted(hashes) for source, hashes in found.items()}
+
+
+def _overlap(contents: dict[str, list[str]]) -> bool:
+    return sum(map(len, contents.values())) > len(set().union(*contents.values()))
 
 
 def _report(domains: Sequence[Domain]) -> None:

@@ -10,7 +10,7 @@ from datasets.builder import Key
 
 from lilymix.errors import LilymixError
 from lilymix.robots.domain import SPLITS
-from lilymix.robots.planning import DomainPlan, open_source, plan_source
+from lilymix.robots.planning import DomainPlan, open_source, plan_sources
 from lilymix.robots.rows import split_tables
 from lilymix.robots.settings import RobotsSettings
 from lilymix.robots.sources import resolve_sources
@@ -56,13 +56,9 @@ class RobotDomainsBuilder(datasets.ArrowBasedBuilder):
 
 
 def _plan(arguments: StrPath | Sequence[StrPath], name: str | None, settings: RobotsSettings) -> DomainPlan:
-    sources = resolve_sources(arguments, settings)
-    wanted = [source for source in sources if source.name == name and not source.options.split_by] or sources
-    plans = {
-        plan.domain.name: plan
-        for source in wanted
-        for plan in plan_source(open_source(source, settings), settings, alone=len(sources) == 1)
-    }
+    # All of them, since another source may hold some of this domain's episodes, and decide their split.
+    opened = [open_source(source, settings) for source in resolve_sources(arguments, settings)]
+    plans = {plan.domain.name: plan for plan in plan_sources(opened, settings, alone=len(opened) == 1)}
     if name is None and len(plans) > 1:
         raise LilymixError(f"A builder makes one domain. Pass one of these as config_name: {', '.join(plans)}.")
     name = name or next(iter(plans))

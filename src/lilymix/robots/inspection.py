@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 
 from lilymix.errors import LilymixError
 from lilymix.hub.locations import hub_reference, locate
@@ -11,7 +10,7 @@ from lilymix.hub.stored import read_card_header
 from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.domain import Domain
 from lilymix.robots.names import some
-from lilymix.robots.planning import open_source, plan_source, shared_episodes
+from lilymix.robots.planning import open_source, plan_sources
 from lilymix.robots.settings import RobotsSettings
 from lilymix.robots.sources import resolve_sources
 from lilymix.textfiles import StrPath
@@ -28,11 +27,7 @@ def inspect_robots(sources: StrPath | Sequence[StrPath], settings: RobotsSetting
     if len(built) < len(arguments):
         found = resolve_sources([argument for argument in arguments if argument not in built], settings)
         opened = [open_source(source, settings) for source in found]
-        plans = [plan for source in opened for plan in plan_source(source, settings, alone=len(found) == 1)]
-        shared = shared_episodes(plans)
-        for domain in (plan.domain for plan in plans):
-            extra = (shared[domain.name],) if domain.name in shared else ()
-            domains.append(replace(domain, findings=domain.findings + extra))
+        domains += [plan.domain for plan in plan_sources(opened, settings, alone=len(found) == 1)]
     return domains
 
 

@@ -1,8 +1,7 @@
 """Turn sources into domains: everything about a build except writing its rows."""
 
 import operator
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -20,12 +19,13 @@ from lilymix.robots.presets import PRESETS
 from lilymix.robots.readers.base import EpisodeRef
 from lilymix.robots.readers.frames import Size
 from lilymix.robots.resampling import Resampling, merging_rules
-from lilymix.robots.selection import find_cameras, find_state
+from lilymix.robots.selection import find_cameras, find_state, is_state_word
 from lilymix.robots.settings import RobotsSettings
 from lilymix.robots.sources import Source
-from lilymix.robots.splitting import Splits, draw, find_repeats, sample_episodes, split_episodes
+from lilymix.robots.splitting import Splits, choose_held_out, draw, find_repeats, sample_episodes, split_episodes
 from lilymix.robots.statistics import Moments, Statistics
 from lilymix.robots.survey import Summary, survey
+from lilymix.robots.twins import Sides
 
 # Under --max_episodes, a larger source is not read whole: its size is estimated from this many episodes.
 SURVEYED_EPISODES = 2000
@@ -41,7 +41,7 @@ class OpenedSource:
     source: Source
     episodes: EpisodeSource
     fingerprint: str
-    """Changes with any file, option or setting on which its domains depend."""
+    """Changes with any of its files, options or settings."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ class DomainPlan:
     """By split, in the order of `domain.episodes`."""
     cameras: dict[str, str]
     """The source's key for each image column."""
-    contents: frozenset[bytes]
-    """A hash of each stored episode's numbers."""
+    contents: frozenset[str]
+    """A hash of each episode's numbers."""
     fingerprint: str
 
 
@@ -66,8 +66,16 @@ def open_source(source: Source, settings: RobotsSettings) -> OpenedSource:
     return OpenedSource(source, episodes, digest(FORMAT_VERSION, identity, settings.shared(), stamps))
 
 
-def plan_source(opened: OpenedSource, settings: RobotsSettings, alone: bool) -> list[DomainPlan]:
-    """Read the source once and cut it into domains. Those of a source that is built `alone` need no prefix."""
+def plan_sources(opened: Sequence[OpenedSource], settings: RobotsSettings, alone: bool) -> list[DomainPlan]:
+    """The domains of all the sources, in their order. Those of a source that is built `alone` need no prefix."""
+    sides = Sides()
+    by_size = sorted(opened, key=lambda source: len(source.episodes.reader.episodes))
+    plans = {source.source.name: _plan_source(source, settings, alone, sides) for source in by_size}
+    return [plan for source in opened for plan in plans[source.source.name]]
+
+
+def _plan_source(opened: OpenedSource, settings: RobotsSettings, alone: bool, sides: Sides) -> list[DomainPlan]:
+    """Read the source once and cut it into domains."""
     source, reader = opened.source, opened.episodes.reader
     findings = list(reader.findings)
     if source.options.state is None:
@@ -75,6 +83,9 @@ def plan_source(opened: OpenedSource, settings: RobotsSettings, alone: bool) -> 
         candidates = find_state(as_if_shared, opened.episodes.selection.action)
         if partial := [key for key in candidates if not reader.fields[key].shared]:
             findings.append(f"Left out of the state, since not all episodes share them: {some(partial)}.")
+        as_if_numbers = {key: replace(f, kind="number") for key, f in reader.fields.items() if f.kind == "text"}
+        if worded := [key for key in find_state(as_if_numbers, ()) if is_state_word(key)]:
+            findings.append(f"Left out of the state, since they hold text: {some(worded)}.")
     episodes, kind, fps = _probe(opened, settings, findings)
     wanted = () if settings.no_images else episodes.selection.cameras
     refs, scale = _refs_to_survey(episodes, settings, findings)
@@ -87,10 +98,9 @@ def plan_source(opened: OpenedSource, settings: RobotsSettings, alone: bool) -> 
 
     cameras = cameras_with_frames(episodes, wanted, found.episodes, source.options.cameras is not None, findings)
     groups, use_own_split = _group(episodes, found.episodes, cameras, findings)
-    whole = {
-        label: split_episodes(members, use_own_split, settings.validation_fraction, settings.seed)
-        for label, members in groups.items()
-    }
+    texts = (source.name if not label else label if alone else f"{source.name}-{label}" for label in groups)
+    names = dict(zip(groups, unique_names(texts).values(), strict=True))
+    whole = _split_groups(groups, names, use_own_split, settings, sides, findings)
     stored = {
         label: sample_episodes(splits, settings.max_episodes, settings.seed) if settings.max_episodes else splits
         for label, splits in whole.items()
@@ -103,9 +113,8 @@ def plan_source(opened: OpenedSource, settings: RobotsSettings, alone: bool) -> 
     sizes, primary = _describe_cameras(opened, cameras, [episode.ref for episode in training], settings, findings)
     columns = camera_columns([*cameras, *(key for key in find_cameras(reader.fields) if key not in cameras)])
 
-    names = unique_names(source.name if not label else label if alone else f"{source.name}-{label}" for label in groups)
     plans = []
-    for name, label in zip(names.values(), groups, strict=True):
+    for label, name in names.items():
         domain = Domain(
             name=name,
             label=label or source.name,
@@ -133,21 +142,26 @@ def plan_source(opened: OpenedSource, settings: RobotsSettings, alone: bool) -> 
         )
         split_refs = {split: [episode.ref for episode in members] for split, members in stored[label].items()}
         keys = {columns[key]: key for key in cameras}
-        contents = frozenset(episode.content for members in stored[label].values() for episode in members)
-        plans.append(DomainPlan(domain, episodes, split_refs, keys, contents, digest(opened.fingerprint, label)))
+        contents = frozenset(episode.numbers.hex() for episode in groups[label])
+        fingerprint = digest(opened.fingerprint, label, domain.episodes)
+        plans.append(DomainPlan(domain, episodes, split_refs, keys, contents, fingerprint))
     return plans
 
 
-def shared_episodes(plans: Iterable[DomainPlan]) -> dict[str, str]:
-    """A finding for each domain that holds the same episodes as an earlier one. Both keep them."""
-    owners: dict[bytes, str] = {}
-    findings = {}
-    for plan in plans:
-        name = plan.domain.name
-        shared = Counter(owners.setdefault(content, name) for content in plan.contents)
-        if others := [f"{count:,} in {other}" for other, count in sorted(shared.items()) if other != name]:
-            findings[name] = f"Episodes of {name} have duplicates in other domains, and count in each: {some(others)}."
-    return findings
+def _split_groups(
+    groups: dict[str, list[Summary]],
+    names: dict[str, str],
+    use_own_split: bool,
+    settings: RobotsSettings,
+    sides: Sides,
+    findings: list[str],
+) -> dict[str, Splits]:
+    held_out = {}
+    for label, members in sorted(groups.items(), key=lambda group: len(group[1])):
+        own = choose_held_out(members, use_own_split, settings.validation_fraction, settings.seed)
+        held_out[label], finding = sides.align(names[label], [episode.numbers for episode in members], own)
+        findings += filter(None, [finding])
+    return {label: split_episodes(members, held_out[label]) for label, members in groups.items()}
 
 
 def _probe(

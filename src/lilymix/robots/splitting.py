@@ -19,13 +19,13 @@ def find_repeats(
 
     A script gives the same numbers in different scenes, so where those agree the pictures must too.
     """
-    counts = Counter((episode.group, episode.content) for episode in episodes)
-    suspects = sorted((e for e in episodes if counts[e.group, e.content] > 1), key=lambda e: e.ref.held_out)
+    counts = Counter((episode.group, episode.task, episode.numbers) for episode in episodes)
+    suspects = sorted((e for e in episodes if counts[e.group, e.task, e.numbers] > 1), key=lambda e: e.ref.held_out)
     originals: dict[tuple[str, bytes], Summary] = {}
     repeats = []
     source.reader.fetch([episode.ref for episode in suspects], cameras)
     for summary, episode in zip(suspects, source.read([e.ref for e in suspects], cameras), strict=True):
-        content = hashlib.blake2b(summary.content)
+        content = hashlib.blake2b(summary.numbers + summary.task.encode())
         for camera in cameras:
             for image in episode.frames[camera].images(episode.kept[[0, len(episode) // 2, -1]]):
                 content.update(image.tobytes())
@@ -41,12 +41,16 @@ def draw(refs: Sequence[EpisodeRef], count: int, *seed: object) -> set[int]:
     return set(sorted(range(len(refs)), key=lambda position: stable_seed(*seed, refs[position].number))[:count])
 
 
-def split_episodes(episodes: Sequence[Summary], use_own_split: bool, fraction: float, seed: int) -> Splits:
-    """Training always gets an episode, and validation does if there are two and `fraction` is not zero."""
+def choose_held_out(episodes: Sequence[Summary], use_own_split: bool, fraction: float, seed: int) -> set[int]:
+    """Positions. Training always keeps an episode, and one is held out if there are two and `fraction` is not zero."""
     held_out = {position for position, episode in enumerate(episodes) if use_own_split and episode.ref.held_out}
     if len(held_out) in (0, len(episodes)):
         count = min(max(1, round(fraction * len(episodes))), len(episodes) - 1) if fraction else 0
         held_out = draw([episode.ref for episode in episodes], count, "validation", seed)
+    return held_out
+
+
+def split_episodes(episodes: Sequence[Summary], held_out: set[int]) -> Splits:
     return {
         "train": [episode for position, episode in enumerate(episodes) if position not in held_out],
         "validation": [episode for position, episode in enumerate(episodes) if position in held_out],

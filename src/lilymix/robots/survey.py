@@ -1,6 +1,5 @@
 """The streaming pass over a source: check and summarise every episode, without decoding an image."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +10,7 @@ from tqdm.auto import tqdm
 from lilymix.robots.episodes import Episode, EpisodeSource
 from lilymix.robots.readers.base import EpisodeRef
 from lilymix.robots.statistics import Moments
+from lilymix.robots.twins import numbers_digest
 from lilymix.robots.workers import batched, ordered_map
 
 _BATCH_STEPS = 20_000
@@ -22,8 +22,9 @@ class Summary:
     ref: EpisodeRef
     steps: int
     group: str
-    content: bytes
-    """Equal for episodes with the same actions, states and task."""
+    numbers: bytes
+    """Equal for episodes with the same actions and states."""
+    task: str
     moments: Moments
     """Of the action and the state, side by side."""
     missing_frames: tuple[float, ...]
@@ -54,7 +55,7 @@ def survey(
     return Survey(episodes, recorded, len(refs) - len(episodes))
 
 
-_Facts = tuple[int, str, bytes, Moments, tuple[float, ...]]
+_Facts = tuple[int, str, bytes, str, Moments, tuple[float, ...]]
 
 
 def _summarise(
@@ -64,8 +65,7 @@ def _summarise(
 
 
 def _facts(episode: Episode, cameras: Sequence[str]) -> _Facts:
-    numbers = np.hstack([episode.action, episode.state])
-    content = hashlib.blake2b(numbers.tobytes(), digest_size=16)
-    content.update(episode.tasks[0].encode())
+    numbers = numbers_digest(episode.action, episode.state)
+    moments = Moments.of(np.hstack([episode.action, episode.state]))
     missing = tuple(episode.frames[camera].missing / episode.recorded_steps for camera in cameras)
-    return len(episode), episode.group, content.digest(), Moments.of(numbers), missing
+    return len(episode), episode.group, numbers, episode.tasks[0], moments, missing

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
+
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import stable_seed
 from lilymix.textfiles import StrPath
@@ -16,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 HELD_OUT_SHARE = 0.15
 MAX_HELD_OUT = 200
+SAME_FEATURES = 0.05  # of their length: room for another device's rounding
 
 
 @dataclass(frozen=True)
@@ -38,21 +41,39 @@ def open_domains(sources: StrPath | Sequence[StrPath]) -> list[TourDomain]:
         raise LilymixError("Give at least one dataset that `lilymix tours build` wrote.")
     for previous, domain in pairwise(domains):
         _check_compatible(previous, domain)
+    domains = [_without_held_out(domain, domains) for domain in domains]
     if not any(domain.train for domain in domains):
         raise LilymixError(
             f"No video in {', '.join(str(domain.source) for domain in domains)} holds a path, which takes two rooms "
             "in one uncut stretch. Build the dataset from longer tours."
         )
-    # A video that one dataset holds out must not be learned from through another.
-    held_out = {video for domain in domains for video in domain.held_out}
-    domains = [
-        replace(domain, train=tuple(video for video in domain.train if video not in held_out) or domain.train)
-        for domain in domains
-    ]
     for domain in domains:
         if domain.note:
             logger.warning("%s", domain.note)
     return domains
+
+
+def _without_held_out(domain: TourDomain, domains: Sequence[TourDomain]) -> TourDomain:
+    """A video that another dataset holds out must not be learned from through this one."""
+    others = [(other.dataset, video) for other in domains if other is not domain for video in other.held_out]
+    train = tuple(video for video in domain.train if not any(_is_same(domain.dataset, video, *o) for o in others))
+    if len(train) == len(domain.train):
+        return domain
+    note = f"Videos of {domain.name} that another dataset holds out are left out: {len(domain.train) - len(train)}."
+    return replace(domain, train=train, note=f"{domain.note} {note}" if domain.note and train else note)
+
+
+def _is_same(dataset: TourDataset, video: str, other_dataset: TourDataset, other_video: str) -> bool:
+    """By id and length, which holds across settings, or by features, which holds across names."""
+    if video == other_video:
+        clocks = [tour.timestamps for tour in (dataset.tour(video), other_dataset.tour(video))]
+        return bool(abs(clocks[0][-1] - clocks[1][-1]) <= max(np.diff(clock).max() for clock in clocks))
+    if dataset.frame_count(video) != other_dataset.frame_count(other_video):
+        return False
+    first, second = (
+        tour.features.astype(np.float32) for tour in (dataset.tour(video), other_dataset.tour(other_video))
+    )
+    return bool(np.linalg.norm(first - second) <= SAME_FEATURES * np.linalg.norm(first))
 
 
 def _open_domain(given: StrPath) -> TourDomain:

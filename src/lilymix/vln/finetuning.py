@@ -74,6 +74,20 @@ def _check_candidate_flags(data: FinetuningData, args: FinetuningConfig) -> None
         raise LilymixError("Give one file in --augmented_candidates for each file in --augmented, in the same order.")
 
 
+def _without_held_out(episodes: list[Episode], held_out: list[Episode], source: str, split: str) -> list[Episode]:
+    scored = {(episode.scan, episode.path, episode.instruction) for episode in held_out}
+    kept = [episode for episode in episodes if (episode.scan, episode.path, episode.instruction) not in scored]
+    if not kept:
+        raise LilymixError(
+            f"Every instruction of {source} is in {split}, which is scored. To train on it, add `--eval_strategy no`."
+        )
+    if len(kept) < len(episodes):
+        logger.warning(
+            "%s: %d instructions are also in %s, and are left out.", source, len(episodes) - len(kept), split
+        )
+    return kept
+
+
 def _gather(data: FinetuningData, args: FinetuningConfig) -> _Material:
     """Read and check every input before anything is written."""
     _check_candidate_flags(data, args)
@@ -94,6 +108,7 @@ def _gather(data: FinetuningData, args: FinetuningConfig) -> _Material:
     lessons: list[Lesson] = []
     for source, episodes, candidate_file in files:
         check_task(episodes, data.task, source)
+        episodes = _without_held_out(episodes, held_out, source, data.eval_split)
         candidates = read_candidates(candidate_file) if candidate_file else None
         own = make_lessons(episodes, world.graphs, boxes, candidates, LilyConfig.max_nodes, source)
         if len(own) < len(episodes):

@@ -46,7 +46,7 @@ class Found:
 
 def discover(path: Path) -> list[Found]:
     found = _in_folder(path, set(), set()) if path.is_dir() else _as_file(path)
-    if not found and path.is_dir() and any(file.suffix in TABLE_SUFFIXES for file in walk(path)):
+    if not found and path.is_dir() and any(file.suffix.lower() in TABLE_SUFFIXES for file in walk(path)):
         found = [Found("datasets", path, path)]
     if not found:
         raise LilymixError(
@@ -63,7 +63,7 @@ def _as_file(path: Path) -> list[Found]:
     if SHARD.fullmatch(path.name) or path.name in (FEATURES, "dataset_info.json") or path.match(INFO):
         folder = path.parent.parent if path.match(INFO) else path.parent
         raise LilymixError(f"{path} is one file of a dataset. Give its folder, {folder}, instead.")
-    return [Found("datasets", path, path)] if path.suffix in (*TABLE_SUFFIXES, ".json") else []
+    return [Found("datasets", path, path)] if path.suffix.lower() in (*TABLE_SUFFIXES, ".json") else []
 
 
 def _in_folder(folder: Path, seen: set[Path], outputs: set[Path]) -> list[Found]:
@@ -114,10 +114,12 @@ def _tables(entries: list[Path], outputs: set[Path]) -> list[Found]:
     """Among other datasets, tables are a dataset if they have actions, and otherwise somebody's notes."""
     found = []
     for entry in entries:
-        tables = [file for file in (walk(entry) if entry.is_dir() else [entry]) if file.suffix in TABLE_SUFFIXES]
+        tables = [
+            file for file in (walk(entry) if entry.is_dir() else [entry]) if file.suffix.lower() in TABLE_SUFFIXES
+        ]
         mixed = not outputs.isdisjoint(tables)  # its reader would take lilymix's shards too
         tables = [file for file in tables if file not in outputs]
-        columns = TableFile(tables[0]).columns if tables and tables[0].suffix == ".parquet" else []
+        columns = TableFile(tables[0]).columns if tables and tables[0].suffix.lower() == ".parquet" else []
         if not mixed and any(column.startswith("action") for column in columns):
             found.append(Found("datasets", entry, entry))
         elif tables:

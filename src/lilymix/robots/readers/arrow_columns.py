@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,11 +15,12 @@ from lilymix.robots.limits import check_resolution
 from lilymix.robots.readers.base import Field, as_text
 from lilymix.robots.readers.frames import ArrayFrames, EncodedFrames, Frames, is_image_file, is_image_shape
 
+CLOCKS = ("t", "timestamp")
 _IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp")
 
 
 def leaves(table: pa.Table | pa.RecordBatch) -> dict[str, pa.Array]:
-    """The columns by dotted path, with structs opened up except for those that are images."""
+    """The columns by dotted path, with structs opened up except for those that are images, and decimals as floats."""
 
     def visit(key: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
         array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
@@ -27,11 +29,23 @@ def leaves(table: pa.Table | pa.RecordBatch) -> dict[str, pa.Array]:
         if pa.types.is_struct(array.type) and not _is_file(array.type):
             for child, values in zip(array.type, array.flatten(), strict=True):
                 yield from visit(f"{key}.{child.name}", values)
+        elif pa.types.is_decimal(array.type):
+            yield key, array.cast(pa.float64())
         else:
-            yield key, array
+            yield key, _as_clock(array) if key in CLOCKS else array
 
     columns = zip(table.column_names, table.columns, strict=True)
     return dict(leaf for name, column in columns for leaf in visit(name, column))
+
+
+def _as_clock(column: pa.Array) -> pa.Array:
+    """Dates, durations and ISO 8601 text as numbers that put rows in order. Anything else stays as it is."""
+    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+        dates = pd.to_datetime(column.to_pandas(), format="ISO8601", utc=True, errors="coerce")
+        column = pa.array(dates.dt.as_unit("us")) if dates.notna().any() else column
+    return (
+        column.cast(pa.int64()) if pa.types.is_timestamp(column.type) or pa.types.is_duration(column.type) else column
+    )
 
 
 def describe(column: pa.Array) -> Field | None:

@@ -1,6 +1,6 @@
 """Where the episodes of a plain table begin and end."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -31,6 +31,23 @@ def ids_from_flags(files: Sequence[TableFile], keys: Sequence[str]) -> Iterator[
         flags = _flags(file, keys)
         yield earlier + np.cumsum(flags) - (1 if marks_start else flags)
         earlier += int(flags.sum())
+
+
+def files_are_episodes(files: Sequence[TableFile], ids: Iterable[np.ndarray], counter: str | None, named: bool) -> bool:
+    """Whether nothing parts episodes but the ends of the files, as where a recorder saves each on its own.
+
+    Args:
+        ids: For each file, the episode of each row.
+        counter: A column that counts an episode's steps. It must start afresh in each file.
+        named: The ids come from a column. If they differ between files, they are right as they are.
+    """
+    seen = set()
+    for own in ids if len(files) > 1 else ():
+        seen.add(own[0])
+        if (own != own[0]).any() or (named and len(seen) > 1):
+            return False
+    starts = (file.column(counter)[0].as_py() for file in files) if counter else [0]
+    return len(files) > 1 and len(set(starts)) == 1
 
 
 def recordings(

@@ -8,12 +8,14 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from lilymix.robots.selection import may_be_measured
+
 _HEADER_BYTES = 2**16
-_MEASURED = re.compile(r"action|state|obs", re.IGNORECASE)
+_LABEL = r"\d{1,9}(\.\d{1,3})?"
 _COUNTED = re.compile(r"time|step|frame|reward|^t$", re.IGNORECASE)
 # How pandas writes a list, a tuple, an array or a tensor into a cell.
 _VECTOR = re.compile(r"(?:array\(|tensor\()?[\[(](.*?)[\])](?:, dtype=[\w.]+)?\)?", re.DOTALL)
-_NUMPY_SCALAR = re.compile(r"np\.\w+\(([^()]*)\)")
+_SCALAR = r"(?:np\.\w+|tensor)\(([^()\[,]*)(?:, [^()]*)?\)"
 
 
 def read_csv(path: Path) -> pa.Table:
@@ -23,7 +25,7 @@ def read_csv(path: Path) -> pa.Table:
     separator = max(",;\t", key=lambda mark: start.count(mark.encode()))
     sheet = _read(path, sep=separator)
     numeric = sheet.select_dtypes("number").columns
-    labels = [name for name in numeric if not _MEASURED.search(name) and not _COUNTED.search(name)]
+    labels = [name for name in numeric if not may_be_measured(name) and not _COUNTED.search(name)]
     spellings = _read(path, sep=separator, usecols=labels, dtype=str) if labels else sheet[[]]
     columns = {}
     for name in sheet:
@@ -36,20 +38,24 @@ def read_csv(path: Path) -> pa.Table:
 
 def _read(path: Path, **options: Any) -> pd.DataFrame:
     with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):  # more cells than headings
+        # By pandas' own list, a task called None or an operator called NA would be missing.
+        options |= {"keep_default_na": False, "na_values": ["", "nan", "NaN", "-nan"]}
         return pd.read_csv(path, skipinitialspace=True, index_col=False, low_memory=False, **options).dropna(how="all")
 
 
 def _merges_labels(texts: pd.Series, numbers: pd.Series) -> bool:
-    """Whether labels such as 1.1 and 1.10, or 01 and 1, became one number. 1 and 1.0 are one, and so are 0 and -0."""
+    """Whether labels such as 1.1 and 1.10, or 01 and 1, became one number. 1 and 1.0 are one."""
     distinct = pd.Series(texts.dropna().unique(), dtype="string").str.strip()
-    plain = distinct.str.replace(r"\.0*$", "", regex=True).replace("-0", "0")
-    return bool(plain.nunique() > numbers.nunique())
+    plain = distinct.str.replace(r"\.0*$", "", regex=True)
+    return bool(distinct.str.fullmatch(_LABEL).all() and plain.nunique() > numbers.nunique())
 
 
 def _column(column: pd.Series) -> pa.Array:
     if pd.api.types.is_numeric_dtype(column):
         return pa.array(column)
-    text, measured = column.astype("string").str.strip(), _MEASURED.search(str(column.name))
+    text, measured = column.astype("string").str.strip(), may_be_measured(str(column.name))
+    if measured or text.str.startswith(("[", "(")).any():
+        text = text.str.replace(_SCALAR, r"\1", regex=True)
     cells = text.dropna()
     if cells.str.lower().isin(["true", "false"]).all():
         return pa.array(text.str.lower() == "true")
@@ -70,7 +76,7 @@ def _column(column: pd.Series) -> pa.Array:
 
 
 def _vector(cell: str) -> list[float]:
-    match = _VECTOR.fullmatch(_NUMPY_SCALAR.sub(r"\1", cell))
+    match = _VECTOR.fullmatch(cell)
     try:
         return [float(item) for item in (match[1] if match else cell).replace(",", " ").split()]
     except ValueError:

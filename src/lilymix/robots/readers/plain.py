@@ -14,16 +14,27 @@ from lilymix.errors import LilymixError
 from lilymix.hub.locations import inside
 from lilymix.hub.stored import read_card_header
 from lilymix.robots.names import some
+from lilymix.robots.readers.arrow_columns import CLOCKS
 from lilymix.robots.readers.base import VALIDATION_NAMES, EpisodeRef, is_held_out
-from lilymix.robots.readers.boundaries import FIRST_FLAGS, LAST_FLAGS, ids_from_flags, marking_flags, recordings
+from lilymix.robots.readers.boundaries import (
+    FIRST_FLAGS,
+    LAST_FLAGS,
+    files_are_episodes,
+    ids_from_flags,
+    marking_flags,
+    recordings,
+)
 from lilymix.robots.readers.files import refuse_placeholder, walk
+from lilymix.robots.readers.partitions import partition_values, with_partitions
 from lilymix.robots.readers.table_files import ArrowFile, EpisodeRows, TableFile
 from lilymix.robots.readers.tables import Part, TableReader, group_rows
 from lilymix.robots.readers.text_tables import TEXT_SUFFIXES, TextFile
 from lilymix.robots.settings import SourceOptions
 from lilymix.textfiles import check_names
 
-TABLE_SUFFIXES = (".parquet", ".arrow", ".csv", ".jsonl")
+TABLE_SUFFIXES = (".parquet", ".arrow", ".csv", ".tsv", ".jsonl")
+_UNREAD_TABLE = re.compile(r".*\.((csv|tsv|jsonl?)\.(gz|bz2|xz|zst|zip)|xlsx?|feather|ndjson)", re.IGNORECASE)
+BY_FILE = "file"
 _EPISODE_COLUMNS = (
     *("episode_index", "episode_id", "episode_idx", "episode", "ep_idx", "ep_id"),
     *("trajectory_id", "traj_id", "traj_idx", "trajectory", "demo_id", "demo"),
@@ -42,18 +53,34 @@ class PlainReader(TableReader):
         self.files = inputs  # with the images that rows may name
         scalars = [key for key, f in self.fields.items() if f.kind != "image" and f.width == 1 and f.shared]
         self.order_key = next((k for k in _ORDER_COLUMNS if k in scalars and self.fields[k].kind == "number"), None)
+        if self.order_key is None and "timestamp" in scalars:
+            self.findings.append("`timestamp` holds neither numbers nor ISO 8601 dates, so rows keep the file's order.")
         if options.episode:
-            check_names([options.episode], scalars, "episode column", str(path))
+            check_names([options.episode], [*scalars, BY_FILE], "episode column", str(path))
         key = options.episode or next((k for k in _EPISODE_COLUMNS if k in scalars), None)
-        if key is not None and not _is_flag(files[0], key):
-            self._find_episodes(files, (file.episode_ids(key) for file in files))
-        elif flags := [key] if key else marking_flags(files):
-            self._find_episodes(files, ids_from_flags(files, flags))
-        else:
+        if (ids := self._episode_ids(files, key)) is None:
             raise LilymixError(
-                f"{path} has no column that is known to tell episodes apart. Name one with --episode: "
+                f"{path} has no column that is known to tell episodes apart. If each file is one, add `--episode "
+                f"{BY_FILE}`. Or name one with --episode: "
                 f"{some(scalars, 40) or 'it has none with a single value in each row'}."
             )
+        self._find_episodes(files, ids)
+
+    def _episode_ids(self, files: list[TableFile], key: str | None) -> Iterable[np.ndarray] | None:
+        """For each file, the episode of each row."""
+        by_file = (np.full(len(file), number) for number, file in enumerate(files))
+        if key == BY_FILE and key not in self.fields:
+            return by_file
+        flags = [] if key and not _is_flag(files[0], key) else [key] if key else marking_flags(files)
+        counter = None if self.order_key in CLOCKS else self.order_key
+
+        def marked() -> Iterable[np.ndarray]:
+            return ids_from_flags(files, flags) if flags else (file.episode_ids(key) for file in files if key)
+
+        if (key or flags or counter) and files_are_episodes(files, marked(), counter, named=not flags):
+            self.findings.append("No column parts the episodes within a file, so each file is one.")
+            return by_file
+        return marked() if key or flags else None
 
     def _find_episodes(self, files: list[TableFile], ids_by_file: Iterable[np.ndarray]) -> None:
         parts: dict[tuple[str, object], list[Part]] = {}
@@ -77,31 +104,36 @@ class PlainReader(TableReader):
                 self.episodes.append(EpisodeRef(number, label, recording, steps, is_held_out(split)))
 
     def _table_files(self, path: Path, inputs: list[Path], config: str | None) -> list[TableFile]:
-        tables = [file for file in inputs if file.suffix in TABLE_SUFFIXES]
+        tables = [file for file in inputs if file.suffix.lower() in TABLE_SUFFIXES]
         for file in tables:
             refuse_placeholder(file)
         if path.is_file():
             return [_open(path, "train")]
         if (path / "state.json").is_file() or (path / "dataset_dict.json").is_file():
             # `save_to_disk` puts each split in a folder of its name, beside caches of earlier `map` calls.
-            saved = [file for file in tables if file.suffix == ".arrow" and not file.name.startswith("cache-")]
+            saved = [file for file in tables if file.suffix.lower() == ".arrow" and not file.name.startswith("cache-")]
             return [ArrowFile(file, "train" if file.parent == path else file.parent.name) for file in saved]
         if config is not None or "configs" in read_card_header(path):
-            usable = {file for file in inputs if file.suffix in TABLE_SUFFIXES + TEXT_SUFFIXES}
+            usable = {file for file in inputs if file.suffix.lower() in TABLE_SUFFIXES + TEXT_SUFFIXES}
             splits = _resolve_splits(path, config)
             return [_open(file, split) for split, listed in splits.items() for file in listed if file in usable]
         # Not by the rules of `datasets`, which drop every file that names no split as soon as one does.
         sizes: Counter[str] = Counter()
         for file in tables:
-            sizes[file.suffix] += file.stat().st_size
+            sizes[file.suffix.lower()] += file.stat().st_size
         usual = max(sizes, key=sizes.__getitem__)
-        if others := [file.relative_to(path).as_posix() for file in tables if file.suffix != usual]:
-            self.findings.append(f"Skipped tables of another format than {usual}: {some(others, 20)}.")
-        return [_open(file, _split_of(file.relative_to(path))) for file in tables if file.suffix == usual]
+        others = [file for file in tables if file.suffix.lower() != usual]
+        others += [file for file in inputs if _UNREAD_TABLE.fullmatch(file.name)]
+        others += [file for file in inputs if (file.suffix.lower(), usual) == (".json", ".jsonl")]
+        if others:
+            names = some((file.relative_to(path).as_posix() for file in others), 20)
+            self.findings.append(f"Skipped tables of another format than {usual}: {names}.")
+        opened = [_open(file, _split_of(file.relative_to(path))) for file in tables if file.suffix.lower() == usual]
+        return with_partitions(opened, path)
 
 
 def _open(path: Path, split: str) -> TableFile:
-    return {".parquet": TableFile, ".arrow": ArrowFile}.get(path.suffix, TextFile)(path, split)
+    return {".parquet": TableFile, ".arrow": ArrowFile}.get(path.suffix.lower(), TextFile)(path, split)
 
 
 def _is_flag(file: TableFile, key: str) -> bool:
@@ -109,8 +141,9 @@ def _is_flag(file: TableFile, key: str) -> bool:
 
 
 def _split_of(relative: Path) -> str:
-    """`test/a.parquet`, `test-00000-of-00001.parquet` and `lab_test.parquet` are all of the test split."""
-    names = [*relative.parts[:-1], relative.stem, re.split(r"[-_.]", re.sub(r"-\d+-of-\d+$", "", relative.stem))[-1]]
+    """`test/a.parquet`, `split=test/a.parquet`, `test-00000-of-00001.parquet` and `lab_test.parquet` are all `test`."""
+    names = [partition_values(relative).get("split", ""), *relative.parts[:-1]]
+    names += [relative.stem, re.split(r"[-_.]", re.sub(r"-\d+-of-\d+$", "", relative.stem))[-1]]
     return next((match[1].lower() for name in names if (match := _SPLIT_NAME.fullmatch(name))), "train")
 
 

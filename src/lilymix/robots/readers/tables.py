@@ -102,7 +102,7 @@ class TableReader(Reader):
         if self.order_key in columns:
             place = arrow_columns.numbers(columns[self.order_key], where)[:, 0]
             if (place[1:] < place[:-1]).any():
-                if self.order_key not in ("t", "timestamp") and len(np.unique(place)) < len(place):
+                if self.order_key not in arrow_columns.CLOCKS and len(np.unique(place)) < len(place):
                     raise LilymixError(
                         f"{where}: {self.order_key!r} goes back and repeats its values, so two recordings seem to "
                         "share this episode's number. Give each its own."

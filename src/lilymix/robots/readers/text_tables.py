@@ -1,5 +1,6 @@
 """CSV, JSON Lines and JSON tables, as people save them."""
 
+import contextlib
 from functools import lru_cache
 from pathlib import Path
 
@@ -12,9 +13,10 @@ from lilymix.fingerprints import file_stamp
 from lilymix.robots.limits import MAX_TEXT_BYTES, check_limit
 from lilymix.robots.readers.csv_tables import read_csv
 from lilymix.robots.readers.table_files import ArrowFile
+from lilymix.robots.selection import may_be_measured
 from lilymix.textfiles import read_json
 
-TEXT_SUFFIXES = (".csv", ".jsonl", ".json")
+TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")
 
 
 class TextFile(ArrowFile):
@@ -28,12 +30,24 @@ class TextFile(ArrowFile):
 def _parse(path: Path, size: int, modified: int) -> pa.Table:
     check_limit(size, MAX_TEXT_BYTES, f"{path}: the size in bytes", "Divide it into several files, or use Parquet.")
     try:
-        if path.suffix == ".csv":
+        if path.suffix.lower() in (".csv", ".tsv"):
             return read_csv(path)
-        if path.suffix == ".jsonl":
-            return pyarrow.json.read_json(path, pyarrow.json.ReadOptions(use_threads=False, block_size=size + 1))
-        return pa.Table.from_struct_array(pa.array(read_json(path)))
+        if path.suffix.lower() == ".jsonl":
+            options = pyarrow.json.ReadOptions(use_threads=False, block_size=size + 1)
+            return _unquoted(pyarrow.json.read_json(path, options))
+        if not isinstance(rows := read_json(path), list) or not all(isinstance(row, dict) for row in rows):
+            raise LilymixError(f"{path} is not a list of rows. From pandas, save it with `orient='records'`.")
+        return _unquoted(pa.Table.from_struct_array(pa.array(rows)))
     except UnicodeDecodeError as error:
         raise LilymixError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except (ValueError, TypeError, OverflowError, pa.ArrowException, pd.errors.ParserWarning) as error:
         raise LilymixError(f"{path} cannot be read as a table: {first_line(error)} Mend or replace it.") from error
+
+
+def _unquoted(table: pa.Table) -> pa.Table:
+    """Databases write exact numbers into JSON as text."""
+    for index, name in enumerate(table.column_names):
+        if pa.types.is_string(table[index].type) and may_be_measured(name):
+            with contextlib.suppress(pa.ArrowInvalid):
+                table = table.set_column(index, name, table[index].cast(pa.float64()))
+    return table

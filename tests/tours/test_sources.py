@@ -116,3 +116,9 @@ def test_a_forbidden_subfolder_is_one_unreadable_tour(tmp_path, monkeypatch):
     assert content_key_or_cause(find_sources(tmp_path)[1]) == "cannot be opened: Permission denied."
     with pytest.raises(LilymixError, match="Cannot list"):
         find_sources(tmp_path / "private")
+
+
+def test_folders_of_masks_and_depth_maps_are_no_tours(tmp_path):
+    folders = ["rgb", "masks", "Depth_Maps", "segmentation", "label-filt", "mask house"]
+    touch(tmp_path, *(f"house/{folder}/{number}.png" for folder in folders for number in range(3)))
+    assert ids(tmp_path) == ["mask house", "rgb"]

@@ -227,3 +227,12 @@ def test_a_phones_heic_frame_is_named_and_not_left_out(tmp_path):
     (tmp_path / "IMG_2.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
     with pytest.raises(UnreadableVideo, match=r"IMG_2\.HEIC.*Export it as JPEG"):
         [frame.rgb(64) for frame in read_frames(find_sources(tmp_path)[0], 1)]
+
+
+@pytest.mark.parametrize("endings", [(".jpg", ".png"), ("_left.jpg", "_right.jpg")])
+def test_two_series_in_one_folder_are_not_taken_for_one_walk(tmp_path, endings):
+    for number in range(3):
+        for ending in endings:
+            Image.fromarray(PAN[number]).save(tmp_path / f"{number}{ending}")
+    with pytest.raises(UnreadableVideo, match=f"several pictures of each moment, as 0{endings[0]} and 0{endings[1]}"):
+        list(read_frames(Source("walk", tmp_path, is_folder=True), 1))

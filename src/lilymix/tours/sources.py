@@ -23,8 +23,10 @@ IMAGE_SUFFIXES = frozenset({".avif", ".bmp", ".jpeg", ".jpg", ".png", ".tif", ".
 HEIF_SUFFIXES = frozenset({".heic", ".heif"})
 # What downloaders and cameras leave beside a video, and `videos/*` therefore names.
 _SIDECAR_SUFFIXES = IMAGE_SUFFIXES | {".ass", ".description", ".json", ".part", ".srt", ".thm", ".vtt", ".xml", ".ytdl"}
-_IGNORED_FOLDERS = frozenset(
-    {"#recycle", "$recycle.bin", "@eadir", "__macosx", "depth", "lost+found", "thumbnail", "thumbnails", "thumbs"}
+_IGNORED_FOLDERS = re.compile(
+    r"#recycle|\$recycle\.bin|@eadir|__macosx|lost\+found|thumb(nail)?s?"
+    r"|(depth|disparity|mask|normal|seg|segmentation|semantic|instance|label)s?([_ -]?(map|image|mask|filt)s?)?",
+    re.IGNORECASE,
 )
 # A picture that goes with each frame, as in frame-000001.depth.png.
 _COMPANION = re.compile(r"thumb|(?<![a-z])(depth|mask)(?![a-z])", re.IGNORECASE)
@@ -109,6 +111,13 @@ def frame_files(folder: Path) -> list[Path]:
     return sorted(images, key=_natural_key(images))
 
 
+def same_moment(frames: list[Path]) -> tuple[Path, Path] | None:
+    """Two neighbours with one number, such as `7_left.jpg` and `7_right.jpg`, if that is usual among the frames."""
+    numbers = [re.findall(r"\d+", file.stem) for file in frames]
+    pairs = [(frames[i], frames[i + 1]) for i in range(len(frames) - 1) if numbers[i] and numbers[i] == numbers[i + 1]]
+    return pairs[0] if len(pairs) > max(1, len(frames) / 3) else None
+
+
 def _is_sidecar(file: Path, videos: set[Path]) -> bool:
     """`videos` are paths without their suffix. IMG_1.AAE beside IMG_1.MOV would otherwise be its namesake."""
     suffix = file.suffix.lower()
@@ -160,7 +169,7 @@ def _search(folder: Path, parents: tuple[Path, ...] = ()) -> Iterator[Source]:
     if not videos and (numbered if parents else len(frames)) >= 2:
         yield Source(_as_text(folder.name), folder, is_folder=True)
     for child in folders:
-        if child.name.lower() not in _IGNORED_FOLDERS:
+        if not _IGNORED_FOLDERS.fullmatch(child.name):
             yield from _search(child, (*parents, folder.resolve()))
 
 

@@ -12,7 +12,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from lilymix.tours.decoding import TOO_LARGE, UnreadableVideo, check_duration, check_size, open_video, reading
 from lilymix.tours.letterbox import Crop, common_bars
-from lilymix.tours.sources import HEIF_SUFFIXES, Source
+from lilymix.tours.sources import HEIF_SUFFIXES, Source, same_moment
 
 LONG_SIDE = 640
 _GLIMPSES = 9
@@ -82,6 +82,9 @@ def _folder_frames(source: Source, fps: float) -> Iterator[tuple[float, float, _
         files = source.files()
     if not files:
         raise UnreadableVideo(source.path, "holds no frames.")
+    if twins := same_moment(files):
+        cause = f"has several pictures of each moment, as {twins[0].name} and {twins[1].name}. Keep one series there."
+        raise UnreadableVideo(source.path, cause)
     check_duration(source.path, len(files) / fps, "Give the rate of its frames as --folder_fps, or split it.")
     glimpses = [_render_image(file, "gray", LONG_SIDE) for file in files[:: math.ceil(len(files) / _GLIMPSES)]]
     crop = common_bars(glimpses) if len({glimpse.shape for glimpse in glimpses}) == 1 else Crop()

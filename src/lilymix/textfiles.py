@@ -3,6 +3,7 @@
 import difflib
 import json
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -49,10 +50,16 @@ def read_json(path: StrPath) -> Any:
         raise LilymixError(f"{path} is nested too deeply to be read. Check that it is the right file.") from error
 
 
+class AsTyped(str):
+    """A YAML word such as `010`, `1.10` or `no`. As a name it is this text; `meaning` is its number or truth value."""
+
+    meaning: bool | int | float
+
+
 def read_yaml(path: StrPath) -> Any:
     """A YAML file's value, made of plain types only. A repeated key is an error.
 
-    Keys are text. So is any value that YAML would change, such as `010`, `1.10`, `2025_01_15` or `no`.
+    Keys are text. A value whose spelling YAML would lose is `AsTyped`.
     """
 
     class Loader(yaml.SafeLoader):
@@ -60,7 +67,11 @@ def read_yaml(path: StrPath) -> Any:
             if node.tag.endswith(":timestamp"):
                 return node.value
             value = super().construct_object(node, deep)
-            return node.value if isinstance(value, int | float) and str(value).lower() != node.value.lower() else value
+            if not isinstance(value, int | float) or str(value).lower() == node.value.lower():
+                return value
+            word = AsTyped(node.value)
+            word.meaning = int(word) if word.isdecimal() else value  # 010 is ten
+            return word
 
         def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
             _refuse_repeats((key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode)), path)
@@ -69,6 +80,8 @@ def read_yaml(path: StrPath) -> Any:
                 key.tag = self.DEFAULT_SCALAR_TAG if isinstance(key, yaml.ScalarNode) else key.tag
             return super().construct_mapping(node, deep)
 
+    # PyYAML takes 1e-5 for text.
+    Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), None)
     try:
         return yaml.load(read_text(path), Loader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:

@@ -1,7 +1,6 @@
 """Flags made from settings dataclasses, with an optional YAML file behind them."""
 
 import argparse
-import contextlib
 import dataclasses
 import difflib
 import json
@@ -13,7 +12,7 @@ from transformers import HfArgumentParser
 from transformers.hf_argparser import string_to_bool
 
 from lilymix.errors import LilymixError, first_line
-from lilymix.textfiles import check_names, read_yaml
+from lilymix.textfiles import AsTyped, check_names, read_yaml
 from lilymix_cli.main import COMMANDS
 from lilymix_cli.printing import command_line, say
 
@@ -98,7 +97,9 @@ def _convert(action: argparse.Action, value: Any) -> Any:
     """Read a YAML value as its flag would read the same text."""
 
     def one(item: Any) -> Any:
-        text = json.dumps(_with_numbers(item)) if isinstance(item, dict) else "no" if item is False else str(item)
+        if action.type is float and isinstance(_meaning(item), float):
+            return _meaning(item)
+        text = json.dumps(_meaning(item)) if isinstance(item, dict) else "no" if item is False else str(item)
         if text.startswith("~/"):  # as the shell does for a flag
             text = str(Path(text).expanduser())
         if isinstance(item, list):
@@ -115,16 +116,13 @@ def _convert(action: argparse.Action, value: Any) -> Any:
     return one(value)
 
 
-def _with_numbers(value: Any) -> Any:
-    """Keyword arguments have no flag to give their type, so what reads as a number, such as `1e-5`, is one."""
+def _meaning(value: Any) -> Any:
+    """Keyword arguments have no flag to give their type, so they are what YAML makes of them."""
     if isinstance(value, dict):
-        return {key: _with_numbers(item) for key, item in value.items()}
+        return {key: _meaning(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_with_numbers(item) for item in value]
-    with contextlib.suppress(ValueError):
-        if isinstance(value, str):
-            return int(value) if value.replace("_", "").isdecimal() else float(value)
-    return value
+        return [_meaning(item) for item in value]
+    return value.meaning if isinstance(value, AsTyped) else value
 
 
 def _refuse(cause: str) -> Any:

@@ -72,9 +72,11 @@ def test_a_repeatable_flag_replaces_the_files_list_and_no_is_a_word(tmp_path):
 
 def test_a_config_file_takes_values_and_negations_as_the_command_line_does(tmp_path):
     text = "dataset: 2025_01_15\ncameras: [1.10, no]\nno_augment: yes\nmax_steps: 010\n"
-    settings, args, _ = parse(tmp_path, text + "lr_scheduler_kwargs: {min_lr: 1e-5, num_cycles: 0.50, mode: min}")
+    text += "max_grad_norm: .inf\nlr_scheduler_kwargs: {min_lr: 1e-5, cycles: 0.50, warm: no, scene: '1e3', n: 010}"
+    settings, args, _ = parse(tmp_path, text)
     assert settings == Settings("2025_01_15", cameras=["1.10", "no"], augment=False)
-    assert (args.max_steps, args.lr_scheduler_kwargs) == (10, {"min_lr": 1e-5, "num_cycles": 0.5, "mode": "min"})
+    assert (args.max_steps, args.max_grad_norm) == (10, float("inf"))
+    assert args.lr_scheduler_kwargs == {"min_lr": 1e-5, "cycles": 0.5, "warm": False, "scene": "1e3", "n": 10}
     assert parse(tmp_path, "dataset: a\nno_augment: false")[0].augment
     assert parse(tmp_path, "dataset: a\nno_augment: true", "--augment")[0].augment
     with pytest.raises(LilymixError, match="both augment and no_augment"):

@@ -42,7 +42,9 @@ def test_a_record_keeps_no_local_path(given, stored):
 
 def test_a_record_keeps_no_relative_path(tmp_path, monkeypatch):
     (tmp_path / "clients/acme").mkdir(parents=True)
+    (tmp_path / "lr=1/w").mkdir(parents=True)
     monkeypatch.chdir(tmp_path)
+    assert RunRecord(settings={"weights": "lr=1/w"}).public()["settings"] == {"weights": "w"}
     given = ["clients/acme", "a=./clients/acme/", "clients/hub-model", "long/" + "text " * 2000]
     assert RunRecord(settings={"from": given}).public()["settings"] == {"from": ["acme", "a=acme", *given[2:]]}
 

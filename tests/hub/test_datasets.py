@@ -112,3 +112,10 @@ def test_a_path_from_metadata_stays_in_its_folder_or_is_refused(tmp_path_factory
         assert inside(root, relative).resolve().is_relative_to(root)
     except LilymixError as error:
         assert "outside" in str(error)
+
+
+def test_a_configs_description_may_be_rewritten(edited):
+    folder, header, text = edited
+    configs = [header["configs"][0] | {"description": "Our numbers."}]
+    (folder / "README.md").write_text(join_card(header | {"configs": configs}, text))
+    assert len(open_dataset(folder).files("numbers", "train")) == 1

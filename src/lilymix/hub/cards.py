@@ -140,7 +140,8 @@ def _without_local_paths(value: Any) -> Any:
     if isinstance(value, list):
         return [_without_local_paths(item) for item in value]
     if isinstance(value, str):
-        name, equals, path = value.partition("=") if re.match(r"[^/\\=]+=", value) else ("", "", value)
+        named = re.match(r"[^/\\=]+=", value) and not os.path.exists(value)  # noqa: PTH110
+        name, equals, path = value.partition("=") if named else ("", "", value)
         # A relative path looks like a Hub id. As on reading, one that exists is a path.
         relative = len(PurePath(path).parts) > 1 and os.path.exists(path)  # noqa: PTH110 (Path's raises on long text)
         if relative or PurePath(path).is_absolute() or path.startswith(("~/", "../")):

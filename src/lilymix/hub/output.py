@@ -66,8 +66,9 @@ class OutputFolder:
         return self.path.resolve().name
 
     def __enter__(self) -> Self:
-        if self.path.exists() and not self.path.is_dir():
-            raise LilymixError(f"{self.path} is a file. Give a folder as --output_dir.")
+        if os.path.lexists(self.path) and not self.path.is_dir():
+            what = "a file" if self.path.exists() else "a link to nothing"
+            raise LilymixError(f"{self.path} is {what}. Give a folder as --output_dir.")
         if any(Path(source).expanduser().resolve() == self.path.resolve() for source in self._inputs):
             raise LilymixError(f"{self.path} is also an input, and would be replaced. Choose another --output_dir.")
         self._made = [folder for folder in (self.private, *self.private.parents) if not folder.exists()]
@@ -124,7 +125,12 @@ class OutputFolder:
         self._record(_Ledger(self.kind, None, both))
         # The card comes last, so that a dataset changes at one instant even on a disk without links.
         order = sorted(staged, key=lambda name: (name == CARD, name))
-        self._switch.replace(order, [name for name in old.files if name not in new and self._is_ours(name, old)])
+        try:
+            self._switch.replace(order, [name for name in old.files if name not in new and self._is_ours(name, old)])
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            raise LilymixError(f"Part of {self.path} lies on another disk. Put or link it there as a whole.") from error
         self._record(_Ledger(self.kind, fingerprint, new))
 
     def _ledger(self) -> _Ledger:

@@ -1,6 +1,7 @@
 """Opening a dataset that lilymix wrote, in a folder or on the Hub."""
 
 import glob
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -72,7 +73,8 @@ def open_dataset(source: StrPath, kind: str | None = None) -> StoredDataset:
         raise LilymixError(f"{source} is not a lilymix dataset: it has no {CARD} that lists its shards. {way_out}")
     if kind not in (None, ours["kind"]):
         raise LilymixError(f"{source} is a {ours['kind']} dataset, not a {kind} one. {way_out}")
-    edited = LilymixError(f"The header of the card of {source} no longer lists what was built. Restore it.")
+    restore = "Undo the edits of `configs` and `lilymix`."
+    edited = LilymixError(f"The header of the card of {source} no longer lists what was built. {restore}")
     if not isinstance(ours["format_version"], int) or not isinstance(ours["metadata"], str):
         raise edited
     if ours["format_version"] > FORMAT_VERSION:
@@ -102,7 +104,8 @@ def _listed_shards(configs: Any) -> dict[str, dict[str, list[str]]] | None:
     try:
         for config in configs:
             splits = shards[config["config_name"]] = {entry["split"]: entry["path"] for entry in config["data_files"]}
-            if describe_shards(splits) not in config["description"]:
+            hashes = re.findall(r"content [0-9a-f]{16}", str(config.get("description")))
+            if hashes not in ([], [describe_shards(splits)]):
                 return None
     except (KeyError, TypeError):
         return None

@@ -1,4 +1,4 @@
-"""Time and peak memory of the commands that read a dataset, at a usual size and at ten times that size.
+"""Time and peak memory of the commands at a usual size and at ten times that size.
 
 python -m benchmarks.ten_times                        # everything
 python -m benchmarks.ten_times --parts tours robots
@@ -23,12 +23,14 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.measuring import measure
-from benchmarks.robots_build import EPISODE_STEPS, WIDTH, write_lerobot
+from benchmarks.robots_build import EPISODE_STEPS, WIDTH, write_lerobot, write_pan
 from lilymix.robots.build import build_robots
 from lilymix.robots.settings import RobotsSettings
 from lilymix.textfiles import read_json
 from lilymix.vln.graphs import Graphs
 from tests.support.frames import ROOMS, make_frames, write_tables
+from tests.support.robot_formats import write_rlds
+from tests.support.tours import save_tiny_action_model
 
 OUTPUT = Path(__file__).parent / "output"
 DATA = Path(os.environ.get("LILYMIX_TEST_DATA", "../shared/data"))
@@ -37,7 +39,7 @@ Run = Callable[..., None]
 
 
 def write_videos(folder: Path, count: int) -> None:
-    """Videos of about 380 frames, the paper's mean at 1 fps. Twenty are made, and repeated under other ids."""
+    """Videos of about 400 frames, near the paper's mean at 1 fps. Twenty are made, and repeated under other ids."""
     made = [make_frames(str(seed), feature_size=FEATURE_SIZE, rooms=list(ROOMS) * 6) for seed in range(20)]
     tables = [
         (table := made[index % len(made)]).set_column(0, "video_id", pa.repeat(f"{index:05}", len(table)))
@@ -58,6 +60,13 @@ def write_operators(folder: Path, steps: int) -> None:
                 action = state @ turn + rng.normal(0, 0.2 * (1 + domain), state.shape)
                 file[f"data/demo_{number}/actions"], file[f"data/demo_{number}/obs/joint_pos"] = action, state
     build_robots(folder / "sources", folder / "robots")
+
+
+def write_records(folder: Path, steps: int, width: int) -> None:
+    numbers = np.random.default_rng(0).standard_normal((400, 2, steps, width), np.float32)
+    write_rlds(
+        folder, {"train": [{"steps/action": a, "steps/observation/state": s} for a, s in numbers]}, per_shard=100
+    )
 
 
 def write_camera(folder: Path, steps: int) -> None:
@@ -111,7 +120,34 @@ def navigation(run: Run, folder: Path, times: int) -> None:
     run(size, "vln score", f"walks/val_unseen/predictions.json --annotations R2R/R2R_val_unseen.json {graphs}")
 
 
-PARTS = {"tours": tours, "robots": robots, "camera": camera, "navigation": navigation}
+def robot_shapes(run: Run, folder: Path, times: int) -> None:
+    """What the limits bound: a record's size, an action's width and a camera's pixels."""
+    shapes = (
+        [(EPISODE_STEPS, WIDTH)] if times == 1 else [(EPISODE_STEPS * times, WIDTH), (EPISODE_STEPS, WIDTH * times)]
+    )
+    for number, (steps, width) in enumerate(shapes):
+        measure(partial(write_records, folder / f"rlds-{number}", steps, width))
+        size = f"400 RLDS records of {steps:,} steps, {width} wide"
+        run(size, "robots build", f"rlds-{number} --output_dir out-{number}")
+    frame = scaled((640, 480), times)
+    measure(partial(write_lerobot, folder / "camera", 8, frame))
+    run(f"2,000 frames of {frame[0]}x{frame[1]}", "robots build", "camera --output_dir out")
+
+
+def tour_shapes(run: Run, folder: Path, times: int) -> None:
+    frame = scaled((1280, 720), times)
+    measure(partial(write_pan, folder / "pan.mp4", *frame))
+    measure(partial(save_tiny_action_model, folder / "actions"))
+    run(f"10 s of {frame[0]}x{frame[1]}", "tours build", "pan.mp4 --action_model actions")
+
+
+def scaled(size: tuple[int, int], times: int) -> tuple[int, int]:
+    """A frame with `times` the pixels, and even sides."""
+    width, height = (2 * round(side * times**0.5 / 2) for side in size)
+    return width, height
+
+
+PARTS = {part.__name__: part for part in (tours, robots, camera, navigation, robot_shapes, tour_shapes)}
 
 
 def run_in(folder: Path, size: str, command: str, arguments: str) -> None:

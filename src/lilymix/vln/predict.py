@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from transformers import AutoConfig
 from lilymix.devices import autocast, fast_dtype
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest, to_plain
-from lilymix.hub.cards import RECORD_FILE, RunRecord
+from lilymix.hub.cards import RECORD_FILE
 from lilymix.hub.locations import inside, load_pretrained, model_revision
 from lilymix.hub.output import OutputFolder, replace_file
 from lilymix.models.lily import LilyConfig, LilyForNavigation, LilyForPathRanking, LilyProcessor
@@ -25,6 +26,7 @@ from lilymix.processes import Processes
 from lilymix.textfiles import read_json
 from lilymix.vln.agent import MAX_STEPS, Agent
 from lilymix.vln.annotations import Episode, Query, check_task, load_split
+from lilymix.vln.fusion import SCORES, Weighted, other_scores, scoring_record
 from lilymix.vln.initialization import load_lily
 from lilymix.vln.predictions import (
     Candidates,
@@ -32,14 +34,13 @@ from lilymix.vln.predictions import (
     candidates_json,
     predictions_json,
     read_candidates,
-    read_scores,
 )
 from lilymix.vln.ranking import Ranker, best_candidate, check_candidates, fuse_scores, with_exploration
 from lilymix.vln.scoring import is_optional, score_predictions
 from lilymix.vln.task_data import TaskData, world_digest
 from lilymix.vln.world import World
 
-PREDICTIONS, CANDIDATES, SCORES = "predictions.json", "candidates.json", "scores.json"
+PREDICTIONS, CANDIDATES = "predictions.json", "candidates.json"
 BATCHES_PER_PIECE = 8
 
 
@@ -106,40 +107,6 @@ def _check_features(config: LilyConfig, world: World, source: str) -> None:
             )
 
 
-def _paths_digest(queries: Sequence[Query], candidates: dict[str, Candidates]) -> str:
-    return digest({query.instr_id: candidates[query.instr_id].paths for query in queries})
-
-
-def _check_same_paths(scores: Path, paths: str, candidates: str | None) -> None:
-    """The original's format of scores names no path, so a record beside our own says which ones they belong to."""
-    ours = scores.name == SCORES and scores.with_name(RECORD_FILE).is_file()
-    if ours and RunRecord.load(scores.parent).data.get("paths", paths) != paths:
-        raise LilymixError(f"{scores} scores other paths than those of {candidates}. Have its model rank that file.")
-
-
-def _other_scores(
-    settings: PredictionSettings, queries: Sequence[Query], candidates: dict[str, Candidates]
-) -> list[list[tuple[Sequence[float], float]]]:
-    """For each query, the (scores, weight) of every model to fuse with."""
-    files = settings.fuse or []
-    sources: list[tuple[Any, dict[str, Any], float]] = [
-        (path, read_scores(path), weight)
-        for path, weight in zip(files, settings.fuse_weights or [1.0] * len(files), strict=True)
-    ]
-    for path in files:
-        _check_same_paths(Path(path), _paths_digest(queries, candidates), settings.candidates)
-    if settings.search_weight:
-        sources.append((settings.candidates, {k: c.scores for k, c in candidates.items()}, settings.search_weight))
-    for path, scores, _ in sources:
-        for query in queries:
-            count = len(candidates[query.instr_id].paths)
-            if len(scores.get(query.instr_id) or ()) != count:
-                raise LilymixError(
-                    f"{path} has no score for each of the {count} candidates of instruction {query.instr_id}."
-                )
-    return [[(scores[query.instr_id], weight) for _, scores, weight in sources] for query in queries]
-
-
 def _run_in_pieces(
     work: Callable[[Sequence[Query]], list[Any]],
     queries: Sequence[Query],
@@ -195,7 +162,7 @@ class _Job:
     world: World
     queries: list[Query]
     candidates: dict[str, Candidates]
-    other_scores: list[list[tuple[Sequence[float], float]]]
+    other_scores: list[Weighted]
 
     @property
     def by_product(self) -> str | None:
@@ -248,9 +215,13 @@ def _prepare(data: TaskData, settings: PredictionSettings, episodes: Sequence[Ep
     candidates = read_candidates(settings.candidates) if settings.candidates else {}
     queries = [e.query for e in episodes if walks or e.instr_id in candidates or not is_optional(e)]
     world.check_covers(query.scan for query in queries)
+    others = []
     if settings.candidates:
         check_candidates(queries, candidates, world.graphs, model.config.max_nodes, settings.candidates)
-    return _Job(settings, model, processor, world, queries, candidates, _other_scores(settings, queries, candidates))
+        files = list(zip(settings.fuse or (), settings.fuse_weights or repeat(1.0), strict=False))
+        entries = [candidates[query.instr_id] for query in queries]
+        others = other_scores(entries, settings.candidates, settings.search_weight, files)
+    return _Job(settings, model, processor, world, queries, candidates, others)
 
 
 def predict(data: TaskData, settings: PredictionSettings) -> PredictionResult:
@@ -273,7 +244,7 @@ def predict(data: TaskData, settings: PredictionSettings) -> PredictionResult:
         for name, text in texts.items():
             (output.stage / name).write_text(text, encoding="utf-8")
         if job.by_product == SCORES:
-            RunRecord({"paths": _paths_digest(job.queries, job.candidates)}).save(output.stage, output.kind)
+            scoring_record([job.candidates[query.instr_id] for query in job.queries]).save(output.stage, output.kind)
         output.commit()
         shutil.rmtree(pieces.parent)
 

@@ -35,6 +35,7 @@ def changed(how, *columns):
 
 EXPORTS = {
     "savetxt.csv": lambda path: np.savetxt(path, TABLE, delimiter=",", header=",".join(TABLE), comments=""),
+    "with-index.csv": TABLE.to_csv,
     "tabs.TSV": lambda path: TABLE.to_csv(path, sep="\t", index=False),
     "scalars.csv": lambda path: changed(repr, "action_y", "gripper").to_csv(path, index=False),
     "tensors.csv": lambda path: changed("tensor({}, device='cuda:0')".format, "action_y").to_csv(path, index=False),

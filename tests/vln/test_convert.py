@@ -143,7 +143,7 @@ def test_a_pretrained_model_is_not_replaced(convert, original, tmp_path):
     start = str(save_tiny_lily(tmp_path / "start"))
     args = PretrainingConfig(output_dir=str(tmp_path / "lily"), init_from=start, max_steps=1, eval_samples=2)
     before = contents(pretrain(write_tours(tmp_path / "tours"), args).output_dir)
-    with pytest.raises(LilymixError, match="holds pretrained-lily output"):
+    with pytest.raises(LilymixError, match="holds lily output"):
         convert(original.weights)
     assert contents(tmp_path / "lily") == before
 

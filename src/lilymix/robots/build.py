@@ -117,12 +117,12 @@ def _build(
     )
     writer.commit(metadata=metadata, run=run, default_config=domains[0].name, fingerprint=fingerprint)
     record = {"fingerprint": fingerprint, "sources": keys, "contents": contents | _contents(planned)}
-    replace_file(output.private / "sources.json", json.dumps(record))
+    replace_file(output.private / "reusable.json", json.dumps(record))
 
 
 def _previous_build(output: OutputFolder, keys: dict[str, str]) -> tuple[RobotDataset | None, dict[str, list[str]]]:
     """The folder's last build, if it is intact, and the contents of each source that can be reused from it."""
-    path = output.private / "sources.json"
+    path = output.private / "reusable.json"
     record = read_json(path) if path.exists() else None
     if record is None or not output.is_current(record["fingerprint"]) or _overlap(record["contents"]):
         return None, {}

@@ -62,7 +62,7 @@ def pretrain(datasets: StrPath | Sequence[StrPath], args: PretrainingConfig) -> 
     if args.weights:  # an earlier run's weights.json would be deleted with the rest of that run
         reads.append(weights_folder(args.weights))
     writes = [*MODEL_FILES, *PROCESSOR_FILES, *([WEIGHTS_FILE] if args.learn_weights else [])]
-    with TrainingRun(args, "pretrained-lily", inputs, reads, writes) as run:
+    with TrainingRun(args, "lily", inputs, reads, writes) as run:
         if not run.finished:
             started_from = {"started from": f"{public_name(origin)} (revision {revision})"}
             _train_and_save(run, domains, shares, size, started_from)

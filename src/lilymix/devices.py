@@ -1,5 +1,7 @@
 """Where the image models run, and in which precision."""
 
+import os
+
 import torch
 
 
@@ -26,3 +28,8 @@ def cast_weights(model: torch.nn.Module, dtype: torch.dtype) -> None:
     for module in model.modules():
         if isinstance(module, torch.nn.Linear | torch.nn.Conv2d):
             module.to(dtype)
+
+
+def cores_per_process() -> int:
+    """The launched processes of one machine share its cores."""
+    return (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))

@@ -214,6 +214,14 @@ def save_model(folder: Path, source: str, model: PreTrainedModel, record: RunRec
     (folder / CARD).write_text(render_model_card(model, source, record), encoding="utf-8")
 
 
+def refuse_diverged(model: torch.nn.Module, what: str, learning_rate: float) -> None:
+    """Stop before weights that are not finite are saved. `what` is a noun such as "policy"."""
+    if not all(parameter.isfinite().all() for parameter in model.parameters()):
+        raise LilymixError(
+            f"Training diverged, and no {what} was written. Try a --learning_rate below {learning_rate:g}."
+        )
+
+
 def _is_whole(checkpoint: Path) -> bool:
     """Trainer writes its state file last, and not atomically."""
     try:

@@ -1,11 +1,11 @@
 """Read the primary camera's frames of a robot dataset, by step."""
 
-import os
 from collections.abc import Sequence
 
 import cv2
 import numpy as np
 
+from lilymix.devices import cores_per_process
 from lilymix.errors import LilymixError
 from lilymix.robots.dataset import RobotDataset
 
@@ -14,9 +14,8 @@ MOST_WORKERS = 12
 
 
 def decoding_workers() -> int:
-    """The processes that decode frames for one GPU, which would otherwise wait. A machine's GPUs share its cores."""
-    cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    return min(MOST_WORKERS, max(cores - 1, 0))
+    """The processes that decode frames for one GPU, which would otherwise wait."""
+    return min(MOST_WORKERS, max(cores_per_process() - 1, 0))
 
 
 class FrameReader:

@@ -26,7 +26,7 @@ from lilymix.progress import show_progress
 from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.domain import SPLITS, Domain
 from lilymix.textfiles import StrPath
-from lilymix.training import TrainingRun
+from lilymix.training import TrainingRun, refuse_diverged
 
 logger = logging.getLogger(__name__)
 
@@ -116,8 +116,7 @@ def _fit(
     logger.info("Training on %d steps of %s for %d updates", len(steps), ", ".join(steps.names), updates)
     show_progress(trainer, "Training the policy")
     trainer.train(resume_from_checkpoint=run.last_checkpoint())
-    if not all(parameter.isfinite().all() for parameter in model.parameters()):
-        raise LilymixError(f"Training diverged, and no policy was written. Try a --learning_rate below {rate:g}.")
+    refuse_diverged(model, "policy", rate)
 
 
 def _mixture(source: StrPath, args: PolicyTrainingConfig) -> list[_Part]:

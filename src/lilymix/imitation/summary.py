@@ -28,12 +28,12 @@ def summarize(
             f"Nothing goes to {dropped}. {error} The training is kept, and a run with other bounds reuses it."
         ) from error
     weights = bounded.mean(0)
-    domains = {}
+    domains, recorded = {}, recorded_steps(problem.steps.dataset)
     for index, name in enumerate(names):
         # Seeds can disagree, so a domain is described by the one that is most like the result.
         differs = abs(bounded[:, index] - weights[index]) + ((bounded[:, index] > 0) != (weights[index] > 0))
         typical = int(differs.argmin())
-        about = _describe(problem, outcomes[typical], index)
+        about = _describe(problem, outcomes[typical], index, recorded[name])
         evidence, verdict = outcomes[typical].evidence, outcomes[typical].verdicts[index]
         peer_signal = next((other.signal.nats.value for other in evidence if other.name == verdict.peer), 0.0)
         starts = np.mean([outcome.start[index] for outcome in outcomes])
@@ -51,14 +51,14 @@ def summarize(
     return MixtureWeights(dict(zip(names, weights.tolist(), strict=True)), domains, history, record.public())
 
 
-def _describe(problem: Problem, outcome: Outcome, index: int) -> dict[str, Any]:
+def _describe(problem: Problem, outcome: Outcome, index: int, all_steps: float) -> dict[str, Any]:
     record, reference, signal = problem.steps.records[index], outcome.reference, outcome.evidence[index].signal
     checkpoint, origins = outcome.checkpoints[index], reference.trial.config.action_origins
     proxy = outcome.learned.domains[record.name]
     return {
         "source": record.source,
         "size": record.full_size,
-        "all_steps": round(recorded_steps(problem.steps.dataset)[record.name]),
+        "all_steps": round(all_steps),
         "prior": float(problem.prior[index]),
         "finding": outcome.verdicts[index].finding.value,
         "signal": signal.nats.value,

@@ -61,7 +61,7 @@ def select(fields: Fields, options: SourceOptions, where: str) -> Selection:
     by_leaf = (key for name in TASK_NAMES for key in texts if key_parts(key)[-1] == name)
     task = next(by_leaf, None) if options.task is None else named([options.task], texts, "task", where)[0]
     if options.action is None:
-        _refuse_text_in_action(action, fields, where)
+        _refuse_text_in_action(action, texts, where)
     for what, keys, limit in (("action", action, MAX_ACTION_WIDTH), ("state", state, MAX_STATE_WIDTH)):
         width = sum(fields[key].width for key in keys)
         check_limit(width, limit, f"{where}: the width of the {what}", f"Name fewer or other keys with --{what}.")
@@ -77,13 +77,12 @@ def is_state_word(key: str) -> bool:
     return bool(_STATE_WORD.search(key))
 
 
-def _refuse_text_in_action(action: Sequence[str], fields: Fields, where: str) -> None:
+def _refuse_text_in_action(action: Sequence[str], texts: Fields, where: str) -> None:
     """Among `action_x` and `action_y`, an `action_gripper` of words would otherwise be dropped unseen."""
-    if action[0] in ("action", "actions"):
+    if action[0] in ("action", "actions") or not all(key.lower().startswith("action") for key in action):
         return
-    for key, field in fields.items():
-        sibling = re.match(r"actions?[_. ]", key, re.IGNORECASE) and not _FLAG.search(key)
-        if sibling and field.kind == "text" and all(own.lower().startswith("action") for own in action):
+    for key in texts:
+        if re.match(r"actions?[_. ]", key, re.IGNORECASE) and not _FLAG.search(key):
             raise LilymixError(
                 f"{where}: {key!r} seems to be part of the action, but holds text. Write numbers there, or name the "
                 f"keys to use, as in --action {','.join(action[:8])}."

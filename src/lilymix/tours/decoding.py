@@ -48,12 +48,12 @@ class VideoFile:
             raise UnreadableVideo(path, "uses a codec that FFmpeg cannot decode. Convert it to H.264.")
         check_size(path, self._stream.width, self._stream.height)
         self._interval = 1 / float(self._stream.average_rate or self._stream.guessed_rate or 25)
-        self._joinable = container.format.name in _JOINABLE
+        self.joinable = container.format.name in _JOINABLE
         self._duration = self._declared = container.duration / av.time_base if container.duration else 0.0
         start = (container.start_time or 0) / av.time_base
         if "matroska" in container.format.name and 0 < start < self._duration:
             self._duration -= start  # what it declares is the time at which it ends
-        if self._joinable and self._duration > MAX_SECONDS:
+        if self.joinable and self._duration > MAX_SECONDS:
             self._duration = self._counted_duration()
         check_duration(path, self._duration)
         self._stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
@@ -66,7 +66,7 @@ class VideoFile:
     def frames(self) -> Iterator[tuple[float, float, av.VideoFrame]]:
         """Each frame with the times, in seconds from the first frame, at which it appears and is replaced."""
         shown, since, origin = None, 0.0, None
-        longest_hold = _LONGEST_HOLD if self._joinable else math.inf
+        longest_hold = _LONGEST_HOLD if self.joinable else math.inf
         for frame in self._decode():
             time = since if shown is None else since + self._interval
             if frame.time is not None:
@@ -131,7 +131,7 @@ class VideoFile:
         # Matroska and ASF declare only the whole file's duration, and sound often outlasts the picture.
         own = None if self._container.format.name == "asf" else self._stream.duration
         own_duration = own and float(own * self._stream.time_base)
-        declared = 0 if self._joinable else own_duration or self._declared
+        declared = 0 if self.joinable else own_duration or self._declared
         end, cut_short = 0.0, False
         for packet in self._container.demux(self._stream) if own_duration else self._container.demux():
             if (start := packet.dts if packet.pts is None else packet.pts) is not None:
@@ -183,7 +183,8 @@ def open_video(path: Path) -> Iterator[VideoFile]:
 def check_whole(path: Path) -> None:
     """Refuse a truncated video without decoding it, so that no run spends its time on the part that plays."""
     with open_video(path) as video:
-        deque(video.packets(), maxlen=0)
+        if not video.joinable:  # those declare no length to fall short of
+            deque(video.packets(), maxlen=0)
 
 
 def _open(path: Path) -> av.container.InputContainer:

@@ -17,7 +17,7 @@ from lilymix.hub.locations import model_revision, public_name
 from lilymix.models.lily import LilyConfig, LilyForNavigation, LilyForPathRanking
 from lilymix.progress import show_progress
 from lilymix.textfiles import check_names
-from lilymix.training import TrainingRun
+from lilymix.training import TrainingRun, refuse_diverged
 from lilymix.vln.agent import Agent
 from lilymix.vln.annotations import Episode, Query, check_task, load_split, read_annotations
 from lilymix.vln.finetuning_config import FinetuningConfig
@@ -165,8 +165,7 @@ def _train(
         trainer = PathTrainer(model, data_collator=batches.ranking, eval_dataset=exam, **settings)
     show_progress(trainer, f"Training the {args.head} head")
     trainer.train(resume_from_checkpoint=run.last_checkpoint(args.head))
-    if not all(parameter.isfinite().all() for parameter in model.parameters()):
-        raise LilymixError(f"Training diverged, and no model was written. Try a --learning_rate below {rate:g}.")
+    refuse_diverged(model, "model", rate)
     metrics = trainer.evaluate() if material.held_out else {}
     worked_out = {"head": args.head, "max_steps": steps, "masked_steps": masked_steps, "learning_rate": rate}
     return worked_out, {name.removeprefix("eval_"): value for name, value in metrics.items()}

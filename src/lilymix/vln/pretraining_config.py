@@ -1,12 +1,11 @@
 """The settings of `vln pretrain`."""
 
 import math
-import os
 from dataclasses import dataclass, field
 
 import torch
 
-from lilymix.devices import fast_dtype
+from lilymix.devices import cores_per_process, fast_dtype
 from lilymix.errors import LilymixError
 from lilymix.mixing.group_dro_config import GroupDROConfig
 from lilymix.textfiles import check_names
@@ -124,7 +123,7 @@ class PretrainingConfig(RunConfig, GroupDROConfig):
 
     def schedule(self, steps: int, size: str) -> dict[str, float]:
         """Values for the fields that were left to the model's size, the run's length and the machine."""
-        cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        cores = cores_per_process()
         workers = int(cores >= 4) if self.device.type == "cpu" else min(6, max(cores - 1, 0))
         values = {
             "max_steps": steps,

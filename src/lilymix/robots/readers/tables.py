@@ -107,7 +107,8 @@ class TableReader(Reader):
                         f"{where}: {self.order_key!r} goes back and repeats its values, so two recordings seem to "
                         "share this episode's number. Give each its own."
                     )
-                columns = {key: column.take(np.argsort(place, kind="stable")) for key, column in columns.items()}
+                order = np.argsort(place, kind="stable")
+                columns = {key: column.take(order) for key, column in columns.items()}
         record = Record(episode.steps or 0)
         for key in keys:
             field: Field = episode.location[0].file.fields.get(key, self.fields[key])

@@ -1,6 +1,9 @@
 """The processes that `accelerate launch` or `torchrun` started for one build; mostly there is just one."""
 
+import atexit
+import functools
 import os
+import time
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -14,6 +17,19 @@ from lilymix.errors import LilymixError
 
 T = TypeVar("T")
 
+_EXIT_PAUSE_SECONDS = 1.0
+
+
+@functools.cache
+def pause_before_exit() -> None:
+    """Have one of several launched processes idle briefly before Python shuts down.
+
+    Gloo's threads free a collective's tensors after it has returned, and abort the process if Python is shutting down
+    by then. Nothing waits for them: `destroy_process_group` joins them only once no trainer is left, and another
+    collective would hang beside a process that has failed.
+    """
+    atexit.register(time.sleep, _EXIT_PAUSE_SECONDS)
+
 
 class Processes:
     """With `launched=False`, this process works alone even if a launcher started several."""
@@ -21,6 +37,7 @@ class Processes:
     def __init__(self, launched: bool = True) -> None:
         self.rank, self.count, self.device = 0, 1, default_device()
         if launched and int(os.environ.get("WORLD_SIZE", "1")) > 1:
+            pause_before_exit()
             state = PartialState(cpu=self.device.type == "cpu")
             self.rank, self.count, self.device = state.process_index, state.num_processes, state.device
             # One process may wait hours for another's last video, far past the default group's timeout.

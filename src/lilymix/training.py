@@ -20,6 +20,7 @@ from lilymix.fingerprints import digest
 from lilymix.hub.cards import RECORD_FILE, RunRecord, render_model_card
 from lilymix.hub.output import CARD, OutputFolder
 from lilymix.hub.push import check_access, push_folder
+from lilymix.processes import pause_before_exit
 from lilymix.textfiles import StrPath
 
 logger = logging.getLogger(__name__)
@@ -64,6 +65,8 @@ class RunConfig(TrainingArguments):
         super().__post_init__()
         # Without a launcher, Trainer would cut each tensor of a batch across the GPUs, though their rows differ.
         self._n_gpu = min(self.n_gpu, 1)
+        if self.world_size > 1:
+            pause_before_exit()
 
     @property
     def without_evaluation(self) -> dict[str, Any]:

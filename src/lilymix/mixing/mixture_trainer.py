@@ -13,6 +13,7 @@ from transformers import Trainer, TrainingArguments
 
 from lilymix.errors import LilymixError
 from lilymix.mixing.sampler import MixtureLoader, ProcessBatches, training_sampler
+from lilymix.processes import pause_before_exit
 from lilymix.textfiles import check_names
 
 
@@ -45,6 +46,8 @@ class MixtureTrainer(Trainer):
         self.domain_names, self.domains = number_domains(per_example(train_dataset, domains, "domains"), domain_names)
         self.domain_sizes = np.bincount(self.domains, minlength=len(self.domain_names))
         super().__init__(model=model, args=args, train_dataset=train_dataset, **kwargs)
+        if args.world_size > 1:
+            pause_before_exit()
         shares = self.domain_sizes if probabilities is None else self.per_domain(probabilities, "probabilities")
         self.sampler = training_sampler(self.domains, shares, args)
 

@@ -3,6 +3,7 @@
 import gzip
 from decimal import Decimal
 
+import datasets
 import numpy as np
 import pandas as pd
 import pytest
@@ -92,6 +93,37 @@ def test_partitions_give_the_split_and_the_task(tmp_path):
     assert parts.domains["log"].episodes["validation"].source == (0,)
     for dataset in (parts, sheet):
         assert [stored_episodes(dataset)[number]["task"][0] for number in range(3)] == ["a/b c", "None", "None"]
+
+
+LAST_HELD_OUT = TABLE.assign(split=np.repeat(["train", "train", "test"], 4))
+SPLIT_COLUMNS = {
+    "plain.csv": LAST_HELD_OUT.to_csv,
+    "typed.csv": TABLE.assign(Split=np.repeat(["Train", "training ", "Validation "], 4)).to_csv,
+    "first-row-only.csv": LAST_HELD_OUT.assign(split=LAST_HELD_OUT.split.where(STEPS == 0)).to_csv,
+    "held-out-only.csv": TABLE.assign(subset=np.repeat(["", "", "val_unseen"], 4)).to_csv,
+    "counts-afresh.csv": LAST_HELD_OUT.assign(episode=np.repeat([0, 1, 0], 4)).to_csv,
+    "category.parquet": LAST_HELD_OUT.astype({"split": "category"}).to_parquet,
+    "shuffled.parquet": lambda path: LAST_HELD_OUT.assign(step=STEPS).sample(12, random_state=0).to_parquet(path),
+    "row-groups.parquet": lambda path: LAST_HELD_OUT.to_parquet(path, row_group_size=5),
+    "rows.jsonl": lambda path: LAST_HELD_OUT.to_json(path, orient="records", lines=True),
+    "files": lambda path: each_in_a_file(LAST_HELD_OUT, path),
+}
+
+
+@pytest.mark.parametrize("name", SPLIT_COLUMNS)
+def test_a_split_column_decides_what_is_held_out(tmp_path, name):
+    SPLIT_COLUMNS[name](tmp_path / name)
+    # With nothing to draw, only the source's own split can hold an episode out.
+    build(tmp_path / name, tmp_path / "out", validation_fraction=0)
+    actions = {split: rows["action"][:] for split, rows in datasets.load_dataset(str(tmp_path / "out")).items()}
+    true = TABLE[["action_x", "action_y"]].to_numpy().tolist()
+    assert actions == {"train": true[:8], "validation": true[8:]}
+
+
+def test_a_split_column_that_cuts_through_an_episode_is_refused(tmp_path):
+    TABLE.assign(split=["train"] * 10 + ["test"] * 2).to_csv(tmp_path / "log.csv")
+    with pytest.raises(LilymixError, match="episode 2 has both training and held-out rows"):
+        plan(tmp_path / "log.csv")
 
 
 def test_files_with_no_sign_of_episodes_are_episodes_only_on_request(tmp_path):

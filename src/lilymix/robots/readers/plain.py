@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from lilymix.hub.locations import inside
 from lilymix.hub.stored import read_card_header
 from lilymix.robots.names import some
 from lilymix.robots.readers.arrow_columns import CLOCKS
-from lilymix.robots.readers.base import VALIDATION_NAMES, EpisodeRef, is_held_out
+from lilymix.robots.readers.base import EpisodeRef, is_held_out
 from lilymix.robots.readers.boundaries import (
     FIRST_FLAGS,
     LAST_FLAGS,
@@ -25,8 +26,9 @@ from lilymix.robots.readers.boundaries import (
     recordings,
 )
 from lilymix.robots.readers.files import refuse_placeholder, walk
-from lilymix.robots.readers.partitions import partition_values, with_partitions
+from lilymix.robots.readers.partitions import with_partitions
 from lilymix.robots.readers.table_files import ArrowFile, EpisodeRows, TableFile
+from lilymix.robots.readers.table_splits import held_out_rows, split_of_path
 from lilymix.robots.readers.tables import Part, TableReader, group_rows
 from lilymix.robots.readers.text_tables import TEXT_SUFFIXES, TextFile
 from lilymix.robots.settings import SourceOptions
@@ -40,7 +42,6 @@ _EPISODE_COLUMNS = (
     *("trajectory_id", "traj_id", "traj_idx", "trajectory", "demo_id", "demo"),
 )
 _ORDER_COLUMNS = ("frame_index", "frame_id", "step_index", "step_idx", "step_id", "step", "timestep", "t", "timestamp")
-_SPLIT_NAME = re.compile(rf"(train|{'|'.join(VALIDATION_NAMES)})(ing)?([-_. 0-9].*)?", re.IGNORECASE)
 
 
 class PlainReader(TableReader):
@@ -65,6 +66,7 @@ class PlainReader(TableReader):
                 f"{some(scalars, 40) or 'it has none with a single value in each row'}."
             )
         self._find_episodes(files, ids)
+        self._follow_split_column()
 
     def _episode_ids(self, files: list[TableFile], key: str | None) -> Iterable[np.ndarray] | None:
         """For each file, the episode of each row."""
@@ -103,6 +105,16 @@ class PlainReader(TableReader):
                 steps = sum(len(part.rows) for part in recording)
                 self.episodes.append(EpisodeRef(number, label, recording, steps, is_held_out(split)))
 
+    def _follow_split_column(self) -> None:
+        counts = held_out_rows([episode.location for episode in self.episodes])
+        if (mixed := counts.all(axis=1)).any():
+            raise LilymixError(
+                f"{self.where(self.episodes[mixed.argmax()])} has both training and held-out rows by its split column, "
+                "but splits go by whole episodes. Give each episode one split, or drop the column."
+            )
+        for number in np.flatnonzero(counts[:, 0]):
+            self.episodes[number] = replace(self.episodes[number], held_out=True)
+
     def _table_files(self, path: Path, inputs: list[Path], config: str | None) -> list[TableFile]:
         tables = [file for file in inputs if file.suffix.lower() in TABLE_SUFFIXES]
         for file in tables:
@@ -128,7 +140,7 @@ class PlainReader(TableReader):
         if others:
             names = some((file.relative_to(path).as_posix() for file in others), 20)
             self.findings.append(f"Skipped tables of another format than {usual}: {names}.")
-        opened = [_open(file, _split_of(file.relative_to(path))) for file in tables if file.suffix.lower() == usual]
+        opened = [_open(file, split_of_path(file.relative_to(path))) for file in tables if file.suffix.lower() == usual]
         return with_partitions(opened, path)
 
 
@@ -138,13 +150,6 @@ def _open(path: Path, split: str) -> TableFile:
 
 def _is_flag(file: TableFile, key: str) -> bool:
     return file.has_number(key) and (key in FIRST_FLAGS + LAST_FLAGS or pa.types.is_boolean(file.types[key]))
-
-
-def _split_of(relative: Path) -> str:
-    """`test/a.parquet`, `split=test/a.parquet`, `test-00000-of-00001.parquet` and `lab_test.parquet` are all `test`."""
-    names = [partition_values(relative).get("split", ""), *relative.parts[:-1]]
-    names += [relative.stem, re.split(r"[-_.]", re.sub(r"-\d+-of-\d+$", "", relative.stem))[-1]]
-    return next((match[1].lower() for name in names if (match := _SPLIT_NAME.fullmatch(name))), "train")
 
 
 def _resolve_splits(root: Path, config: str | None) -> dict[str, list[Path]]:

@@ -5,6 +5,7 @@ import dataclasses
 import difflib
 import json
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ class CommandParser(HfArgumentParser):
 
     def parse(self, argv: list[str]) -> tuple[Any, ...]:
         """An instance of each dataclass, then a namespace of the other arguments."""
+        self.usage = self._short_usage()
         finder = argparse.ArgumentParser(prog=self.prog, add_help=False, allow_abbrev=False)
         finder.add_argument("--config")
         config = finder.parse_known_args(argv)[0].config
@@ -63,9 +65,16 @@ class CommandParser(HfArgumentParser):
             message += f". {self._list_flags[-1]} takes every word that follows it, so put it last."
         super().error(message)
 
-    def format_usage(self) -> str:
-        # A training command has over a hundred flags, which would bury an error under them.
-        return f"`{self.prog} --help` lists the options.\n"
+    def _short_usage(self) -> str:
+        """Only what is required: a training command has over a hundred flags, which would bury an error."""
+        positional = [action for action in self._actions if not action.option_strings]
+        flags = [action for action in self._actions if action.option_strings and action.required]
+        usage = self.prog
+        for actions in (positional, flags):
+            formatter = argparse.HelpFormatter(usage, width=sys.maxsize)
+            formatter.add_usage(None, actions, [], prefix="")
+            usage = formatter.format_help().strip()
+        return f"{usage} [options; see --help]"
 
     def _read_config(self, path: str) -> dict[str, Any]:
         content = read_yaml(path) or {}

@@ -29,6 +29,13 @@ def test_help_lists_every_command_without_importing_lilymix(python):
 def test_each_command_has_help(cli, command):
     result = cli(*command.split(), "--help")
     assert result.code == 0 and COMMANDS[command] in " ".join(result.out.split())
+    assert result.out.startswith(f"usage: lilymix {command} ")
+
+
+def test_an_error_shows_only_the_required_arguments(cli):
+    usage, error = cli("vln", "score", "walks.json").err.splitlines()
+    assert usage == "usage: lilymix vln score PREDICTIONS --annotations FILE --connectivity DIR [options; see --help]"
+    assert "required: --annotations" in error
 
 
 def test_a_wrong_command_lists_its_group(cli):

@@ -11,7 +11,7 @@ from lilymix_cli.parsing import CommandParser, say
 
 def main(argv: list[str]) -> None:
     parser = CommandParser("mix learn", LearnConfig)
-    parser.add_argument("dataset", help="The output of `robots build`: a folder or a Hub id.")
+    parser.add_argument("dataset", metavar="DATASET", help="The output of `robots build`: a folder or a Hub id.")
     args, extra = parser.parse(argv)
     mixture = learn_mixture(extra.dataset, args)
     for name, weight in mixture.weights.items():

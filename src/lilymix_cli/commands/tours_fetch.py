@@ -6,7 +6,9 @@ from lilymix_cli.parsing import CommandParser, command_line, say
 
 def main(argv: list[str]) -> None:
     parser = CommandParser("tours fetch", FetchSettings)
-    parser.add_argument("ids_file", help="YouTube ids or URLs: a text file with one a line, or a .npy array.")
+    parser.add_argument(
+        "ids_file", metavar="IDS_FILE", help="YouTube ids or URLs: a text file with one a line, or a .npy array."
+    )
     parser.add_argument("--output_dir", default="videos", help="The folder for the videos.")
     settings, args = parser.parse(argv)
     result = fetch_tours(args.ids_file, args.output_dir, settings)

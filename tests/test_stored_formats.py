@@ -8,7 +8,9 @@ import pytest
 from lilymix.hub.stored import open_dataset
 from lilymix.robots.dataset import RobotDataset
 from lilymix.tours.dataset import TourDataset
+from lilymix.vln.domains import open_domains
 from tests.support.artefacts import KINDS, probe
+from tests.support.probe import probe_dataset
 
 VERSIONS = sorted((Path(__file__).parent / "fixtures").glob("v*"))
 each_version = pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
@@ -41,3 +43,11 @@ def test_stored_datasets_open_whole_for_training(folder):
             len(open_dataset(folder / task, task).load("default", "train"))
             == expected(folder, task)["default/train"][0]
         )
+
+
+def test_tours_open_for_pretraining_with_and_without_picture_hashes():
+    folder, name = VERSIONS[0], "youtube-vln-with-hashes"
+    assert probe_dataset(str(folder / name)) == expected(folder, name)
+    without, with_hashes = (open_domains(folder / each)[0] for each in ("youtube-vln", name))
+    assert len(without.train) == len(without.held_out) == 1
+    assert len(with_hashes.dataset.hashes("house_0")) > 250

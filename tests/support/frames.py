@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from lilymix.fingerprints import stable_seed
 from lilymix.tours.pairs import pairs_table
 from lilymix.tours.schema import FRAMES_FEATURES, KIND, PAIRS_FEATURES
 from lilymix.tours.templates import default_templates
@@ -41,6 +42,7 @@ def frames_table(rooms, headings=None, *, video_id="tour", feature_size=16, rng=
     rng = rng or np.random.default_rng(0)
     vectors = np.random.default_rng(0).normal(size=(len(ROOMS) + len(OBJECTS), feature_size))
     house = rng.normal(size=feature_size)
+    pictures = np.random.default_rng(stable_seed(rooms, house.tolist()))
     rows, visit_id, last = [], -1, None
     for index, room in enumerate(rooms):
         row = {
@@ -49,6 +51,7 @@ def frames_table(rooms, headings=None, *, video_id="tour", feature_size=16, rng=
             "heading": 0.0 if headings is None else float(headings[index]),
             "heading_source": "tracking",
             "stretch_id": 0,
+            "picture_hashes": pictures.integers(2**64, size=5, dtype=np.uint64),
             "drop_reason": None if room else "person",
         }
         if room:

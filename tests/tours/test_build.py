@@ -8,6 +8,7 @@ import datasets
 import numpy as np
 import pytest
 import transformers
+from PIL import Image
 
 from lilymix import training
 from lilymix.demo.houses import make_house
@@ -251,7 +252,7 @@ def test_the_split_follows_the_id_but_train_always_has_a_path(project, walk, tmp
     (tmp_path / "videos/walk.mp4").rename(tmp_path / f"videos/{held_out[0]}.mp4")
     build_tours("videos", settings=settings)
     assert list(open_dataset("youtube-vln").configs["pairs"]) == ["train"]
-    write_video(tmp_path / "videos/walk.mp4", walk[1:])
+    write_video(tmp_path / "videos/walk.mp4", [image[:, ::-1] for image in walk])
     build_tours("videos", settings=settings)
     assert set(datasets.load_dataset("youtube-vln", split="test")["video_id"]) == {held_out[0]}
 
@@ -265,6 +266,21 @@ def test_a_copy_is_not_tested_on_and_a_truncated_video_is_not_labelled(project, 
     assert (copy.source.video_id, copy.cause) == (held_out, "is a copy of walk.")
     assert "truncated" in truncated.cause and labelled == []
     assert list(open_dataset("youtube-vln").configs["pairs"]) == ["train"]
+
+
+@pytest.mark.parametrize("form", ["smaller", "trimmed", "frames"])
+def test_footage_that_is_trained_on_is_not_tested_on(project, walk, tmp_path, settings, form):
+    copy = tmp_path / "videos" / next(name for number in range(2000) if is_test_video(name := f"copy {number}"))
+    if form == "frames":
+        copy.mkdir()
+        for number, image in enumerate(walk[2::5]):
+            Image.fromarray(image).save(copy / f"{number}.jpg")
+    else:
+        images = walk[7:-7] if form == "trimmed" else [image[::2, ::2] for image in walk]
+        write_video(copy.with_suffix(".webm"), images, codec="libvpx-vp9")
+    build_tours("videos", settings=settings)
+    frames = datasets.load_dataset("youtube-vln", "frames")
+    assert list(frames) == ["train"] and copy.name in set(frames["train"]["video_id"])
 
 
 def test_a_held_slide_repeats_its_labels_and_heading(walk, tmp_path, settings):

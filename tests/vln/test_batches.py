@@ -169,14 +169,31 @@ def test_a_video_held_out_by_one_dataset_is_not_trained_on_through_another(domai
 def test_a_held_out_video_is_known_under_another_name_and_a_namesake_is_not_it(tmp_path):
     held, kept = make_frames("held"), make_frames("kept")
     first = write_tables(tmp_path / "a", [kept], [held])
-    renamed = held.set_column(0, "video_id", pa.repeat("renamed", len(held)))
     namesake = make_frames("held", rooms=["kitchen", "office"])
-    others = [
-        write_tables(tmp_path / name, [table]) for name, table in {"b": renamed, "c": held, "d": namesake}.items()
-    ]
+    tables = {"b": renamed(held[2:], "excerpt"), "c": held, "d": namesake}
+    others = [write_tables(tmp_path / name, [table]) for name, table in tables.items()]
     domains = open_domains([first, *others])
     assert [domain.train for domain in domains] == [("kept",), (), (), ("held",)]
-    assert "another dataset holds out" in domains[1].note
+    assert "show held-out footage" in domains[1].note
+
+
+def renamed(table, video_id):
+    return table.set_column(0, "video_id", pa.repeat(video_id, len(table)))
+
+
+@pytest.mark.parametrize("tours", [1, 2])
+def test_without_a_test_split_a_video_and_its_excerpt_stay_on_one_side(tmp_path, tours):
+    tables = [make_frames(name) for name in "ab"[:tours]]
+    tables += [renamed(table[3:], f"{name}-excerpt") for name, table in zip("ab", tables, strict=False)]
+    (domain,) = open_domains(write_tables(tmp_path / "tours", tables))
+    others = ("b", "b-excerpt") if tours == 2 else ()
+    assert {domain.train, domain.held_out} == {("a", "a-excerpt"), others} and domain.train
+
+
+def test_datasets_that_hold_out_all_of_each_other_are_refused(tmp_path):
+    one, two = make_frames("one"), make_frames("two")
+    with pytest.raises(LilymixError, match="held out by another"):
+        open_domains([write_tables(tmp_path / "a", [one], [two]), write_tables(tmp_path / "b", [two], [one])])
 
 
 def test_datasets_that_cannot_be_mixed_are_refused(domains, tmp_path):

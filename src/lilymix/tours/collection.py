@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from tqdm.auto import tqdm
@@ -12,6 +13,7 @@ from lilymix.models.inverse_action import InverseActionModel
 from lilymix.processes import Processes
 from lilymix.tours.copies import find_copies
 from lilymix.tours.decoding import UnreadableVideo, check_whole
+from lilymix.tours.footage import footage_groups
 from lilymix.tours.hub_models import load_complete
 from lilymix.tours.labelling import FrameLabeller, label_tour
 from lilymix.tours.recipe import Recipe
@@ -43,12 +45,18 @@ class TourCollection:
     reused: int
 
     def splits(self) -> dict[str, list[StoredVideo]]:
-        """By a hash of the id, so that adding videos moves none. Everything trains if nothing else would."""
-        test = [video for video in self.videos if is_test_video(video.source.video_id)]
-        train = [video for video in self.videos if not is_test_video(video.source.video_id)]
+        """By a hash of the id, unless the footage is also trained on. Everything trains if nothing else would."""
+        groups = list(zip(self.videos, self._footage, strict=True))
+        trained = {footage for video, footage in groups if not is_test_video(video.source.video_id)}
+        test = [video for video, footage in groups if footage not in trained]
+        train = [video for video, footage in groups if footage in trained]
         if not test or not train or (not any(map(holds_path, train)) and any(map(holds_path, test))):
             return {"train": list(self.videos)}
         return {"train": train, "test": test}
+
+    @cached_property
+    def _footage(self) -> list[int]:
+        return footage_groups([video.hashes() for video in self.videos])
 
 
 def is_test_video(video_id: str) -> bool:

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from itertools import groupby, pairwise
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lilymix.errors import LilymixError
 from lilymix.hub.stored import open_dataset
+from lilymix.tours.footage import stored_hashes
 from lilymix.tours.schema import KIND
 from lilymix.tours.templates import TemplateBank
 from lilymix.tours.tour import Tour, visit_rows
@@ -54,14 +56,20 @@ class TourDataset:
     def frame_count(self, video_id: str) -> int:
         return self._spans[video_id][2]
 
+    def hashes(self, video_id: str) -> np.ndarray:
+        return stored_hashes(self._rows(video_id))
+
     def tour(self, video_id: str) -> Tour:
         if video_id not in self._recent:
-            split, start, length = self._spans[video_id]
-            self._recent[video_id] = Tour.from_table(self._frames[split].data.fast_slice(start, length))
+            self._recent[video_id] = Tour.from_table(self._rows(video_id))
             if len(self._recent) > CACHED_TOURS:
                 self._recent.popitem(last=False)
         self._recent.move_to_end(video_id)
         return self._recent[video_id]
+
+    def _rows(self, video_id: str) -> pa.Table:
+        split, start, length = self._spans[video_id]
+        return self._frames[split].data.fast_slice(start, length)
 
 
 def _runs(column: pa.ChunkedArray) -> Iterator[tuple[str, int, int]]:

@@ -16,6 +16,7 @@ from PIL import Image
 
 from lilymix.models.inverse_action import InverseActionModel
 from lilymix.tours.encoder import BATCH_SIZE, ImageEncoder, entropy_bits
+from lilymix.tours.footage import picture_hash
 from lilymix.tours.glances import fold_flickers, fold_glances
 from lilymix.tours.heading import HeadingTrack, HeadingTracker
 from lilymix.tours.letterbox import centred_bars
@@ -24,7 +25,7 @@ from lilymix.tours.quality import OUTDOOR, PERSON, TITLE, pixel_fault
 from lilymix.tours.recipe import Recipe
 from lilymix.tours.rooms import find_visits
 from lilymix.tours.scenes import SceneClassifier, scene_probabilities
-from lilymix.tours.schema import FRAMES_FEATURES, MODEL, TRACKING, UNKNOWN
+from lilymix.tours.schema import FRAMES_FEATURES, HASHES, MODEL, TRACKING, UNKNOWN
 from lilymix.tours.settings import NO_DETECTOR, TourSettings
 from lilymix.tours.sources import Source
 from lilymix.tours.tour import Tour
@@ -101,10 +102,15 @@ def label_tour(
     """The tour's rows of the frames config, and a `thumbnail` column that is filled where the report shows one."""
     settings = labeller.recipe.settings
     tracker = HeadingTracker(action_model, field_of_view=settings.field_of_view, actions=settings.actions)
+    hashes: list[list[int]] = []  # by row
 
     def samples() -> Iterator[tuple[np.ndarray, int]]:
         for frame, count in tracked_frames(source, settings):
-            tracker.add(frame.rgb(TRACKING_SIZE), frame.time, count > 0)
+            small = frame.rgb(TRACKING_SIZE)
+            tracker.add(small, frame.time, count > 0)
+            hashes.extend([] for _ in range(count))
+            if hashes and (value := picture_hash(small)) is not None:
+                hashes[-1].append(value)
             if count:
                 yield frame.rgb(), count
 
@@ -118,7 +124,7 @@ def label_tour(
                 ends.append(ends[-1] + spool.write(_thumbnail(image)))
             advance(sum(count for _, count in batch))
         shown = np.repeat(np.arange(len(counts)), counts)
-        table = frames_table(source.video_id, batches, tracker.finish(), shown, labeller.recipe)
+        table = frames_table(source.video_id, batches, tracker.finish(), shown, hashes, labeller.recipe)
         thumbnails: list[bytes | None] = [None] * len(shown)
         for row in _illustrated_rows(table):
             thumbnails[row] = _as_webp(spool, ends[shown[row]], ends[shown[row] + 1])
@@ -126,7 +132,12 @@ def label_tour(
 
 
 def frames_table(
-    video_id: str, batches: list[FrameLabels], track: HeadingTrack, shown: np.ndarray, recipe: Recipe
+    video_id: str,
+    batches: list[FrameLabels],
+    track: HeadingTrack,
+    shown: np.ndarray,
+    hashes: list[list[int]],
+    recipe: Recipe,
 ) -> pa.Table:
     """Join labels and headings, which are per distinct frame, into rows. `shown` (T,) is each row's frame."""
     settings = recipe.settings
@@ -156,6 +167,7 @@ def frames_table(
         "object_probs": _list_column(labels.object_probs),
         "visit_id": pa.array(visits.ids.astype(np.int32), mask=~kept),
         "stretch_id": stretch_ids.astype(np.int32),
+        HASHES: hashes,
     }
     return pa.table(columns, schema=FRAMES_FEATURES.arrow_schema)
 

@@ -15,7 +15,7 @@ from lilymix.tours.vocabulary import OBJECTS, ROOMS, Vocabulary
 _MODELS = ("detector", "scene_model", "action_model")
 _FILES = ("rooms", "objects", "templates", "outdoor_labels")
 # Raise it with any change to how frames are labelled, so that resume state from before is not mixed with new rows.
-LABELLING_VERSION = 2
+LABELLING_VERSION = 3
 
 
 @dataclass(frozen=True)

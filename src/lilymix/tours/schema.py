@@ -11,6 +11,8 @@ ROOM_NODE, TRANSITION_NODE = "room", "transition"
 
 TRACKING, MODEL, UNKNOWN = "tracking", "model", "unknown"
 
+HASHES = "picture_hashes"
+
 # A video's rows are contiguous and in time order.
 FRAMES_FEATURES = Features(
     {
@@ -27,6 +29,7 @@ FRAMES_FEATURES = Features(
         "object_probs": List(Value("float16")),
         "visit_id": Value("int32"),  # null on a dropped frame
         "stretch_id": Value("int32"),
+        HASHES: List(Value("uint64")),  # of the tracked pictures from this row to the next; see footage.py
     }
 )
 

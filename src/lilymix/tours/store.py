@@ -15,9 +15,10 @@ from lilymix.hub.locations import model_revision
 from lilymix.hub.output import replace_file
 from lilymix.tours.action_training import train_build_model
 from lilymix.tours.decoding import UnreadableVideo, reading
+from lilymix.tours.footage import stored_hashes
 from lilymix.tours.labelling import tracked_frames
 from lilymix.tours.recipe import Recipe
-from lilymix.tours.schema import FRAMES_FEATURES
+from lilymix.tours.schema import FRAMES_FEATURES, HASHES
 from lilymix.tours.sources import Source
 from lilymix.tours.tracking import TRACKING_SIZE
 
@@ -51,6 +52,9 @@ class StoredVideo:
             .select(schema.names)
             .cast(schema)
         )
+
+    def hashes(self) -> np.ndarray:
+        return stored_hashes(self._read([HASHES]))
 
     def thumbnails(self) -> dict[float, bytes]:
         """WebP images by timestamp."""

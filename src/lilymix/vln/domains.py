@@ -2,23 +2,21 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-
-import numpy as np
 
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import stable_seed
 from lilymix.textfiles import StrPath
 from lilymix.tours.dataset import TourDataset
+from lilymix.tours.footage import footage_groups
 
 logger = logging.getLogger(__name__)
 
 HELD_OUT_SHARE = 0.15
 MAX_HELD_OUT = 200
-SAME_FEATURES = 0.05  # of their length: room for another device's rounding
 
 
 @dataclass(frozen=True)
@@ -41,39 +39,32 @@ def open_domains(sources: StrPath | Sequence[StrPath]) -> list[TourDomain]:
         raise LilymixError("Give at least one dataset that `lilymix tours build` wrote.")
     for previous, domain in pairwise(domains):
         _check_compatible(previous, domain)
-    domains = [_without_held_out(domain, domains) for domain in domains]
-    if not any(domain.train for domain in domains):
+    has_path = any(domain.train for domain in domains)
+    domains = list(_without_held_out(domains))
+    if not has_path:
         raise LilymixError(
             f"No video in {', '.join(str(domain.source) for domain in domains)} holds a path, which takes two rooms "
             "in one uncut stretch. Build the dataset from longer tours."
         )
+    if not any(domain.train for domain in domains):
+        raise LilymixError("Every video that one of these datasets trains on is held out by another. Give only one.")
     for domain in domains:
         if domain.note:
             logger.warning("%s", domain.note)
     return domains
 
 
-def _without_held_out(domain: TourDomain, domains: Sequence[TourDomain]) -> TourDomain:
-    """A video that another dataset holds out must not be learned from through this one."""
-    others = [(other.dataset, video) for other in domains if other is not domain for video in other.held_out]
-    train = tuple(video for video in domain.train if not any(_is_same(domain.dataset, video, *o) for o in others))
-    if len(train) == len(domain.train):
-        return domain
-    note = f"Videos of {domain.name} that another dataset holds out are left out: {len(domain.train) - len(train)}."
-    return replace(domain, train=train, note=f"{domain.note} {note}" if domain.note and train else note)
-
-
-def _is_same(dataset: TourDataset, video: str, other_dataset: TourDataset, other_video: str) -> bool:
-    """By id and length, which holds across settings, or by features, which holds across names."""
-    if video == other_video:
-        clocks = [tour.timestamps for tour in (dataset.tour(video), other_dataset.tour(video))]
-        return bool(abs(clocks[0][-1] - clocks[1][-1]) <= max(np.diff(clock).max() for clock in clocks))
-    if dataset.frame_count(video) != other_dataset.frame_count(other_video):
-        return False
-    first, second = (
-        tour.features.astype(np.float32) for tour in (dataset.tour(video), other_dataset.tour(other_video))
-    )
-    return bool(np.linalg.norm(first - second) <= SAME_FEATURES * np.linalg.norm(first))
+def _without_held_out(domains: Sequence[TourDomain]) -> Iterator[TourDomain]:
+    """Footage that is held out must not be learned from under another name, or through another dataset."""
+    videos = {(d.name, video): d.dataset.hashes(video) for d in domains for video in d.train + d.held_out}
+    footage = dict(zip(videos, footage_groups(list(videos.values())), strict=True))
+    held_out = {footage[domain.name, video] for domain in domains for video in domain.held_out}
+    for domain in domains:
+        train = tuple(video for video in domain.train if footage[domain.name, video] not in held_out)
+        if count := len(domain.train) - len(train):
+            note = f"Videos of {domain.name} that show held-out footage are left out: {count}."
+            domain = replace(domain, train=train, note=f"{domain.note} {note}" if domain.note and train else note)
+        yield domain
 
 
 def _open_domain(given: StrPath) -> TourDomain:
@@ -86,12 +77,15 @@ def _open_domain(given: StrPath) -> TourDomain:
     if not (train and held_out):
         # A fixed order, so that runs with different seeds are scored on the same videos.
         videos = sorted(train + held_out, key=lambda video: stable_seed("held out", video))
-        count = min(max(1, round(HELD_OUT_SHARE * len(videos))), MAX_HELD_OUT) if len(videos) > 1 else 0
-        train, held_out = sorted(videos[count:]), sorted(videos[:count])
-        if count:
+        footage = dict(zip(videos, footage_groups([dataset.hashes(video) for video in videos]), strict=True))
+        tours = list(dict.fromkeys(footage.values()))
+        chosen = tours[: min(max(1, round(HELD_OUT_SHARE * len(tours))), MAX_HELD_OUT, len(tours) - 1)]
+        train = sorted(video for video in videos if footage[video] not in chosen)
+        held_out = sorted(video for video in videos if footage[video] in chosen)
+        if count := len(held_out):
             note = f"{name} has no usable test split, so {count} of its {len(videos)} videos with a path are held out."
         elif videos:
-            note = f"{name} has one video with a path. Nothing can be held out, so its scores are on training footage."
+            note = f"{name} has one tour with a path. Nothing can be held out, so its scores are on training footage."
         else:
             note = f"{name} has no video with two rooms in one uncut stretch, so it is not used."
     return TourDomain(name, source, dataset, tuple(train), tuple(held_out), note)

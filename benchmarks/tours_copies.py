@@ -1,0 +1,91 @@
+"""How often is a changed copy of a video known as the same footage, and how often are two places confused?
+
+python -m benchmarks.tours_copies
+"""
+
+import shutil
+import time
+import tracemalloc
+from collections import Counter
+from pathlib import Path
+
+import av
+import numpy as np
+
+from benchmarks.ten_times import DATA
+from lilymix.demo.houses import make_house
+from lilymix.demo.walks import write_tour
+from lilymix.tours.footage import footage_groups, picture_hash
+from lilymix.tours.labelling import tracked_frames
+from lilymix.tours.settings import TourSettings
+from lilymix.tours.sources import Source
+from lilymix.tours.tracking import TRACKING_FPS, TRACKING_SIZE
+from tests.support.tours import write_video
+
+OUTPUT = Path(__file__).parent / "output" / "tours_copies"
+HOUSES = range(100, 112)
+
+
+def hashes(path: Path) -> np.ndarray:
+    frames = tracked_frames(Source(path.stem, path), TourSettings())
+    found = (picture_hash(frame.rgb(TRACKING_SIZE)) for frame, _ in frames)
+    return np.array([value for value in found if value is not None], np.uint64)
+
+
+def changed_copies(path: Path) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """For each change, the hashes of an original and of its copy."""
+    with av.open(str(path)) as video:
+        fps = video.streams.video[0].average_rate
+        images = [frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]
+
+    def saved(part: list[np.ndarray], every: int = 1, crf: int = 23) -> np.ndarray:
+        even = [image[: len(image) // 2 * 2, : image.shape[1] // 2 * 2] for image in part[::every]]
+        return hashes(write_video(OUTPUT / "copy.mp4", even, fps / every, options={"crf": str(crf)}))
+
+    whole, quarter, step = hashes(path), len(images) // 4, max(2, round(fps / TRACKING_FPS))
+    return {
+        "Half the size, at CRF 32": (whole, saved([image[::2, ::2] for image in images], crf=32)),
+        "The middle half": (whole, saved(images[quarter:-quarter])),
+        "One frame a second": (whole, saved(images[1:], round(fps))),
+        "Only frames midway between the original's samples": (saved(images, step), saved(images[step // 2 :], step)),
+        "A tenth cropped off each side": (whole, saved([crop(image) for image in images])),
+    }
+
+
+def crop(image: np.ndarray) -> np.ndarray:
+    top, left = len(image) // 10, image.shape[1] // 10
+    return image[top:-top, left:-left]
+
+
+def main() -> None:
+    shutil.rmtree(OUTPUT, ignore_errors=True)
+    OUTPUT.mkdir(parents=True)
+    for seed in HOUSES:
+        write_tour(make_house(seed), OUTPUT / f"house_{seed}.mp4", fps=10)
+    clips = sorted([*DATA.glob("*tours/*.mp4"), *DATA.glob("posed/*.mp4")])
+    kinds = {"Real clips": clips, "Rendered houses": sorted(OUTPUT.glob("house_*.mp4"))}
+    known: dict[str, Counter[str]] = {}
+    places, videos = [], []
+    for kind, paths in kinds.items():
+        for path in paths:
+            for change, pair in changed_copies(path).items():
+                known.setdefault(change, Counter())[kind] += footage_groups(pair) == [0, 0]
+                places += [path] * 2
+                videos += pair
+    print(f"| The copy | {' | '.join(kinds)} |\n|---|---:|---:|")
+    for change, counts in known.items():
+        print(f"| {change} | {' | '.join(f'{counts[kind]} of {len(kinds[kind])}' for kind in kinds)} |")
+    groups = footage_groups(videos)
+    confused = len(set(zip(groups, places, strict=True))) - len(set(groups))
+    print(f"Among all {len(videos)} videos, places put in another's group: {confused}")
+
+    many = list(np.random.default_rng(0).integers(2**64, size=(4000, 2000), dtype=np.uint64))
+    tracemalloc.start()
+    start = time.process_time()
+    footage_groups(many)
+    seconds, peak = time.process_time() - start, tracemalloc.get_traced_memory()[1]
+    print(f"4,000 videos of 2,000 random hashes: {seconds:.1f} CPU seconds and {peak / 1e6:.0f} MB")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+"""Finding videos that show the same footage although they were encoded again, scaled, trimmed or cut into frames."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from lilymix.tours.schema import HASHES
+
+_SIDE = 32
+_FLAT = 4.0  # grey levels of standard deviation, under which a picture has nothing to know it by
+# The 64 coarsest patterns but the mean, coarsest first.
+_PATTERNS = np.argsort(np.hypot(*np.indices((_SIDE, _SIDE))), axis=None, kind="stable")[1:65]
+_HALF = np.uint64(32)
+
+# A trimmed copy is sampled at other instants, so in quick movement only a part of its pictures stay this near.
+NEAR_BITS = 12
+SAME_SHARE = 0.25
+_PROBES = 64
+_SHARED_KEYS = 2
+
+
+def picture_hash(image: np.ndarray) -> int | None:
+    """64 bits that hardly change with size, compression or brightness: the signs of the picture's coarse DCT."""
+    grey = cv2.resize(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
+    if grey.std() < _FLAT:
+        return None
+    return int.from_bytes(np.packbits(cv2.dct(grey.astype(np.float32)).ravel()[_PATTERNS] > 0).tobytes())
+
+
+def stored_hashes(frames: pa.Table) -> np.ndarray:
+    """The hashes in a video's rows. The column is optional."""
+    if HASHES not in frames.column_names:
+        return np.empty(0, np.uint64)
+    return pc.list_flatten(frames[HASHES]).to_numpy()
+
+
+def shared_share(first: np.ndarray, second: np.ndarray) -> float:
+    """Of the video with fewer hashes, the share that the other shows too, in any order."""
+    fewer, more = sorted((first, second), key=len)
+    probes = fewer[:: -(-len(fewer) // _PROBES)]
+    return float(np.mean([np.bitwise_count(more ^ probe).min() <= NEAR_BITS for probe in probes]))
+
+
+def footage_groups(videos: Sequence[np.ndarray]) -> list[int]:
+    """A number for each video, given its uint64 hashes in time order. Videos of the same footage share one."""
+    if len(videos) < 2:
+        return [0] * len(videos)
+    pairs = [(a, b) for a, b in _candidates(videos) if shared_share(videos[a], videos[b]) >= SAME_SHARE]
+    links = coo_array((np.ones(len(pairs)), np.array(pairs, np.int64).reshape(-1, 2).T), shape=(len(videos),) * 2)
+    return connected_components(links, directed=False)[1].tolist()
+
+
+def _candidates(videos: Sequence[np.ndarray]) -> list[list[int]]:
+    """Pairs that agree exactly in the coarser half of some hashes. One sort finds them among thousands of videos."""
+    entries = np.concatenate([np.unique(hashes >> _HALF) << _HALF | np.uint64(n) for n, hashes in enumerate(videos)])
+    entries.sort()
+    # Only neighbours in the order are paired, so that a logo in every video costs one pair a video.
+    equal = np.flatnonzero((entries[1:] ^ entries[:-1]) >> _HALF == 0)
+    pairs, counts = np.unique(entries[equal] << _HALF | entries[equal + 1].astype(np.uint32), return_counts=True)
+    return np.column_stack(np.divmod(pairs[counts >= _SHARED_KEYS], np.uint64(2**32))).tolist()

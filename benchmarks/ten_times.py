@@ -4,7 +4,7 @@ python -m benchmarks.ten_times                        # everything
 python -m benchmarks.ten_times --parts tours robots
 
 Each command runs as a user would run it, start-up included, with empty caches. `mix learn` on state keeps its default
-length, which grows with the data. Other training is cut to a fixed length, so its rows show what the data's size adds.
+length, which grows with the data. Other training has a fixed length, so its rows show what the data's size adds.
 """
 
 import argparse
@@ -16,35 +16,43 @@ import tarfile
 import tempfile
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise, product
 from pathlib import Path
 
 import h5py
 import numpy as np
 import pyarrow as pa
+from PIL import Image
 
 from benchmarks.measuring import measure
 from benchmarks.robots_build import EPISODE_STEPS, WIDTH, write_lerobot, write_pan
+from lilymix.demo.houses import make_house
+from lilymix.demo.walks import write_tour
 from lilymix.robots.build import build_robots
 from lilymix.robots.settings import RobotsSettings
 from lilymix.textfiles import read_json
+from lilymix.tours.schema import HASHES
 from lilymix.vln.graphs import Graphs
 from tests.support.frames import ROOMS, make_frames, write_tables
+from tests.support.navigation import write_graph
 from tests.support.robot_formats import write_rlds
 from tests.support.tours import save_tiny_action_model
 
 OUTPUT = Path(__file__).parent / "output"
 DATA = Path(os.environ.get("LILYMIX_TEST_DATA", "../shared/data"))
-FEATURE_SIZE, DOMAINS = 512, 4
+FEATURE_SIZE, DOMAINS, VIEWPOINTS = 512, 4, 20
 Run = Callable[..., None]
 
 
 def write_videos(folder: Path, count: int) -> None:
-    """Videos of about 400 frames, near the paper's mean at 1 fps. Twenty are made, and repeated under other ids."""
+    """Videos of about 400 frames, near the paper's mean at 1 fps. Twenty are made, and repeated as other footage."""
     made = [make_frames(str(seed), feature_size=FEATURE_SIZE, rooms=list(ROOMS) * 6) for seed in range(20)]
-    tables = [
-        (table := made[index % len(made)]).set_column(0, "video_id", pa.repeat(f"{index:05}", len(table)))
-        for index in range(count)
-    ]
+    tables = []
+    for index in range(count):
+        table = made[index % len(made)]
+        hashes = np.random.default_rng(index).integers(2**64, size=(len(table), 5), dtype=np.uint64)
+        table = table.drop_columns(HASHES).append_column(HASHES, pa.array(list(hashes)))
+        tables.append(table.set_column(0, "video_id", pa.repeat(f"{index:05}", len(table))))
     write_tables(folder, tables[count // 20 :], tables[: count // 20], feature_size=FEATURE_SIZE)
 
 
@@ -91,6 +99,24 @@ def write_navigation(folder: Path, times: int) -> None:
                 file[f"{scan}_{name}"] = rng.normal(size=(36, FEATURE_SIZE)).astype(np.float16)
 
 
+def write_skyboxes(folder: Path, buildings: int) -> None:
+    """Soft textures on faces of Matterport's size."""
+    rng = np.random.default_rng(0)
+    places = {f"place{number}": (number, 0, 0) for number in range(VIEWPOINTS)}
+    for scan in map("building{}".format, range(buildings)):
+        write_graph(folder / "connectivity", scan, places, list(pairwise(places)))
+        (images := folder / "scans" / scan).mkdir(parents=True)
+        for name, face in product(places, range(6)):
+            patches = Image.fromarray(rng.integers(0, 256, (24, 24, 3), dtype=np.uint8))
+            patches.resize((1024, 1024)).save(images / f"{name}_skybox{face}_sami.jpg")
+
+
+def write_houses(folder: Path, count: int) -> None:
+    folder.mkdir()
+    for seed in range(count):
+        write_tour(make_house(seed), folder / f"house_{seed}.mp4")
+
+
 def tours(run: Run, folder: Path, times: int) -> None:
     measure(partial(write_videos, folder / "youtube-vln", videos := 400 * times))
     length = "--max_steps 50 --eval_steps 50 --eval_samples 64"
@@ -120,6 +146,17 @@ def navigation(run: Run, folder: Path, times: int) -> None:
     run(size, "vln score", f"walks/val_unseen/predictions.json --annotations R2R/R2R_val_unseen.json {graphs}")
 
 
+def panoramas(run: Run, folder: Path, times: int) -> None:
+    measure(partial(write_skyboxes, folder, times))
+    size = f"{times * VIEWPOINTS} viewpoints, {VIEWPOINTS} to a building"
+    run(size, "vln features", "scans --connectivity connectivity --output_dir features")
+
+
+def turns(run: Run, folder: Path, times: int) -> None:
+    measure(partial(write_houses, folder / "videos", videos := 4 * times))
+    run(f"{videos} videos", "actions train", "videos --output_dir actions")
+
+
 def robot_shapes(run: Run, folder: Path, times: int) -> None:
     """What the limits bound: a record's size, an action's width and a camera's pixels."""
     shapes = (
@@ -147,7 +184,9 @@ def scaled(size: tuple[int, int], times: int) -> tuple[int, int]:
     return width, height
 
 
-PARTS = {part.__name__: part for part in (tours, robots, camera, navigation, robot_shapes, tour_shapes)}
+PARTS = {
+    part.__name__: part for part in (tours, robots, camera, navigation, panoramas, turns, robot_shapes, tour_shapes)
+}
 
 
 def run_in(folder: Path, size: str, command: str, arguments: str) -> None:

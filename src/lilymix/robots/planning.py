@@ -158,6 +158,11 @@ def _split_groups(
 ) -> dict[str, Splits]:
     held_out = {}
     for label, members in sorted(groups.items(), key=lambda group: len(group[1])):
+        if use_own_split and all(episode.ref.held_out for episode in members):
+            findings.append(
+                f"The source holds out every episode of {names[label]}, but a domain needs training episodes, so a "
+                "new split was drawn. To keep it unseen, do not make it a domain of its own."
+            )
         own = choose_held_out(members, use_own_split, settings.validation_fraction, settings.seed)
         held_out[label], finding = sides.align(names[label], [episode.numbers for episode in members], own)
         findings += filter(None, [finding])

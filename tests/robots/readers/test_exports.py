@@ -95,6 +95,10 @@ def test_partitions_give_the_split_and_the_task(tmp_path):
         assert [stored_episodes(dataset)[number]["task"][0] for number in range(3)] == ["a/b c", "None", "None"]
 
 
+def with_classes(table, column):
+    return datasets.Dataset.from_pandas(table).class_encode_column(column)
+
+
 LAST_HELD_OUT = TABLE.assign(split=np.repeat(["train", "train", "test"], 4))
 SPLIT_COLUMNS = {
     "plain.csv": LAST_HELD_OUT.to_csv,
@@ -106,6 +110,12 @@ SPLIT_COLUMNS = {
     "shuffled.parquet": lambda path: LAST_HELD_OUT.assign(step=STEPS).sample(12, random_state=0).to_parquet(path),
     "row-groups.parquet": lambda path: LAST_HELD_OUT.to_parquet(path, row_group_size=5),
     "rows.jsonl": lambda path: LAST_HELD_OUT.to_json(path, orient="records", lines=True),
+    "holdout.csv": LAST_HELD_OUT.replace("test", "hold-out").to_csv,
+    "beside-a-subset.csv": LAST_HELD_OUT.rename(columns={"split": "partition"}).assign(subset="kitchen").to_csv,
+    "nested.parquet": TABLE.assign(meta=[{"split": split} for split in LAST_HELD_OUT.split]).to_parquet,
+    "pick_test": lambda path: (path.mkdir(), LAST_HELD_OUT.to_csv(path / "pick_test.csv")),
+    "classes.parquet": lambda path: with_classes(LAST_HELD_OUT, "split").to_parquet(str(path)),
+    "classes": lambda path: with_classes(LAST_HELD_OUT, "split").save_to_disk(path),
     "files": lambda path: each_in_a_file(LAST_HELD_OUT, path),
 }
 
@@ -118,6 +128,30 @@ def test_a_split_column_decides_what_is_held_out(tmp_path, name):
     actions = {split: rows["action"][:] for split, rows in datasets.load_dataset(str(tmp_path / "out")).items()}
     true = TABLE[["action_x", "action_y"]].to_numpy().tolist()
     assert actions == {"train": true[:8], "validation": true[8:]}
+
+
+def test_a_task_stored_as_a_class_keeps_its_text(tmp_path):
+    with_classes(TABLE.assign(task=np.repeat(["push", "lift", "push"], 4)), "task").save_to_disk(tmp_path / "log")
+    episodes = stored_episodes(build(tmp_path / "log", tmp_path / "out"))
+    assert [episodes[number]["task"][0] for number in range(3)] == ["push", "lift", "push"]
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "finding"),
+    [("set", ["cups", "test tubes", "dev"], ""), ("subset", [1, 2, 3], ""), ("split", [0, 0, 1], "nothing out: 0, 1.")],
+)
+def test_a_column_that_names_no_splits_holds_nothing_out(tmp_path, column, values, finding):
+    TABLE.assign(**{column: np.repeat(values, 4)}).to_csv(tmp_path / "log.csv")
+    domain = plan(tmp_path / "log.csv", validation_fraction=0)
+    assert domain.episodes["train"].steps == (4, 4, 4)
+    said = [text for text in domain.findings if "split" in text]
+    assert len(said) == bool(finding) and finding in "".join(said)
+
+
+def test_a_domain_that_its_source_holds_out_whole_is_reported(tmp_path):
+    LAST_HELD_OUT.to_csv(tmp_path / "log.csv")
+    dataset = build(tmp_path / "log.csv", tmp_path / "out", split_by=["split"])
+    assert "holds out every episode of test" in " ".join(dataset.domains["test"].findings)
 
 
 def test_a_split_column_that_cuts_through_an_episode_is_refused(tmp_path):

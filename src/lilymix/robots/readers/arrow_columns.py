@@ -1,5 +1,6 @@
 """Read Arrow columns, however they are nested, as numbers, text or frames."""
 
+import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 from lilymix.errors import LilymixError
 from lilymix.hub.locations import inside
 from lilymix.robots.limits import check_resolution
-from lilymix.robots.readers.base import Field, as_text
+from lilymix.robots.readers.base import SPLIT_COLUMNS, TASK_NAMES, Field, as_text
 from lilymix.robots.readers.frames import ArrayFrames, EncodedFrames, Frames, is_image_file, is_image_shape
 
 CLOCKS = ("t", "timestamp")
@@ -21,6 +22,7 @@ _IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp")
 
 def leaves(table: pa.Table | pa.RecordBatch) -> dict[str, pa.Array]:
     """The columns by dotted path, with structs opened up except for those that are images, and decimals as floats."""
+    classes = _class_names(table.schema)
 
     def visit(key: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
         array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
@@ -31,11 +33,23 @@ def leaves(table: pa.Table | pa.RecordBatch) -> dict[str, pa.Array]:
                 yield from visit(f"{key}.{child.name}", values)
         elif pa.types.is_decimal(array.type):
             yield key, array.cast(pa.float64())
+        elif key in classes and pa.types.is_integer(array.type):
+            numbers = pa.array(range(len(classes[key])), array.type)
+            yield key, pa.array(classes[key], pa.string()).take(pc.index_in(array, numbers))
         else:
             yield key, _as_clock(array) if key in CLOCKS else array
 
     columns = zip(table.column_names, table.columns, strict=True)
     return dict(leaf for name, column in columns for leaf in visit(name, column))
+
+
+def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    """For a split or a task that `datasets` stored as a `ClassLabel`, what its numbers stand for."""
+    keys = [name for name in schema.names if name.lower() in SPLIT_COLUMNS + TASK_NAMES]
+    if not keys or b"huggingface" not in (schema.metadata or {}):
+        return {}
+    features = json.loads(schema.metadata[b"huggingface"]).get("info", {}).get("features", {})
+    return {key: features[key]["names"] for key in keys if "names" in features.get(key, ())}
 
 
 def _as_clock(column: pa.Array) -> pa.Array:

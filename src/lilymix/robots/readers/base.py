@@ -12,6 +12,7 @@ import numpy as np
 from lilymix.robots.readers.frames import Frames
 
 VALIDATION_NAMES = ("validation", "valid", "val", "eval", "dev", "test")
+SPLIT_COLUMNS = ("split", "data_split", "dataset_split", "split_name", "subset", "set", "partition")
 TASK_NAMES = (
     "task",
     "language_instruction",

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 
@@ -28,7 +27,7 @@ from lilymix.robots.readers.boundaries import (
 from lilymix.robots.readers.files import refuse_placeholder, walk
 from lilymix.robots.readers.partitions import with_partitions
 from lilymix.robots.readers.table_files import ArrowFile, EpisodeRows, TableFile
-from lilymix.robots.readers.table_splits import held_out_rows, split_of_path
+from lilymix.robots.readers.table_splits import follow_split_column, split_of_path
 from lilymix.robots.readers.tables import Part, TableReader, group_rows
 from lilymix.robots.readers.text_tables import TEXT_SUFFIXES, TextFile
 from lilymix.robots.settings import SourceOptions
@@ -66,7 +65,7 @@ class PlainReader(TableReader):
                 f"{some(scalars, 40) or 'it has none with a single value in each row'}."
             )
         self._find_episodes(files, ids)
-        self._follow_split_column()
+        follow_split_column(self)
 
     def _episode_ids(self, files: list[TableFile], key: str | None) -> Iterable[np.ndarray] | None:
         """For each file, the episode of each row."""
@@ -104,16 +103,6 @@ class PlainReader(TableReader):
                 number = name if isinstance(name, int) and abs(name) < 2**63 else len(self.episodes)
                 steps = sum(len(part.rows) for part in recording)
                 self.episodes.append(EpisodeRef(number, label, recording, steps, is_held_out(split)))
-
-    def _follow_split_column(self) -> None:
-        counts = held_out_rows([episode.location for episode in self.episodes])
-        if (mixed := counts.all(axis=1)).any():
-            raise LilymixError(
-                f"{self.where(self.episodes[mixed.argmax()])} has both training and held-out rows by its split column, "
-                "but splits go by whole episodes. Give each episode one split, or drop the column."
-            )
-        for number in np.flatnonzero(counts[:, 0]):
-            self.episodes[number] = replace(self.episodes[number], held_out=True)
 
     def _table_files(self, path: Path, inputs: list[Path], config: str | None) -> list[TableFile]:
         tables = [file for file in inputs if file.suffix.lower() in TABLE_SUFFIXES]

@@ -3,18 +3,23 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
+from lilymix.errors import LilymixError
+from lilymix.robots.names import key_parts, some
 from lilymix.robots.readers import arrow_columns
-from lilymix.robots.readers.base import VALIDATION_NAMES, is_held_out
+from lilymix.robots.readers.base import SPLIT_COLUMNS, VALIDATION_NAMES, EpisodeRef, Reader, is_held_out
 from lilymix.robots.readers.partitions import partition_values
 from lilymix.robots.readers.table_files import TableFile
 from lilymix.robots.readers.tables import Part
 
-SPLIT_COLUMNS = ("split", "data_split", "dataset_split", "split_name", "subset", "set", "partition")
 _SPLIT_NAME = re.compile(rf"(train|{'|'.join(VALIDATION_NAMES)})(ing)?([-_. 0-9].*)?", re.IGNORECASE)
+_HELD_OUT = re.compile(r"h[oe]ld[-_ ]?out|evaluation", re.IGNORECASE)
+_SEEN = re.compile(r"[-_ ](un)?seen", re.IGNORECASE)
 
 
 def split_of_path(relative: Path) -> str:
@@ -24,26 +29,65 @@ def split_of_path(relative: Path) -> str:
     return next((match[1].lower() for name in names if (match := _SPLIT_NAME.fullmatch(name))), "train")
 
 
-def held_out_rows(episodes: Sequence[Sequence[Part]]) -> np.ndarray:
-    """(E, 2) how many rows of each episode the split column holds out, and how many it does not. Blanks are neither."""
-    parts: dict[TableFile, list[tuple[int, Part]]] = defaultdict(list)
-    for number, episode in enumerate(episodes):
-        for part in episode:
-            parts[part.file].append((number, part))
-    counts = np.zeros((len(episodes), 2), np.int64)
-    for file, own in parts.items():
-        columns = {key.lower(): key for key, field in file.fields.items() if field.kind == "text"}
-        if key := next((columns[name] for name in SPLIT_COLUMNS if name in columns), None):
-            sides = np.concatenate([_sides(file, block, key) for block in range(len(file.bounds) - 1)])
-            for number, part in own:
-                counts[number] += sides[part.indices].sum(axis=0)
-    return counts
+class SplitColumn:
+    """The values of one column, by episode. Blank cells say nothing."""
+
+    def __init__(self, key: str, episodes: Sequence[EpisodeRef]) -> None:
+        self.key = key
+        self.values: list[set[str]] = [set() for _ in episodes]
+        parts: dict[TableFile, list[tuple[int, Part]]] = defaultdict(list)
+        for number, episode in enumerate(episodes):
+            for part in episode.location:
+                parts[part.file].append((number, part))
+        for file in (file for file in parts if key in file.fields):
+            blocks = (file.read_block(block, [key])[key] for block in range(len(file.bounds) - 1))
+            cells = np.concatenate([_cells(column) for column in blocks])
+            for number, part in parts[file]:
+                self.values[number] |= set(cells[part.indices]) - {""}
+        # A `set` of test tubes is no test set, so only a column that is called a split may say more than a name.
+        self.is_named_split = "split" in key_parts(key)[-1].lower()
+        self.sides = {value: self._is_held_out(value) for value in set().union(*self.values)}
+        self.unknown = sorted(value for value, side in self.sides.items() if side is None)
+
+    @property
+    def gives_splits(self) -> bool:
+        return len(self.unknown) < len(self.sides) and (self.is_named_split or not self.unknown)
+
+    def _is_held_out(self, value: str) -> bool | None:
+        if _HELD_OUT.fullmatch(value):
+            return True
+        match = _SPLIT_NAME.fullmatch(value)
+        if match and (self.is_named_split or not match[3] or _SEEN.fullmatch(match[3])):
+            return is_held_out(match[1])
+        return None
 
 
-def _sides(file: TableFile, block: int, key: str) -> np.ndarray:
-    texts = arrow_columns.texts(file.read_block(block, [key])[key])
-    sides = {}
-    for text in set(texts):
-        held_out = bool((match := _SPLIT_NAME.fullmatch(text.strip())) and is_held_out(match[1]))
-        sides[text] = held_out, bool(text.strip()) and not held_out
-    return np.array([sides[text] for text in texts], bool).reshape(-1, 2)
+def follow_split_column(reader: Reader) -> None:
+    """Put the episodes where a column says, whatever their files are called."""
+    single = [key for key, field in reader.fields.items() if field.kind != "image" and field.width == 1]
+    keys = [key for name in SPLIT_COLUMNS for key in single if key_parts(key)[-1].lower() == name]
+    for column in (SplitColumn(key, reader.episodes) for key in keys):
+        if column.is_named_split and column.unknown:
+            reader.findings.append(
+                f"These values of {column.key!r} name no split, so they hold nothing out: {some(column.unknown)}. "
+                "Write train, validation or test."
+            )
+        if not column.gives_splits:
+            continue
+        for number, (episode, values) in enumerate(zip(reader.episodes, column.values, strict=True)):
+            sides = {column.sides[value] for value in values} - {None}
+            if len(sides) > 1:
+                raise LilymixError(
+                    f"{reader.where(episode)} has both training and held-out rows by the column {column.key!r}, but "
+                    "splits go by whole episodes. Give each episode one split, or drop the column."
+                )
+            if sides:
+                reader.episodes[number] = replace(episode, held_out=True in sides)
+        return
+
+
+def _cells(column: pa.Array) -> np.ndarray:
+    """(T,) each row's text, as one shared object for each distinct value."""
+    texts = arrow_columns.texts(column if arrow_columns.is_list(column.type) else column.cast(pa.large_string()))
+    cleaned = {text: text.strip() for text in set(texts)}
+    return np.array([cleaned[text] for text in texts], dtype=object)

@@ -36,7 +36,7 @@ class CommandParser(HfArgumentParser):
     def parse(self, argv: list[str]) -> tuple[Any, ...]:
         """An instance of each dataclass, then a namespace of the other arguments."""
         self.usage = self._short_usage()
-        finder = argparse.ArgumentParser(prog=self.prog, add_help=False, allow_abbrev=False)
+        finder = argparse.ArgumentParser(prog=self.prog, usage=self.usage, add_help=False, allow_abbrev=False)
         finder.add_argument("--config")
         config = finder.parse_known_args(argv)[0].config
         from_file = {} if config is None else self._read_config(config)

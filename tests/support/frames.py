@@ -6,6 +6,7 @@ each other mostly in the order of ROOMS, so that a model can tell a shuffled pat
 
 from pathlib import Path
 
+import datasets
 import numpy as np
 import pyarrow as pa
 
@@ -95,7 +96,8 @@ def write_tables(folder, train, test=(), *, feature_size=16, seed=0, encoder=ENC
         writer = DatasetWriter(output)
         for split, tables in {"train": train, "test": test}.items():
             if tables:
-                writer.add_tables("frames", split, FRAMES_FEATURES, tables)
+                features = datasets.Features({name: FRAMES_FEATURES[name] for name in tables[0].column_names})
+                writer.add_tables("frames", split, features, tables)
                 writer.add_tables("pairs", split, PAIRS_FEATURES, [pairs_table(t, templates, seed) for t in tables])
         metadata = {
             "encoder": encoder,

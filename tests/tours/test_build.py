@@ -269,7 +269,7 @@ def test_a_copy_is_not_tested_on_and_a_truncated_video_is_not_labelled(project, 
 
 
 @pytest.mark.parametrize("form", ["smaller", "trimmed", "frames"])
-def test_footage_that_is_trained_on_is_not_tested_on(project, walk, tmp_path, settings, form):
+def test_footage_that_is_trained_on_is_not_tested_on(project, walk, tmp_path, settings, form, caplog):
     copy = tmp_path / "videos" / next(name for number in range(2000) if is_test_video(name := f"copy {number}"))
     if form == "frames":
         copy.mkdir()
@@ -281,6 +281,7 @@ def test_footage_that_is_trained_on_is_not_tested_on(project, walk, tmp_path, se
     build_tours("videos", settings=settings)
     frames = datasets.load_dataset("youtube-vln", "frames")
     assert list(frames) == ["train"] and copy.name in set(frames["train"]["video_id"])
+    assert f"{copy.name} is not put in the test split, as it shows the same footage as walk." in caplog.text
 
 
 def test_a_held_slide_repeats_its_labels_and_heading(walk, tmp_path, settings):

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lilymix.tours.footage import NEAR_BITS, footage_groups, picture_hash
+from lilymix.tours.footage import NEAR_BITS, footage_groups, picture_hash, stored_hashes
+from tests.support.frames import frames_table
 
 PICTURE = np.asarray(
     Image.fromarray(np.random.RandomState(0).randint(256, size=(9, 16, 3)).astype(np.uint8)).resize((320, 180))
@@ -53,6 +54,21 @@ def test_excerpts_and_new_edits_join_their_original():
 def test_a_channels_opening_does_not_join_its_tours():
     videos = [np.concatenate([film(0, 50), film(seed)]) for seed in range(1, 6)]
     assert footage_groups([*videos, encoded_again(videos[2])]) == [0, 1, 2, 3, 4, 2]
+
+
+def test_long_stills_at_both_ends_do_not_join_short_tours():
+    opening, closing = (encoded_again(np.repeat(film(seed, 1), 25)) for seed in (8, 9))
+    assert footage_groups([np.concatenate([opening, film(seed, 30), closing]) for seed in range(3)]) == [0, 1, 2]
+
+
+def test_a_compilation_does_not_hide_an_excerpt_from_its_original():
+    whole = film(0)
+    assert footage_groups([whole, np.concatenate([film(1), whole[:40]]), whole[:40]]) == [0, 0, 0]
+
+
+def test_dropped_frames_are_not_compared():
+    hashes = [[1, 2], [3], [4], [5, 6]]
+    assert stored_hashes(frames_table([None, "kitchen", None, "office"], picture_hashes=hashes)).tolist() == [3, 5, 6]
 
 
 @pytest.mark.parametrize("count", range(4))

@@ -181,6 +181,18 @@ def renamed(table, video_id):
     return table.set_column(0, "video_id", pa.repeat(video_id, len(table)))
 
 
+@pytest.mark.parametrize("lacking", ["a", "b", "ab"])
+def test_without_hashes_a_held_out_video_is_known_by_its_features_or_id(tmp_path, lacking):
+    def write(name, *splits):
+        drop = ["picture_hashes"] if name in lacking else []
+        return write_tables(tmp_path / name, *([table.drop_columns(drop) for table in split] for split in splits))
+
+    held = make_frames("held")
+    other_settings = held.set_column(8, "features", held["features"][::-1])
+    second = write("b", [renamed(held, "renamed"), other_settings, make_frames("own")], [make_frames("tested")])
+    assert open_domains([write("a", [make_frames("kept")], [held]), second])[1].train == ("own",)
+
+
 @pytest.mark.parametrize("tours", [1, 2])
 def test_without_a_test_split_a_video_and_its_excerpt_stay_on_one_side(tmp_path, tours):
     tables = [make_frames(name) for name in "ab"[:tours]]

@@ -1,5 +1,6 @@
 """Videos in, a youtube-vln folder and its report out."""
 
+import logging
 import os
 import tempfile
 from collections.abc import Iterable
@@ -27,6 +28,8 @@ from lilymix.tours.settings import TourSettings
 from lilymix.tours.sources import find_sources
 from lilymix.tours.store import VideoStore
 from lilymix.tours.totals import Totals
+
+logger = logging.getLogger(__name__)
 
 REPORT = "report.html"
 
@@ -79,6 +82,8 @@ def _publish(collection: TourCollection, output: OutputFolder) -> Totals:
     if output.is_current(fingerprint):
         return Totals(**open_dataset(output.path, KIND).metadata["totals"])
 
+    for name, original in collection.moved_from_test.items():
+        logger.warning("%s is not put in the test split, as it shows the same footage as %s.", name, original)
     totals, pages = Totals(), []
     in_splits = [(split, video) for split, videos in collection.splits().items() for video in videos]
     for split, video in tqdm(in_splits, desc="Drawing the report", unit=" videos", delay=2):
@@ -129,6 +134,7 @@ def _record(collection: TourCollection, totals: Totals) -> RunRecord:
         "frames by drop reason": totals.drop_reasons,
         "steps by action": totals.actions,
         "steps by source": totals.action_sources,
+        "videos kept out of test as copies of training footage": len(collection.moved_from_test),
     }
     return RunRecord(
         data={"videos": totals.videos, "duration": report.clock(totals.frames / recipe.settings.fps), **models},

@@ -46,17 +46,21 @@ class TourCollection:
 
     def splits(self) -> dict[str, list[StoredVideo]]:
         """By a hash of the id, unless the footage is also trained on. Everything trains if nothing else would."""
-        groups = list(zip(self.videos, self._footage, strict=True))
-        trained = {footage for video, footage in groups if not is_test_video(video.source.video_id)}
-        test = [video for video, footage in groups if footage not in trained]
-        train = [video for video, footage in groups if footage in trained]
+        held_out = {name for video in self.videos if is_test_video(name := video.source.video_id)}
+        held_out -= self.moved_from_test.keys()
+        test = [video for video in self.videos if video.source.video_id in held_out]
+        train = [video for video in self.videos if video.source.video_id not in held_out]
         if not test or not train or (not any(map(holds_path, train)) and any(map(holds_path, test))):
             return {"train": list(self.videos)}
         return {"train": train, "test": test}
 
     @cached_property
-    def _footage(self) -> list[int]:
-        return footage_groups([video.hashes() for video in self.videos])
+    def moved_from_test(self) -> dict[str, str]:
+        """For the id of each video that its footage keeps out of `test`, that of a training video which shows it."""
+        groups = footage_groups([video.hashes() for video in self.videos])
+        footage = dict(zip((video.source.video_id for video in self.videos), groups, strict=True))
+        trained = {group: name for name, group in reversed(footage.items()) if not is_test_video(name)}
+        return {name: trained[group] for name, group in footage.items() if group in trained and is_test_video(name)}
 
 
 def is_test_video(video_id: str) -> bool:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from lilymix.errors import LilymixError
 from lilymix.hub.stored import open_dataset
 from lilymix.tours.footage import stored_hashes
-from lilymix.tours.schema import KIND
+from lilymix.tours.schema import HASHES, KIND
 from lilymix.tours.templates import TemplateBank
 from lilymix.tours.tour import Tour, visit_rows
 
@@ -34,6 +34,7 @@ class TourDataset:
         self.templates = TemplateBank(stored.metadata["templates"])
         self.splits: tuple[str, ...] = tuple(stored.configs["frames"])
         self._frames = {split: stored.load("frames", split) for split in self.splits}
+        self.has_hashes = all(HASHES in frames.column_names for frames in self._frames.values())
         self._spans: dict[str, tuple[str, int, int]] = {}
         self._with_path: dict[str, list[str]] = {split: [] for split in self.splits}
         self._recent: OrderedDict[str, Tour] = OrderedDict()

@@ -20,7 +20,9 @@ _HALF = np.uint64(32)
 # A trimmed copy is sampled at other instants, so in quick movement only a part of its pictures stay this near.
 NEAR_BITS = 12
 SAME_SHARE = 0.25
+_STILL_BITS = 2
 _PROBES = 64
+_NEIGHBOURS = 8
 _SHARED_KEYS = 2
 
 
@@ -33,15 +35,16 @@ def picture_hash(image: np.ndarray) -> int | None:
 
 
 def stored_hashes(frames: pa.Table) -> np.ndarray:
-    """The hashes in a video's rows. The column is optional."""
+    """The hashes of a video's kept rows: titles and outdoor openings are shared by unrelated tours."""
     if HASHES not in frames.column_names:
         return np.empty(0, np.uint64)
-    return pc.list_flatten(frames[HASHES]).to_numpy()
+    return pc.list_flatten(frames[HASHES].filter(frames["visit_id"].is_valid())).to_numpy()
 
 
 def shared_share(first: np.ndarray, second: np.ndarray) -> float:
-    """Of the video with fewer hashes, the share that the other shows too, in any order."""
-    fewer, more = sorted((first, second), key=len)
+    """Of the video with fewer pictures, the share that the other shows too, in any order. A still counts once."""
+    fewer, more = sorted((first, second), key=lambda hashes: len(_changes(hashes)))
+    fewer = _changes(fewer)
     probes = fewer[:: -(-len(fewer) // _PROBES)]
     return float(np.mean([np.bitwise_count(more ^ probe).min() <= NEAR_BITS for probe in probes]))
 
@@ -55,11 +58,18 @@ def footage_groups(videos: Sequence[np.ndarray]) -> list[int]:
     return connected_components(links, directed=False)[1].tolist()
 
 
+def _changes(hashes: np.ndarray) -> np.ndarray:
+    return hashes[np.append(True, np.bitwise_count(hashes[1:] ^ hashes[:-1]) > _STILL_BITS)]
+
+
 def _candidates(videos: Sequence[np.ndarray]) -> list[list[int]]:
     """Pairs that agree exactly in the coarser half of some hashes. One sort finds them among thousands of videos."""
     entries = np.concatenate([np.unique(hashes >> _HALF) << _HALF | np.uint64(n) for n, hashes in enumerate(videos)])
     entries.sort()
-    # Only neighbours in the order are paired, so that a logo in every video costs one pair a video.
-    equal = np.flatnonzero((entries[1:] ^ entries[:-1]) >> _HALF == 0)
-    pairs, counts = np.unique(entries[equal] << _HALF | entries[equal + 1].astype(np.uint32), return_counts=True)
+    # Each is paired with its next few only, so that a logo in every video does not cost all pairs of videos.
+    found = []
+    for step in range(1, _NEIGHBOURS + 1):
+        equal = np.flatnonzero((entries[step:] ^ entries[:-step]) >> _HALF == 0)
+        found.append(entries[equal] << _HALF | entries[equal + step].astype(np.uint32))
+    pairs, counts = np.unique(np.concatenate(found), return_counts=True)
     return np.column_stack(np.divmod(pairs[counts >= _SHARED_KEYS], np.uint64(2**32))).tolist()

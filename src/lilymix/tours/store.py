@@ -54,7 +54,7 @@ class StoredVideo:
         )
 
     def hashes(self) -> np.ndarray:
-        return stored_hashes(self._read([HASHES]))
+        return stored_hashes(self._read([HASHES, "visit_id"]))
 
     def thumbnails(self) -> dict[float, bytes]:
         """WebP images by timestamp."""

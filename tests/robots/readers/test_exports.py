@@ -99,6 +99,10 @@ def with_classes(table, column):
     return datasets.Dataset.from_pandas(table).class_encode_column(column)
 
 
+def split_again(table):
+    return datasets.Dataset.from_pandas(table).train_test_split(4, shuffle=False)
+
+
 LAST_HELD_OUT = TABLE.assign(split=np.repeat(["train", "train", "test"], 4))
 SPLIT_COLUMNS = {
     "plain.csv": LAST_HELD_OUT.to_csv,
@@ -116,6 +120,7 @@ SPLIT_COLUMNS = {
     "pick_test": lambda path: (path.mkdir(), LAST_HELD_OUT.to_csv(path / "pick_test.csv")),
     "classes.parquet": lambda path: with_classes(LAST_HELD_OUT, "split").to_parquet(str(path)),
     "classes": lambda path: with_classes(LAST_HELD_OUT, "split").save_to_disk(path),
+    "stale": lambda path: split_again(TABLE.assign(split="train")).save_to_disk(path),
     "files": lambda path: each_in_a_file(LAST_HELD_OUT, path),
 }
 

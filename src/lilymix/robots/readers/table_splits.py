@@ -63,7 +63,7 @@ class SplitColumn:
 
 
 def follow_split_column(reader: Reader) -> None:
-    """Put the episodes where a column says, whatever their files are called."""
+    """Hold out what a column or a file's name holds out. If that leaves nothing to train on, the column decides."""
     single = [key for key, field in reader.fields.items() if field.kind != "image" and field.width == 1]
     keys = [key for name in SPLIT_COLUMNS for key in single if key_parts(key)[-1].lower() == name]
     for column in (SplitColumn(key, reader.episodes) for key in keys):
@@ -74,14 +74,16 @@ def follow_split_column(reader: Reader) -> None:
             )
         if not column.gives_splits:
             continue
-        for number, (episode, values) in enumerate(zip(reader.episodes, column.values, strict=True)):
-            sides = {column.sides[value] for value in values} - {None}
+        said = [{column.sides[value] for value in values} - {None} for values in column.values]
+        pairs = list(zip(reader.episodes, said, strict=True))
+        names_count = not all(episode.held_out or True in sides for episode, sides in pairs)
+        for number, (episode, sides) in enumerate(pairs):
             if len(sides) > 1:
                 raise LilymixError(
                     f"{reader.where(episode)} has both training and held-out rows by the column {column.key!r}, but "
                     "splits go by whole episodes. Give each episode one split, or drop the column."
                 )
-            if sides:
+            if sides and not (names_count and episode.held_out):
                 reader.episodes[number] = replace(episode, held_out=True in sides)
         return
 

@@ -77,7 +77,7 @@ def main() -> None:
         print(f"| {change} | {' | '.join(f'{counts[kind]} of {len(kinds[kind])}' for kind in kinds)} |")
     groups = footage_groups(videos)
     confused = len(set(zip(groups, places, strict=True))) - len(set(groups))
-    print(f"Among all {len(videos)} videos, places put in another's group: {confused}")
+    print(f"Of {len(set(places))} places with their copies, those put in another's group: {confused}")
 
     many = list(np.random.default_rng(0).integers(2**64, size=(4000, 2000), dtype=np.uint64))
     tracemalloc.start()

@@ -54,7 +54,7 @@ class Grouping:
 
 def parse_grouping(split_by: str, reader: Reader, task: str | None, where: str) -> Grouping:
     form, _, argument = split_by.partition(":")
-    columns = {key: field for key, field in reader.fields.items() if field.kind != "image" and field.width == 1}
+    columns = {key: field for key, field in reader.fields.items() if field.is_scalar}
     if split_by == "task" and task is not None:
         return Grouping(task)
     if split_by in columns:

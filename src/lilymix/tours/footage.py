@@ -43,8 +43,7 @@ def stored_hashes(frames: pa.Table) -> np.ndarray:
 
 def shared_share(first: np.ndarray, second: np.ndarray) -> float:
     """Of the video with fewer pictures, the share that the other shows too, in any order. A still counts once."""
-    fewer, more = sorted((first, second), key=lambda hashes: len(_changes(hashes)))
-    fewer = _changes(fewer)
+    fewer, more = min((_changes(first), second), (_changes(second), first), key=lambda pair: len(pair[0]))
     probes = fewer[:: -(-len(fewer) // _PROBES)]
     return float(np.mean([np.bitwise_count(more ^ probe).min() <= NEAR_BITS for probe in probes]))
 

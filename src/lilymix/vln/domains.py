@@ -42,13 +42,12 @@ def open_domains(sources: StrPath | Sequence[StrPath]) -> list[TourDomain]:
         raise LilymixError("Give at least one dataset that `lilymix tours build` wrote.")
     for previous, domain in pairwise(domains):
         _check_compatible(previous, domain)
-    has_path = any(domain.train for domain in domains)
-    domains = list(_without_held_out(domains))
-    if not has_path:
+    if not any(domain.train for domain in domains):
         raise LilymixError(
             f"No video in {', '.join(str(domain.source) for domain in domains)} holds a path, which takes two rooms "
             "in one uncut stretch. Build the dataset from longer tours."
         )
+    domains = list(_without_held_out(domains))
     if not any(domain.train for domain in domains):
         raise LilymixError("Every video that one of these datasets trains on is held out by another. Give only one.")
     for domain in domains:

@@ -39,6 +39,11 @@ class Field:
     def width(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def is_scalar(self) -> bool:
+        """One number or one text a step."""
+        return self.kind != "image" and self.width == 1
+
 
 @dataclass(frozen=True, slots=True)
 class EpisodeRef:

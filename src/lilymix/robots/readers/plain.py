@@ -51,7 +51,7 @@ class PlainReader(TableReader):
         inputs = walk(path) if path.is_dir() else [path]
         files = self.adopt(_as_steps(self._table_files(path, inputs, options.dataset_config), options), {})
         self.files = inputs  # with the images that rows may name
-        scalars = [key for key, f in self.fields.items() if f.kind != "image" and f.width == 1 and f.shared]
+        scalars = [key for key, f in self.fields.items() if f.is_scalar and f.shared]
         self.order_key = next((k for k in _ORDER_COLUMNS if k in scalars and self.fields[k].kind == "number"), None)
         if self.order_key is None and "timestamp" in scalars:
             self.findings.append("`timestamp` holds neither numbers nor ISO 8601 dates, so rows keep the file's order.")

@@ -64,7 +64,7 @@ class SplitColumn:
 
 def follow_split_column(reader: Reader) -> None:
     """Hold out what a column or a file's name holds out. If that leaves nothing to train on, the column decides."""
-    single = [key for key, field in reader.fields.items() if field.kind != "image" and field.width == 1]
+    single = [key for key, field in reader.fields.items() if field.is_scalar]
     keys = [key for name in SPLIT_COLUMNS for key in single if key_parts(key)[-1].lower() == name]
     for column in (SplitColumn(key, reader.episodes) for key in keys):
         if column.is_named_split and column.unknown:

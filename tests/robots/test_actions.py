@@ -11,6 +11,8 @@ from lilymix.robots.resampling import Resampling, merging_rules
 from tests.support.robot_formats import build, plan, stored_episodes, write_rlds, write_robomimic
 from tests.support.robots import make_episodes, numbered_frames, write_lerobot
 
+SHIFTED = "Training takes each step's action from the step after it."
+
 
 def with_actions(make, lengths=(60,) * 6):
     return [episode | {"action": make(episode)} for episode in make_episodes(lengths, 4, 4)]
@@ -33,7 +35,7 @@ def test_targets_are_matched_to_the_state_dimensions_that_they_repeat(tmp_path):
     [
         (lambda e: e["action"], "relative", None),
         (lambda e: e["action"][::-1].copy(), "unknown", None),
-        (lambda e: e["state"], "absolute", "The actions merely copy the state."),
+        (lambda e: e["state"], "absolute", f"The actions merely copy the state. {SHIFTED}"),
         (lambda e: e["state"] + e["action"], "absolute", "The actions merely copy the next state."),
     ],
 )

@@ -11,6 +11,7 @@ from lilymix.hub.output import OutputFolder
 from lilymix.robots import planning, rows
 from lilymix.robots.builder import RobotDomainsBuilder
 from lilymix.robots.dataset import RobotDataset
+from lilymix.robots.domain import Episodes
 from lilymix.robots.subsets import write_episodes
 from tests.support.folders import contents
 from tests.support.processes import ROOT
@@ -183,7 +184,7 @@ def test_text_stays_text(tmp_path):
     tasks = ["../../<script>alert(1)</script>", "a | b `c` [d](e)\n# f", "拿起杯子", "{{ 7 * 7 }} *"]
     episodes = [episode | {"task": task} for episode, task in zip(make_episodes([3] * 4), tasks, strict=True)]
     dataset = build(write_lerobot(tmp_path / "lab", episodes), tmp_path / "out", split_by=["task"])
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["lab", "out"]
+    assert {path.name for path in tmp_path.iterdir()} - {".out.lilymix"} == {"lab", "out"}
     assert sorted(domain.label for domain in dataset.domains.values()) == sorted(tasks)
     for name, domain in dataset.domains.items():
         assert datasets.load_dataset(str(tmp_path / "out"), name, split="train")[0]["task"] == domain.label
@@ -204,7 +205,12 @@ def test_a_subset_has_its_own_sizes_and_the_sources_numbering(tmp_path):
     dataset = built_dataset(tmp_path, {"a": EPISODES["arm"], "b": EPISODES["hand"]})
     whole = dataset.domains["a"]
     chosen = whole.episodes["train"].index[1::2]
-    subset = write_episodes(dataset, {"a": chosen, "b": []}, tmp_path / "subset", weights={"a": 1.0})
+    subset = write_episodes(
+        dataset,
+        {"a": whole.episodes["train"].only(set(chosen)), "b": Episodes()},
+        tmp_path / "subset",
+        weights={"a": 1.0},
+    )
     numbers = sorted(chosen + whole.episodes["validation"].index)
     assert (list(subset.domains), subset.weights, list(stored_episodes(subset))) == (["a"], {"a": 1.0}, numbers)
     assert_same_steps(subset, [EPISODES["arm"][number] for number in numbers])
@@ -213,7 +219,7 @@ def test_a_subset_has_its_own_sizes_and_the_sources_numbering(tmp_path):
     )
     assert subset.domains["a"].action_statistics.to_dict() == whole.action_statistics.to_dict()
     with pytest.raises(LilymixError, match="no training episode"):
-        write_episodes(dataset, {"a": whole.episodes["validation"].index}, tmp_path / "other")
+        write_episodes(dataset, {"a": whole.episodes["validation"]}, tmp_path / "other")
 
 
 def test_inspect_says_the_same_of_sources_and_of_their_build(original, cli):

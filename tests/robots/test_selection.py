@@ -39,6 +39,7 @@ def choose(text, **options):
         ("actions:7 obs/ee_pos:3 states:45 robot_states:9", "actions", "obs/ee_pos"),
         ("robot_action:6 prev_action:6 annotation.human.action.task_description:1 qpos:6", "robot_action", "qpos"),
         ("action:6 observation.state:400", "action", "observation.state"),
+        ("Action:6 Obs.Pos:3 Obs.gripper_is_closed:1 Obs.is_first:1", "Action", "Obs.Pos Obs.gripper_is_closed"),
         ("action_0:1 action_1:1 state_0:1 state_1:1", "action_0 action_1", "state_0 state_1"),
         (
             "action.arm:6 action.timestamp:1 action.truncated:1 obs/index_tip:3 obs/frame_index:1",

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lilymix.errors import LilymixError
+from lilymix.robots.inspection import inspect_robots
 from lilymix.robots.names import MAX_NAME_BYTES, safe_name, unique_names
 from lilymix.robots.settings import RobotsSettings, SourceOptions
 from lilymix.robots.sources import OPTIONS, resolve_sources
@@ -131,7 +132,7 @@ def test_a_hub_id_and_a_sample_that_downloads_only_its_own_videos(hub, tmp_path)
     assert (dataset.domains["pick"].source_id, dataset.domains["pick"].source_revision) == ("lab/pick", commit)
 
 
-def test_nothing_in_a_folder_of_datasets_is_passed_over_in_silence(tmp_path, caplog):
+def test_nothing_in_a_folder_of_datasets_is_passed_over_in_silence(tmp_path):
     write_robomimic(tmp_path / "sim.hdf5", make_episodes([3]))
     datasets.Dataset.from_dict({"episode": [0], "action": [[1.0]]}).to_parquet(tmp_path / "plain/train.parquet")
     (tmp_path / "scores.csv").write_text("run,score\n1,2\n")
@@ -141,4 +142,4 @@ def test_nothing_in_a_folder_of_datasets_is_passed_over_in_silence(tmp_path, cap
         "plain": "datasets",
         "sim": "hdf5",
     }
-    assert "scores.csv" in caplog.text and "weights.h5" in caplog.text
+    assert "scores.csv; weights.h5" in inspect_robots(tmp_path)[0].findings[0]

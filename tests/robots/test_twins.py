@@ -39,7 +39,7 @@ def test_adding_or_removing_a_source_with_twins_gives_what_a_fresh_build_gives(t
     files = {name: write_robomimic(tmp_path / f"{name}.hdf5", episodes) for name, episodes in DOMAINS.items()}
     for step, names in enumerate([["all", "other"], list(DOMAINS), ["all", "other"]]):
         sources = [str(files[name]) for name in names]
-        build(sources, tmp_path / "again" / "robots")
+        build(sources, tmp_path / "again" / "robots", overwrite=True)
         build(sources, tmp_path / str(step) / "robots")
         assert contents(tmp_path / "again") == contents(tmp_path / str(step))
 

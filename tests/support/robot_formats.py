@@ -8,6 +8,7 @@ import zlib
 import h5py
 import numpy as np
 import pyarrow as pa
+import zarr
 from PIL import Image
 
 from lilymix.robots.build import build_robots
@@ -125,4 +126,15 @@ def write_robomimic(path, episodes, masks=None, attributes=None):
                 file[f"data/demo_{number}/{key}"] = array
         for key, numbers in (masks or {}).items():
             file[f"mask/{key}"] = np.array([f"demo_{number}" for number in numbers], "S")
+    return path
+
+
+def write_zarr(path, episodes, zarr_format=2):
+    """A replay buffer, in chunks that do not line up with the episodes."""
+    group = zarr.open_group(path, mode="w", zarr_format=zarr_format)
+    steps = [{"action": e["action"], "state": e["state"], **e.get("images", {})} for e in episodes]
+    for key in steps[0]:
+        data = np.concatenate([arrays[key] for arrays in steps])
+        group.create_array(f"data/{key}", data=data, chunks=(6, *data.shape[1:]))
+    group["meta/episode_ends"] = np.cumsum([len(episode["action"]) for episode in episodes])
     return path

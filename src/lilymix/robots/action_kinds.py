@@ -10,7 +10,8 @@ from lilymix.robots.statistics import GRIPPER_NAME, Statistics
 
 # A target repeats a state when what is left after subtracting it is under this share of the target's variance.
 _REPEATS = 0.5
-_COPIES = 1e-6
+# An action copies a state if it is this much nearer to it, in squared distance, than the neighbouring step's is.
+_COPIES = 0.01
 _CORRELATED = 0.5
 _MAX_LAG = 3
 _MAX_PAIRS = 10_000_000  # of an action and a state dimension, over all episodes: bounds the memory at any width
@@ -29,27 +30,52 @@ class ActionKind:
 
 
 def judge_actions(
-    episodes: Sequence[Steps], statistics: Statistics, action_names: Sequence[str], state_names: Sequence[str]
+    episodes: Sequence[Steps],
+    statistics: Statistics,
+    action_names: Sequence[str],
+    state_names: Sequence[str],
+    told: str | None = None,
 ) -> ActionKind:
-    """`statistics` are those of the actions in `episodes`."""
+    """`statistics` are those of the actions in `episodes`. `told` is the kind, if the user gave it."""
     moving = np.flatnonzero(statistics.live & ~statistics.binary)
     repeats: list[int | None] = [None] * len(action_names)
     names = [action_names[dimension] for dimension in moving.tolist()]
     arm = np.array([not GRIPPER_NAME.search(name) for name in names], dtype=bool)
     arm = arm if arm.any() else ~arm
     is_relative = np.array([bool(VELOCITY_NAME.search(name) or _DELTA_NAME.search(name)) for name in names], dtype=bool)
-    if len(moving) and state_names:
+    if len(moving) and state_names and told != "relative":
         left = _unexplained(episodes, moving) / statistics.std[moving, None] ** 2
         # A velocity command repeats a measured velocity, but is no target for a position.
         left[:, [bool(VELOCITY_NAME.search(name)) for name in state_names]] = np.inf
         best = _best_matches(left, moving)
         share = left[np.arange(len(moving)), best]
-        if (share[arm] < _REPEATS).mean() >= 0.5:
+        if told or (share[arm] < _REPEATS).mean() >= 0.5:
             for dimension, state in zip(moving[share < 1], best[share < 1], strict=True):
                 repeats[dimension] = int(state)
-            return ActionKind("absolute", tuple(repeats), _copies(episodes, moving, best, statistics))
+            return ActionKind("absolute", tuple(repeats), copied_state(episodes, repeats))
         is_relative |= _follows_motion(episodes, moving)
-    return ActionKind("relative" if len(moving) and is_relative[arm].mean() >= 1 / 3 else "unknown", tuple(repeats))
+    judged = "relative" if len(moving) and is_relative[arm].mean() >= 1 / 3 else "unknown"
+    return ActionKind(told or judged, tuple(repeats))
+
+
+def copied_state(episodes: Sequence[Steps], repeats_state: Sequence[int | None]) -> str | None:
+    """`state` or `next state` if most targets are that and nothing else, as where a recorder logs no command."""
+    targets = [dimension for dimension, state in enumerate(repeats_state) if state is not None]
+    states = [state for state in repeats_state if state is not None]
+    gaps = np.zeros((2, len(targets)))
+    for action, state in episodes:
+        for lag in (0, 1):
+            gap = action[:-1, targets].astype(np.float64) - state[lag : len(state) - 1 + lag, states]
+            gaps[lag] += (gap**2).sum(axis=0)
+    for lag, name in enumerate(("state", "next state")):
+        if 2 * (gaps[lag] < _COPIES * gaps[1 - lag]).sum() > len(targets):
+            return name
+    return None
+
+
+def next_actions(action: np.ndarray) -> np.ndarray:
+    """(T, A) the target that each step really had, where the recorded `action` only copies the present state."""
+    return np.concatenate([action[1:], action[-1:]])
 
 
 def _unexplained(episodes: Sequence[Steps], dimensions: np.ndarray) -> np.ndarray:
@@ -77,16 +103,6 @@ def _best_matches(left: np.ndarray, dimensions: np.ndarray) -> np.ndarray:
     # Out of order, a weak likeness is chance.
     left[rows[(chosen != in_order) & (left[rows, chosen] >= _REPEATS)]] = np.inf
     return chosen
-
-
-def _copies(
-    episodes: Sequence[Steps], dimensions: np.ndarray, states: np.ndarray, statistics: Statistics
-) -> str | None:
-    for lag, name in enumerate(("state", "next state")):
-        gaps = np.concatenate([a[: len(a) - lag, dimensions] - s[lag:, states] for a, s in episodes]).astype(np.float64)
-        if len(gaps) and ((gaps**2).mean(axis=0) < _COPIES * statistics.std[dimensions] ** 2).mean() >= 0.75:
-            return name
-    return None
 
 
 def _follows_motion(episodes: Sequence[Steps], dimensions: np.ndarray) -> np.ndarray:

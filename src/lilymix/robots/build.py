@@ -12,15 +12,20 @@ from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest
 from lilymix.hub.cards import RunRecord
 from lilymix.hub.dataset_writer import DatasetWriter
+from lilymix.hub.locations import inside
 from lilymix.hub.output import OutputFolder, replace_file
+from lilymix.hub.stored import read_card_header
 from lilymix.processes import Processes
 from lilymix.robots.builder import RobotDomainsBuilder
 from lilymix.robots.dataset import KIND, RobotDataset
 from lilymix.robots.domain import Domain
-from lilymix.robots.planning import DomainPlan, OpenedSource, open_source, plan_sources
+from lilymix.robots.faults import Faults
+from lilymix.robots.names import some
+from lilymix.robots.opening import OpenedSource, open_sources
+from lilymix.robots.planning import DomainPlan, plan_sources
 from lilymix.robots.settings import RobotsSettings
-from lilymix.robots.sources import resolve_sources
 from lilymix.robots.subsets import copy_rows
+from lilymix.robots.survey import survey
 from lilymix.textfiles import StrPath, read_json
 
 logger = logging.getLogger(__name__)
@@ -44,7 +49,9 @@ def build_robots(
 
 
 def _update(sources: StrPath | Sequence[StrPath], output_dir: StrPath, settings: RobotsSettings) -> None:
-    opened = [open_source(source, settings) for source in resolve_sources(sources, settings)]
+    opened = open_sources(sources, settings)
+    for source in opened:
+        logger.info("%s", source.describe_choices())
     fingerprint = digest([source.fingerprint for source in opened], Path(output_dir).expanduser().resolve().name)
     paths = [source.source.found.path for source in opened]
     _refuse_around(Path(output_dir).expanduser(), paths)
@@ -78,6 +85,8 @@ def _build(
     alone = len(opened) == 1
     # Being alone changes the names of a source's domains only if it is cut into several.
     keys = {o.source.name: digest(o.fingerprint, alone and bool(o.episodes.grouping)) for o in opened}
+    stored = {} if settings.overwrite else _stored_sources(output.path)
+    _refuse_removal([name for name, source in stored.items() if source not in keys], output.path)
     previous, contents = _previous_build(output, keys)
     # Every source is checked before any is written, so that bad input shows early.
     planned = plan_sources([source for source in opened if source.source.name not in contents], settings, alone)
@@ -87,6 +96,7 @@ def _build(
     reused = [domain for domain in previous.domains.values() if domain.source in contents] if previous else []
     domains = sorted([*reused, *(plan.domain for plan in planned)], key=lambda domain: domain.source)
     _report(domains)
+    _refuse_removal(sorted(stored.keys() - {domain.name for domain in domains}), output.path)
     name, count = Counter(domain.name.casefold() for domain in domains).most_common(1)[0]
     if count > 1:
         raise LilymixError(f"Two domains would be called {name!r}. Rename one of their sources, as in NAME=SOURCE.")
@@ -99,7 +109,12 @@ def _build(
         if domain.name in plans:
             logger.info("Writing %s: %s steps.", domain.name, f"{domain.size() + domain.size('validation'):,}")
             cache = str((work / "builder").resolve())
-            writer.add_builder(RobotDomainsBuilder(plans[domain.name], None, settings, work, cache_dir=cache))
+            try:
+                writer.add_builder(RobotDomainsBuilder(plans.pop(domain.name), None, settings, work, cache_dir=cache))
+            except LilymixError as error:
+                _raise_with_other_faults(
+                    error, [p for p in planned if p.domain.name in (domain.name, *plans)], settings
+                )
         elif previous:
             logger.info("Reusing %s, which is unchanged.", domain.name)
             copy_rows(previous, domain, writer)
@@ -118,6 +133,35 @@ def _build(
     writer.commit(metadata=metadata, run=run, default_config=domains[0].name, fingerprint=fingerprint)
     record = {"fingerprint": fingerprint, "sources": keys, "contents": contents | _contents(planned)}
     replace_file(output.private / "reusable.json", json.dumps(record))
+
+
+def _stored_sources(folder: Path) -> dict[str, str]:
+    """The source of each domain that the folder holds now, even if its shards are damaged."""
+    name = read_card_header(folder).get("lilymix", {}).get("metadata")
+    if not isinstance(name, str) or not (file := inside(folder, name)).is_file():
+        return {}
+    return {domain["name"]: domain["source"] for domain in read_json(file).get("domains", ())}
+
+
+def _refuse_removal(names: Sequence[str], folder: Path) -> None:
+    if names:
+        raise LilymixError(
+            f"{folder} holds domains that this build does not make: {some(names, 20)}. To keep them, give their "
+            "sources and flags as well, or choose another --output_dir. To remove them, pass --overwrite."
+        )
+
+
+def _raise_with_other_faults(error: LilymixError, plans: Sequence[DomainPlan], settings: RobotsSettings) -> None:
+    """Damage within a frame shows only when it is decoded, so decode all that were still to be written."""
+    faults = Faults()
+    faults.add([str(error)])
+    logger.warning("The build has stopped at a faulty file. Looking for others in the remaining frames.")
+    for plan in (plan for plan in plans if plan.cameras):
+        refs, cameras = [ref for refs in plan.refs.values() for ref in refs], list(plan.cameras.values())
+        with faults.gather():
+            plan.episodes.reader.fetch(refs, cameras)
+            survey(plan.episodes, refs, cameras, plan.domain.name, settings.num_proc, faults, decode=True)
+    faults.raise_all()
 
 
 def _previous_build(output: OutputFolder, keys: dict[str, str]) -> tuple[RobotDataset | None, dict[str, list[str]]]:

@@ -10,10 +10,10 @@ from datasets.builder import Key
 
 from lilymix.errors import LilymixError
 from lilymix.robots.domain import SPLITS
-from lilymix.robots.planning import DomainPlan, open_source, plan_sources
+from lilymix.robots.opening import open_sources
+from lilymix.robots.planning import DomainPlan, plan_sources
 from lilymix.robots.rows import split_tables
 from lilymix.robots.settings import RobotsSettings
-from lilymix.robots.sources import resolve_sources
 from lilymix.textfiles import StrPath, check_names
 
 
@@ -57,7 +57,7 @@ class RobotDomainsBuilder(datasets.ArrowBasedBuilder):
 
 def _plan(arguments: StrPath | Sequence[StrPath], name: str | None, settings: RobotsSettings) -> DomainPlan:
     # All of them, since another source may hold some of this domain's episodes, and decide their split.
-    opened = [open_source(source, settings) for source in resolve_sources(arguments, settings)]
+    opened = open_sources(arguments, settings)
     plans = {plan.domain.name: plan for plan in plan_sources(opened, settings, alone=len(opened) == 1)}
     if name is None and len(plans) > 1:
         raise LilymixError(f"A builder makes one domain. Pass one of these as config_name: {', '.join(plans)}.")

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lilymix.errors import LilymixError
 from lilymix.robots.episodes import EpisodeSource
+from lilymix.robots.faults import Faults
 from lilymix.robots.names import some
 from lilymix.robots.readers.base import EpisodeRef
 from lilymix.robots.readers.frames import Size
@@ -19,19 +19,20 @@ def cameras_with_frames(
     source: EpisodeSource, cameras: Sequence[str], episodes: Sequence[Summary], chosen: bool, findings: list[str]
 ) -> list[str]:
     """Leave out cameras that have no frame at all, and refuse one that has only some. `chosen`: named by the user."""
-    kept = []
+    kept, faults = [], Faults()
     for position, camera in enumerate(cameras):
         lacking = [episode for episode in episodes if episode.missing_frames[position]]
         if not lacking:
             kept.append(camera)
         elif chosen or any(episode.missing_frames[position] < 1 for episode in episodes):
-            raise LilymixError(
+            faults.messages.append(
                 f"{source.reader.root}: the camera {camera!r} is missing frames or files in {len(lacking):,} of "
-                f"{len(episodes):,} episodes ({some((e.ref.label for e in lacking), 3)}). "
+                f"{len(episodes):,} episodes ({some((e.ref.label for e in lacking), 50)}). "
                 "Restore them, choose other --cameras, or pass --no_images."
             )
         else:
             findings.append(f"The camera {camera!r} has no image or video files, and was left out.")
+    faults.raise_all()
     return kept
 
 

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from lilymix.errors import LilymixError, first_line
 from lilymix.hub.stored import open_dataset
+from lilymix.robots.action_kinds import Steps
 from lilymix.robots.domain import Domain
 from lilymix.textfiles import check_names
 
@@ -64,6 +65,12 @@ class RobotDataset:
                 raise LilymixError(
                     f"{path} is damaged: {first_line(error)} Delete it, then build or download the dataset again."
                 ) from error
+
+    def episodes(self, name: str, split: str = "train") -> list[Steps]:
+        """Each episode's raw actions (T, A) and states (T, S), in the order of `Domain.episodes`."""
+        listed = self.domain(name).episodes[split]
+        parts = (np.split(values, listed.starts[1:]) for values in self.arrays(name, split))
+        return list(zip(*parts, strict=True))[: len(listed)]
 
     def arrays(self, name: str, split: str = "train") -> tuple[np.ndarray, np.ndarray]:
         """The raw actions (N, A) and states (N, S) of a split, at the domain's own widths. No image is read."""

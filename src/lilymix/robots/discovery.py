@@ -1,25 +1,25 @@
 """Recognise robot datasets by their content, in a file, a folder or a folder of datasets."""
 
-import logging
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lilymix.errors import LilymixError
 from lilymix.hub.output import written_files
-from lilymix.robots.names import natural_order, some
+from lilymix.robots.keys import OUTCOME_FOLDER
+from lilymix.robots.names import natural_order
 from lilymix.robots.readers.base import Reader
 from lilymix.robots.readers.files import HDF5_MAGIC, head, refuse_placeholder, walk
-from lilymix.robots.readers.hdf5 import HDF5_SUFFIXES, HDF5Reader, demo_names, has_actions, open_hdf5
+from lilymix.robots.readers.hdf5 import HDF5_SUFFIXES, HDF5Reader, count_episodes
 from lilymix.robots.readers.hub_videos import HubVideos
 from lilymix.robots.readers.lerobot import LeRobotReader
 from lilymix.robots.readers.lerobot_metadata import INFO
 from lilymix.robots.readers.plain import TABLE_SUFFIXES, PlainReader
 from lilymix.robots.readers.rlds import FEATURES, SHARD, RLDSReader
 from lilymix.robots.readers.table_files import TableFile
+from lilymix.robots.readers.zarr import ZarrReader, is_zarr
 from lilymix.robots.settings import SourceOptions
-
-logger = logging.getLogger(__name__)
+from lilymix.robots.unread import advice
 
 _VERSION = re.compile(r"\d+\.\d+\.\d+")
 
@@ -39,6 +39,8 @@ class Found:
     def open(self, options: SourceOptions) -> Reader:
         if self.format == "hdf5":
             return HDF5Reader(self.path if self.path.is_dir() else self.path.parent, self.files, options.action)
+        if self.format == "zarr":
+            return ZarrReader(self.path, options.action)
         if self.format == "datasets":
             return PlainReader(self.path, options)
         return LeRobotReader(self.path, self.hub_videos) if self.format == "lerobot" else RLDSReader(self.path)
@@ -51,7 +53,8 @@ def discover(path: Path) -> list[Found]:
     if not found:
         raise LilymixError(
             f"{path} is not a robot dataset. Expected a LeRobot folder (with {INFO}), an RLDS folder (with {FEATURES} "
-            "and TFRecord shards), an HDF5 file, a `datasets` dataset, or a folder of these."
+            "and TFRecord shards), an HDF5 file, a Zarr replay buffer, a table, or a folder of these. "
+            f"{advice(walk(path) if path.is_dir() else [path])}".strip()
         )
     return found
 
@@ -60,6 +63,8 @@ def _as_file(path: Path) -> list[Found]:
     refuse_placeholder(path)
     if path.suffix.lower() in HDF5_SUFFIXES or head(path).startswith(HDF5_MAGIC):
         return [Found("hdf5", path, path, (path,))]
+    if is_zarr(path):
+        return [Found("zarr", path, path)]
     if SHARD.fullmatch(path.name) or path.name in (FEATURES, "dataset_info.json") or path.match(INFO):
         folder = path.parent.parent if path.match(INFO) else path.parent
         raise LilymixError(f"{path} is one file of a dataset. Give its folder, {folder}, instead.")
@@ -83,11 +88,15 @@ def _in_folder(folder: Path, seen: set[Path], outputs: set[Path]) -> list[Found]
     if "dataset_dict.json" in names or {"state.json", "dataset_info.json"} <= names:
         return [Found("datasets", folder, folder)]
 
+    if is_zarr(folder):
+        return [Found("zarr", folder, folder)]
     outputs |= written_files(folder)
     entries = [entry for entry in entries if entry not in outputs]
     folders = [entry for entry in entries if entry.is_dir()]
     versions = [entry for entry in folders if _VERSION.fullmatch(entry.name)]
     found = [dataset for entry in folders if entry not in versions[:-1] for dataset in _in_folder(entry, seen, outputs)]
+    found = _join_episode_folders(found, folder)
+    found += [Found("zarr", e, e) for e in entries if e.suffix.lower() == ".zip" and e.is_file() and is_zarr(e)]
     found += _hdf5_files([e for e in entries if e.suffix.lower() in HDF5_SUFFIXES and not e.is_dir()], bool(found))
     if found:
         others = [entry for entry in entries if not any(dataset.path.is_relative_to(entry) for dataset in found)]
@@ -97,31 +106,35 @@ def _in_folder(folder: Path, seen: set[Path], outputs: set[Path]) -> list[Found]
 
 def _hdf5_files(files: list[Path], beside_others: bool) -> list[Found]:
     """A file of many demonstrations is a dataset; files of one each make a dataset together."""
-    kinds = {}
-    for file in files:
-        with open_hdf5(file) as opened:
-            kinds[file] = "many" if demo_names(opened) != ["/"] else "one" if has_actions(opened) else "other"
-    found = [Found("hdf5", file, file, (file,)) for file in files if kinds[file] == "many"]
-    rest = tuple(file for file in files if kinds[file] != "many")
-    if "one" in kinds.values() or (rest and not found and not beside_others):
-        return [*found, Found("hdf5", rest[0].parent, rest[0].parent, rest)]
-    if rest:
-        logger.warning("Skipped HDF5 files that hold no actions: %s.", some(rest))
+    counts = {file: count_episodes(file) for file in files}
+    found = [Found("hdf5", file, file, (file,)) for file in files if counts[file] == 2]
+    rest = tuple(file for file in files if counts[file] != 2)
+    if any(counts[file] != 0 for file in rest) or (rest and not found and not beside_others):
+        found.append(Found("hdf5", rest[0].parent, rest[0].parent, rest))
     return found
 
 
+def _join_episode_folders(found: list[Found], folder: Path) -> list[Found]:
+    """Folders of one episode each, under the same file name as in DROID, are one dataset. Failures stay apart."""
+
+    def is_part(dataset: Found) -> bool:
+        places = {file.parent.relative_to(folder) for file in dataset.files}
+        outcomes = OUTCOME_FOLDER.among({name for place in places for name in place.parts})
+        return dataset.path.is_dir() and len(places) == len(dataset.files) > 0 and not outcomes
+
+    files = tuple(file for dataset in found if is_part(dataset) for file in dataset.files)
+    if sum(map(is_part, found)) < 2 or len({re.sub(r"\d+", "", file.name) for file in files}) > 1:
+        return found
+    return [*(dataset for dataset in found if not is_part(dataset)), Found("hdf5", folder, folder, files)]
+
+
 def _tables(entries: list[Path], outputs: set[Path]) -> list[Found]:
-    """Among other datasets, tables are a dataset if they have actions, and otherwise somebody's notes."""
+    """Among other datasets, Parquet files are a dataset if they have actions. Other tables may be somebody's notes."""
     found = []
     for entry in entries:
-        tables = [
-            file for file in (walk(entry) if entry.is_dir() else [entry]) if file.suffix.lower() in TABLE_SUFFIXES
-        ]
-        mixed = not outputs.isdisjoint(tables)  # its reader would take lilymix's shards too
-        tables = [file for file in tables if file not in outputs]
-        columns = TableFile(tables[0]).columns if tables and tables[0].suffix.lower() == ".parquet" else []
-        if not mixed and any(column.startswith("action") for column in columns):
+        tables = [file for file in (walk(entry) if entry.is_dir() else [entry]) if file.suffix.lower() == ".parquet"]
+        # The reader of a folder with lilymix's own shards would take those too.
+        columns = TableFile(tables[0]).columns if tables and outputs.isdisjoint(tables) else []
+        if any(column.lower().startswith("action") for column in columns):
             found.append(Found("datasets", entry, entry))
-        elif tables:
-            logger.warning("Skipped %s. If it is a dataset, give it as a source of its own.", some([entry]))
     return found

@@ -1,19 +1,23 @@
 """One type of episode from every format: a reader's records, with the chosen keys, preset and rate applied."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
 from lilymix.errors import LilymixError
+from lilymix.robots.faults import Faults
 from lilymix.robots.grouping import Grouping, parse_grouping
 from lilymix.robots.limits import MAX_EPISODE_STEPS, check_limit
 from lilymix.robots.presets import ACTION_NAMES, MIN_STEPS, PRESETS, Preset
 from lilymix.robots.readers.base import EpisodeRef, Reader, Record
-from lilymix.robots.readers.frames import Frames
+from lilymix.robots.readers.frames import EncodedFrames, Frames
 from lilymix.robots.resampling import Resampling
 from lilymix.robots.selection import Selection, dimension_names, select
 from lilymix.robots.settings import SourceOptions
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class EpisodeSource:
     selection: Selection
     preset: Preset | None = None
     grouping: Grouping | None = None
+    jpeg_channels: str | None = None
     resampling: Resampling | None = None
 
     @classmethod
@@ -53,7 +58,15 @@ class EpisodeSource:
             options = replace(options, action=actions, cameras=cameras)
         selection = select(reader.fields, options, where)
         grouping = parse_grouping(options.split_by, reader, selection.task, where) if options.split_by else None
-        return cls(reader, selection, preset, grouping)
+        return cls(reader, selection, preset, grouping, options.jpeg_channels)
+
+    @property
+    def keys(self) -> list[str]:
+        """The fields that are read, besides the cameras."""
+        keys = [*self.selection.action, *self.selection.state, self.selection.task]
+        keys += [*self.preset.inputs, self.preset.success] if self.preset else []
+        keys += [self.grouping.key] if self.grouping else []
+        return [key for key in dict.fromkeys(keys) if key is not None]
 
     @property
     def action_names(self) -> tuple[str, ...]:
@@ -65,15 +78,29 @@ class EpisodeSource:
 
     def read(self, refs: Sequence[EpisodeRef], cameras: Sequence[str] = ()) -> Iterator[Episode]:
         """One episode for each of `refs`. Its frames must be used before the next is taken."""
-        keys = [*self.selection.action, *self.selection.state, self.selection.task, *cameras]
-        keys += [*self.preset.inputs, self.preset.success] if self.preset else []
-        keys += [self.grouping.key] if self.grouping else []
+        records = self.reader.read(refs, [*self.keys, *cameras])
         for ref in refs:
             self._check_length(ref, ref.steps or 0)
-        records = self.reader.read(refs, [key for key in dict.fromkeys(keys) if key is not None])
-        for record, ref in zip(records, refs, strict=True):
+            record = next(records)
             self._check_length(ref, record.steps)
+            for frames in record.frames.values() if self.jpeg_channels else ():
+                if isinstance(frames, EncodedFrames):
+                    frames.bgr = self.jpeg_channels == "bgr"
             yield self._episode(ref, record)
+
+    def try_each(
+        self, refs: Sequence[EpisodeRef], cameras: Sequence[str], work: Callable[[Episode], T], faults: Faults
+    ) -> dict[int, T]:
+        """`work` of each episode, by its position in `refs`. One that is faulty is noted in `faults` instead."""
+        results: dict[int, T] = {}
+        position = 0
+        while position < len(refs):
+            with faults.gather():
+                for episode in self.read(refs[position:], cameras):
+                    results[position] = work(episode)
+                    position += 1
+            position += 1
+        return results
 
     def _check_length(self, ref: EpisodeRef, steps: int) -> None:
         if steps > MAX_EPISODE_STEPS:

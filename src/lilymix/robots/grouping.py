@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from lilymix.errors import LilymixError
-from lilymix.robots.names import key_parts, natural_order, some
+from lilymix.robots.keys import key_parts
+from lilymix.robots.names import natural_order, some
 from lilymix.robots.readers.base import EpisodeRef, Reader, Record
 from lilymix.robots.selection import named
 

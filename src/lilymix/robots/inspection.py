@@ -10,9 +10,9 @@ from lilymix.hub.stored import read_card_header
 from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.domain import Domain
 from lilymix.robots.names import some
-from lilymix.robots.planning import open_source, plan_sources
+from lilymix.robots.opening import open_sources
+from lilymix.robots.planning import plan_sources
 from lilymix.robots.settings import RobotsSettings
-from lilymix.robots.sources import resolve_sources
 from lilymix.textfiles import StrPath
 
 _NUMERIC = ("episodes", "steps", "validation", "full size", "Hz", "action", "state")
@@ -25,9 +25,8 @@ def inspect_robots(sources: StrPath | Sequence[StrPath], settings: RobotsSetting
     built = [argument for argument in arguments if _is_built(argument)]
     domains = [domain for argument in built for domain in RobotDataset(argument).domains.values()]
     if len(built) < len(arguments):
-        found = resolve_sources([argument for argument in arguments if argument not in built], settings)
-        opened = [open_source(source, settings) for source in found]
-        domains += [plan.domain for plan in plan_sources(opened, settings, alone=len(found) == 1)]
+        opened = open_sources([argument for argument in arguments if argument not in built], settings)
+        domains += [plan.domain for plan in plan_sources(opened, settings, alone=len(opened) == 1)]
     return domains
 
 

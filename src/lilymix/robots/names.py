@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest
+from lilymix.robots.keys import key_parts
 
 MAX_NAME_BYTES = 96
 _RESERVED_ON_WINDOWS = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
@@ -42,11 +43,6 @@ def unique_names(texts: Iterable[str]) -> dict[str, str]:
                 stem = names[text].encode()[: MAX_NAME_BYTES - 9].decode(errors="ignore")
                 names[text] = f"{stem}-{digest(text)[:8]}"
     return names
-
-
-def key_parts(key: str) -> list[str]:
-    """`observation.images.top` and `observation/images/top` are the same path."""
-    return re.split(r"[./]", key)
 
 
 def camera_columns(keys: Sequence[str]) -> dict[str, str]:

@@ -8,20 +8,20 @@ from functools import reduce
 import numpy as np
 
 from lilymix.errors import LilymixError
-from lilymix.fingerprints import digest, file_stamp
-from lilymix.hub.cards import FORMAT_VERSION
+from lilymix.fingerprints import digest
 from lilymix.robots.action_kinds import ActionKind, judge_actions
 from lilymix.robots.cameras import cameras_with_frames, measure_cameras
 from lilymix.robots.domain import Domain, Episodes
 from lilymix.robots.episodes import EpisodeSource
+from lilymix.robots.faults import Faults
 from lilymix.robots.names import camera_columns, natural_order, some, unique_names
+from lilymix.robots.opening import OpenedSource
 from lilymix.robots.presets import PRESETS
 from lilymix.robots.readers.base import EpisodeRef
 from lilymix.robots.readers.frames import Size
 from lilymix.robots.resampling import Resampling, merging_rules
-from lilymix.robots.selection import find_cameras, find_state, is_state_word
+from lilymix.robots.selection import find_cameras
 from lilymix.robots.settings import RobotsSettings
-from lilymix.robots.sources import Source
 from lilymix.robots.splitting import Splits, choose_held_out, draw, find_repeats, sample_episodes, split_episodes
 from lilymix.robots.statistics import Moments, Statistics
 from lilymix.robots.survey import Summary, survey
@@ -32,16 +32,6 @@ SURVEYED_EPISODES = 2000
 MAX_DOMAINS = 1000
 _PROBED_EPISODES = 48
 _PROBED_NUMBERS = 400_000  # of each episode
-
-
-@dataclass(frozen=True)
-class OpenedSource:
-    """A source whose files are listed and whose keys are chosen; its episodes have not been read."""
-
-    source: Source
-    episodes: EpisodeSource
-    fingerprint: str
-    """Changes with any of its files, options or settings."""
 
 
 @dataclass(frozen=True)
@@ -57,46 +47,33 @@ class DomainPlan:
     fingerprint: str
 
 
-def open_source(source: Source, settings: RobotsSettings) -> OpenedSource:
-    reader = source.found.open(source.options)
-    episodes = EpisodeSource.open(reader, source.options, str(source.found.path))
-    files = [] if source.revision else reader.files  # a commit pins its files
-    stamps = [(file.relative_to(reader.root), file_stamp(file)) for file in files if file.exists()]
-    identity = (source.name, source.public_id, source.revision, source.options)
-    return OpenedSource(source, episodes, digest(FORMAT_VERSION, identity, settings.shared(), stamps))
-
-
 def plan_sources(opened: Sequence[OpenedSource], settings: RobotsSettings, alone: bool) -> list[DomainPlan]:
     """The domains of all the sources, in their order. Those of a source that is built `alone` need no prefix."""
-    sides = Sides()
-    by_size = sorted(opened, key=lambda source: len(source.episodes.reader.episodes))
-    plans = {source.source.name: _plan_source(source, settings, alone, sides) for source in by_size}
+    sides, faults, plans = Sides(), Faults(), {}
+    for source in sorted(opened, key=lambda source: len(source.episodes.reader.episodes)):
+        with faults.gather():
+            plans[source.source.name] = _plan_source(source, settings, alone, sides)
+    faults.raise_all()
     return [plan for source in opened for plan in plans[source.source.name]]
 
 
 def _plan_source(opened: OpenedSource, settings: RobotsSettings, alone: bool, sides: Sides) -> list[DomainPlan]:
     """Read the source once and cut it into domains."""
     source, reader = opened.source, opened.episodes.reader
-    findings = list(reader.findings)
-    if source.options.state is None:
-        as_if_shared = {key: replace(f, shared=True) for key, f in reader.fields.items() if f.kind == "number"}
-        candidates = find_state(as_if_shared, opened.episodes.selection.action)
-        if partial := [key for key in candidates if not reader.fields[key].shared]:
-            findings.append(f"Left out of the state, since not all episodes share them: {some(partial)}.")
-        as_if_numbers = {key: replace(f, kind="number") for key, f in reader.fields.items() if f.kind == "text"}
-        if worded := [key for key in find_state(as_if_numbers, ()) if is_state_word(key)]:
-            findings.append(f"Left out of the state, since they hold text: {some(worded)}.")
+    findings, faults = list(opened.findings), Faults()
     episodes, kind, fps = _probe(opened, settings, findings)
     wanted = () if settings.no_images else episodes.selection.cameras
     refs, scale = _refs_to_survey(episodes, settings, findings)
-    found = survey(episodes, refs, wanted, source.name, settings.num_proc)
+    found = survey(episodes, refs, wanted, source.name, settings.num_proc, faults)
+    with faults.gather():
+        cameras = cameras_with_frames(episodes, wanted, found.episodes, source.options.cameras is not None, findings)
+    faults.raise_all()
     if not found.episodes:
         raise LilymixError(f"{source.found.path} has no episode to store: all are empty, or left out by its preset.")
     if found.left_out:
         reason = "failed or too short for the preset" if episodes.preset else "empty"
         findings.append(f"Episodes left out as {reason}: {found.left_out:,}.")
 
-    cameras = cameras_with_frames(episodes, wanted, found.episodes, source.options.cameras is not None, findings)
     groups, use_own_split = _group(episodes, found.episodes, cameras, findings)
     texts = (source.name if not label else label if alone else f"{source.name}-{label}" for label in groups)
     names = dict(zip(groups, unique_names(texts).values(), strict=True))
@@ -185,16 +162,18 @@ def _probe(
     if not episodes.preset or settings.fps:
         refs = [reader.episodes[position] for position in sorted(draw(reader.episodes, _PROBED_EPISODES, "probe"))]
         steps = _PROBED_NUMBERS // (len(names) + len(episodes.state_names))
-        sample = [(e.action[:steps].copy(), e.state[:steps].copy()) for e in episodes.read(refs) if e]
+        # The survey reports faulty episodes.
+        read = episodes.try_each(refs, (), lambda e: (e.action[:steps].copy(), e.state[:steps].copy()), Faults())
+        sample = [(action, state) for action, state in read.values() if len(action)]
     actions = np.concatenate([action for action, _ in sample] or [np.zeros((1, len(names)))])
     if sample and not episodes.preset:
         statistics = Statistics.from_moments(Moments.of(actions), names, find_grippers=True)
-        kind = judge_actions(sample, statistics, names, episodes.state_names)
+        kind = judge_actions(sample, statistics, names, episodes.state_names, options.action_kind)
+    elif told := options.action_kind or (episodes.preset and "relative"):
+        kind = replace(kind, kind=told)
     if kind.copies:
-        findings.append(f"The actions merely copy the {kind.copies}.")
-    if told := options.action_kind or (episodes.preset and "relative"):
-        kind = replace(kind, kind=told) if told == "absolute" else ActionKind(told, (None,) * len(names))
-
+        remedy = " Training takes each step's action from the step after it." if kind.copies == "state" else ""
+        findings.append(f"The actions merely copy the {kind.copies}.{remedy}")
     fps = options.source_fps or reader.fps or (float(known.fps) if known else None)
     if settings.fps is None:
         return episodes, kind, fps

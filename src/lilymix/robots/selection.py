@@ -1,13 +1,15 @@
 """Choose a source's action, state, cameras and task among its fields, by their usual names or the user's."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from lilymix.errors import LilymixError
+from lilymix.robots import keys as known
+from lilymix.robots.keys import key_parts, spelling
 from lilymix.robots.limits import MAX_ACTION_WIDTH, MAX_STATE_WIDTH, check_limit
-from lilymix.robots.names import key_parts, some
-from lilymix.robots.readers.base import TASK_NAMES, Field
+from lilymix.robots.names import some
+from lilymix.robots.readers.base import Field
 from lilymix.robots.settings import SourceOptions
 from lilymix.textfiles import check_names
 
@@ -15,31 +17,7 @@ from lilymix.textfiles import check_names
 LOW_DIMENSIONAL = 256
 
 Fields = Mapping[str, Field]
-_OBSERVATIONS = ("observation", "observations", "obs")
-_STATES = ("observation.state", "observation/state", "obs/state", "state", "states")
 _ACTION_ORDER = {"world_vector": 0, "rotation_delta": 1, "gripper_closedness_action": 2, "open_gripper": 2}
-
-
-def _words(*words: str) -> re.Pattern[str]:
-    """Matches any of the words between separators, or in camelCase."""
-    hump = "(?<=[a-z])(?=[A-Z])"
-    return re.compile(rf"((?<![a-zA-Z])|{hump})(?i:{'|'.join(words)})((?![a-zA-Z])|{hump})")
-
-
-_FLAG = _words("terminated?", "termination", "terminals?", "truncated", "dones?", "is_pad", "is_last", "timestamps?")
-_EARLIER = _words("prev", "previous", "last", "past", "next", "history")
-_NOT_STATE = _words(
-    *("actions?", "next", "embeddings?", "language", "lang", "instruction", "tokens?", "images?", "depth"),
-    *("timestamps?", "time", "stamp", "idx", "id", "is", "rewards?", "success", "done", "terminate"),
-    *("intrinsics?", "extrinsics?", "(prev|previous|last|past)_?(act|cmd|command)s?"),
-)
-_COUNTER = _words("index$")  # elsewhere in a name, or with several numbers, it is a finger
-_STATE_WORD = _words("states?", "proprio", "qpos", "qvel", "joints?", "pose", "pos", "positions?", "eef?", "gripper")
-_JOINT_SPACE, _HAND_SPACE = _words("joints?", "qpos"), _words("cartesian", "eef?", "end", "tcp", "pose", "world")
-_ENCODING = _words("deltas?", "rel", "relative", "abs", "absolute", "vel", "velocity", "pos", "position")
-_NOT_COLOUR = _words("depths?", "seg", "segmentation", "masks?", "normals", "flow", "pointcloud", "xyz", "goal", "next")
-_ON_THE_ARM = _words(r"wrist\d*", "hand", "gripper", "arm", "eef?", "tactile")
-_THIRD_PERSON = _words("agentview", "front", "top", "high", "main", "primary", "exterior", "static", "base", "head")
 
 
 @dataclass(frozen=True)
@@ -58,8 +36,7 @@ def select(fields: Fields, options: SourceOptions, where: str) -> Selection:
     action = find_action(numbers, where) if options.action is None else named(options.action, numbers, "action", where)
     state = find_state(numbers, action) if options.state is None else named(options.state, numbers, "state", where)
     cameras = find_cameras(images) if options.cameras is None else named(options.cameras, images, "camera", where)
-    by_leaf = (key for name in TASK_NAMES for key in texts if key_parts(key)[-1] == name)
-    task = next(by_leaf, None) if options.task is None else named([options.task], texts, "task", where)[0]
+    task = known.TASK.first(texts, part=-1) if options.task is None else named([options.task], texts, "task", where)[0]
     if options.action is None:
         _refuse_text_in_action(action, texts, where)
     for what, keys, limit in (("action", action, MAX_ACTION_WIDTH), ("state", state, MAX_STATE_WIDTH)):
@@ -68,21 +45,32 @@ def select(fields: Fields, options: SourceOptions, where: str) -> Selection:
     return Selection(action, state, cameras, task)
 
 
-def may_be_measured(key: str) -> bool:
-    """Whether a column of this name may be taken for part of the action or the state, if it held numbers."""
-    return "action" in key.lower() or key.lower().startswith(("obs", "state")) or is_state_word(key)
-
-
-def is_state_word(key: str) -> bool:
-    return bool(_STATE_WORD.search(key))
+def describe_left_out(fields: Fields, used: Iterable[str | None]) -> list[str]:
+    """Findings that name each field which holds a recording and is not among the `used` keys."""
+    taken = set(used)
+    by_reason: dict[str, list[str]] = {}
+    for key, field in fields.items():
+        if key in taken or not field.per_step or key in known.BOOKKEEPING or key_parts(key)[-1] in known.BOOKKEEPING:
+            continue
+        if field.kind == "number":
+            reason = "Numbers that are not stored (name them with --state or --action to keep them)"
+            reason = reason if field.shared else "Left out, since not all episodes share them"
+        elif field.kind == "text":
+            reason = "Left out, since they hold text"
+        elif field.kind == "image":
+            reason = "Cameras that are not stored (name them with --cameras to keep them)"
+        else:
+            reason = "Left out, since they are not numbers of a fixed shape, text or colour images"
+        by_reason.setdefault(reason, []).append(key)
+    return [f"{reason}: {some(keys, 40)}." for reason, keys in by_reason.items()]
 
 
 def _refuse_text_in_action(action: Sequence[str], texts: Fields, where: str) -> None:
     """Among `action_x` and `action_y`, an `action_gripper` of words would otherwise be dropped unseen."""
-    if action[0] in ("action", "actions") or not all(key.lower().startswith("action") for key in action):
+    if action[0] in known.ACTION or not all(key.lower().startswith("action") for key in action):
         return
     for key in texts:
-        if re.match(r"actions?[_. ]", key, re.IGNORECASE) and not _FLAG.search(key):
+        if re.match(r"actions?[_. ]", key, re.IGNORECASE) and not known.FLAG_WORD.search(key):
             raise LilymixError(
                 f"{where}: {key!r} seems to be part of the action, but holds text. Write numbers there, or name the "
                 f"keys to use, as in --action {','.join(action[:8])}."
@@ -94,7 +82,7 @@ def named(names: Sequence[str], fields: Fields, what: str, where: str) -> tuple[
     keys: list[str] = []
     for name in names:
         parts = key_parts(name.removeprefix("steps/"))
-        same = [name] if name in fields else [key for key in fields if key_parts(key) == parts]
+        same = [name] if name in fields else [key for key in fields if spelling(key) == spelling("/".join(parts))]
         group = _flatten([key for key in fields if key_parts(key)[: len(parts)] == parts])
         ending = [key for key in fields if key_parts(key)[-len(parts) :] == parts]
         if not same and not group and len(ending) > 1:
@@ -105,9 +93,11 @@ def named(names: Sequence[str], fields: Fields, what: str, where: str) -> tuple[
 
 
 def find_action(fields: Fields, where: str) -> tuple[str, ...]:
-    candidates = [key for key in fields if key in ("action", "actions")]
+    candidates = known.ACTION.among(fields)
+    if len(candidates) == 1:
+        return (*candidates, *known.ACTION_PART.among(key for key in fields if fields[key].shared))
     if not candidates:
-        for root in ("action", "actions", "action_dict"):
+        for root in dict.fromkeys(key_parts(key)[0] for key in known.ACTION_GROUP.among(fields, part=0)):
             if group := _flatten([key for key in fields if key_parts(key)[0] == root]):
                 if _are_alternatives(group, fields):
                     raise _ambiguous(where, "has several encodings of its action", group, fields)
@@ -116,15 +106,16 @@ def find_action(fields: Fields, where: str) -> tuple[str, ...]:
             key
             for key in fields
             if "action" in key.lower()
-            and key_parts(key)[0] not in (*_OBSERVATIONS, "annotation")
-            and not _EARLIER.search(key)
-            and not _FLAG.search(key)
+            and key_parts(key)[0] not in known.OBSERVATION_GROUP
+            and key_parts(key)[0] != "annotation"
+            and not known.OTHER_STEP_WORD.search(key)
+            and not known.FLAG_WORD.search(key)
         ]
         if len(candidates) > 1 and all(fields[k].width == 1 and k.lower().startswith("action") for k in candidates):
             return tuple(candidates)  # a spreadsheet, with a column for each number
     if len(candidates) > 1:
         raise _ambiguous(where, "has several keys that may be its action", candidates, fields)
-    if not candidates:
+    if not candidates and not (candidates := list(filter(known.POSE_AS_ACTION.fullmatch, fields))):
         raise _ambiguous(where, "has no key that is known to be an action", list(fields), fields)
     return tuple(candidates)
 
@@ -135,27 +126,28 @@ def find_state(fields: Fields, action: Sequence[str]) -> tuple[str, ...]:
         key
         for key, field in fields.items()
         if field.shared
-        and key not in action
-        and not _NOT_STATE.search(key)
-        and not (field.width == 1 and _COUNTER.search(key))
-        and (field.width <= LOW_DIMENSIONAL or key in _STATES)
+        and (key not in action or known.POSE_AS_ACTION.fullmatch(key))
+        and key_parts(key)[-1] not in known.BOOKKEEPING
+        and not known.NOT_STATE_WORD.search(key)
+        and not (field.width == 1 and known.COUNTER_WORD.search(key))
+        and (field.width <= LOW_DIMENSIONAL or key in known.STATE)
     ]
-    keys = [key for key in usable if key_parts(key)[0] in _OBSERVATIONS]
+    keys = [key for key in usable if key_parts(key)[0] in known.OBSERVATION_GROUP]
     # A robomimic file's `states` is the simulator's memory, which serves only where it has no observations.
-    keys += [key for key in usable if key_parts(key)[0] == "state"]
-    keys = keys or [key for key in usable if _STATE_WORD.search(key) and not _EARLIER.search(key)]
+    keys += [key for key in usable if key_parts(key)[0].lower() == "state"]
+    keys = keys or [key for key in usable if known.STATE_WORD.search(key) and not known.OTHER_STEP_WORD.search(key)]
     # `observation.state.arm` is a part of `observation.state` where both exist.
     whole = [key for key in keys if not any(key.startswith(f"{other}.") for other in keys)]
-    return tuple(sorted(whole, key=lambda key: key not in _STATES))
+    return tuple(sorted(whole, key=lambda key: key not in known.STATE))
 
 
 def find_cameras(fields: Fields) -> tuple[str, ...]:
     """Colour cameras, with those that see the whole scene first."""
-    keys = [key for key, field in fields.items() if field.kind == "image" and not _NOT_COLOUR.search(key)]
+    keys = [key for key, field in fields.items() if field.kind == "image" and not known.NOT_COLOUR_WORD.search(key)]
 
     def rank(key: str) -> tuple[bool, bool]:
         is_plain = key_parts(key)[-1] in ("image", "rgb", "image_0")
-        return bool(_ON_THE_ARM.search(key)), not (is_plain or _THIRD_PERSON.search(key))
+        return bool(known.WRIST_CAMERA_WORD.search(key)), not (is_plain or known.SCENE_CAMERA_WORD.search(key))
 
     return tuple(sorted(keys, key=rank))
 
@@ -174,7 +166,7 @@ def dimension_names(keys: Sequence[str], fields: Fields) -> tuple[str, ...]:
 
 def _flatten(group: list[str]) -> list[str]:
     """A dict action without its flags, in the source's order, except that Open X's usual three lead."""
-    kept = [key for key in group if not _FLAG.search(key)]
+    kept = [key for key in group if not known.FLAG_WORD.search(key)]
     return sorted(kept, key=lambda key: _ACTION_ORDER.get(key_parts(key)[-1], 3))
 
 
@@ -182,11 +174,11 @@ def _are_alternatives(group: list[str], fields: Fields) -> bool:
     """Whether the parts of a dict action say the same thing in several ways, so that joining them would be wrong."""
     members = [".".join(key_parts(key)[1:]) for key in group]
     vectors = [member for member, key in zip(members, group, strict=True) if fields[key].width >= 3]
-    subjects = [re.sub(r"[\W_]", "", _ENCODING.sub("", member)) for member in vectors]
+    subjects = [re.sub(r"[\W_]", "", known.ENCODING_WORD.sub("", member)) for member in vectors]
     return (
         sum("action" in member for member in vectors) > 1
         or len(set(subjects)) < len(subjects)
-        or (any(map(_JOINT_SPACE.search, vectors)) and any(map(_HAND_SPACE.search, vectors)))
+        or (any(map(known.JOINT_SPACE_WORD.search, vectors)) and any(map(known.HAND_SPACE_WORD.search, vectors)))
     )
 
 

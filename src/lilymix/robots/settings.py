@@ -29,11 +29,12 @@ class SourceOptions:
     preset: str | None = None
     source_fps: float | None = None
     action_kind: str | None = None
+    jpeg_channels: str | None = None
 
 
 @dataclass
 class RobotsSettings:
-    """The first ten apply to every source, or to one when written `NAME=VALUE`."""
+    """Those that `SourceOptions` has too apply to every source, or to one when written `NAME=VALUE`."""
 
     action: list[str] | None = field(
         default=None,
@@ -79,6 +80,11 @@ class RobotsSettings:
         metadata=_help("'absolute' or 'relative', where it is not to be judged from the data.", per_source=True),
     )
 
+    jpeg_channels: list[str] | None = field(
+        default=None,
+        metadata=_help("'bgr' if red and blue are swapped in a source's JPEG or PNG images, else 'rgb'.", True),
+    )
+    overwrite: bool = field(default=False, metadata=_help("Remove the output's domains that this build does not make."))
     no_images: bool = field(default=False, metadata=_help("Store no camera."))
     image_size: int = field(default=224, metadata=_help("Shrink each side of an image to at most this many pixels."))
     fps: float | None = field(default=None, metadata=_help("Resample faster sources to this many steps a second."))

@@ -10,6 +10,7 @@ from typing import Any
 from lilymix.errors import LilymixError
 from lilymix.hub.locations import hub_reference, locate, public_name
 from lilymix.robots.discovery import Found, discover
+from lilymix.robots.faults import Faults
 from lilymix.robots.names import check_name, safe_name
 from lilymix.robots.presets import PRESETS
 from lilymix.robots.readers.base import frame_rate
@@ -19,7 +20,15 @@ from lilymix.textfiles import StrPath, check_names, read_yaml
 
 OPTIONS = tuple(field.name for field in fields(SourceOptions))
 _KEY_LISTS = ("action", "state", "cameras")
-_WITHOUT_MEDIA = ("*.json", "*.jsonl", "*.md", "*.csv", "*.parquet", "*.arrow", "*.tfrecord*", "*.hdf5", "*.h5")
+_WITHOUT_MEDIA = (
+    *("*.json", "*.jsonl", "*.md", "*.csv", "*.tsv", "*.parquet", "*.arrow", "*.tfrecord*"),
+    *("*.hdf5", "*.h5", "*.hdf", "*.zarr/*", "*.zip"),
+)
+_CHOICES = {
+    "preset": ["auto", "none", *PRESETS],
+    "action_kind": ["absolute", "relative"],
+    "jpeg_channels": ["rgb", "bgr"],
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,8 @@ class Source:
     found: Found
     options: SourceOptions
     public_id: str
+    given: Path
+    """The file or folder that the user named, which may hold other sources too."""
     revision: str | None = None
 
 
@@ -46,7 +57,11 @@ def resolve_sources(arguments: StrPath | Sequence[StrPath], settings: RobotsSett
     entries = [entry for argument in arguments for entry in _entries(argument)]
     if not entries:
         raise LilymixError("No source was given. Name at least one dataset.")
-    expanded = [source for entry in entries for source in _expand(entry, settings)]
+    expanded, faults = [], Faults()
+    for entry in entries:
+        with faults.gather():
+            expanded += _expand(entry, settings)
+    faults.raise_all()
     sources = _name_uniquely(expanded)
     flags = _flags_by_source(settings, [source.name for source in sources])
     # From weakest to strongest: a flag for all sources, the YAML file, a flag for one source.
@@ -111,8 +126,8 @@ def _option(key: str, value: Any, where: str) -> Any:
         if rate is None:
             raise LilymixError(f"{where}: source_fps must be a positive number, not {texts[0]!r}.")
         return rate
-    if valid := {"preset": ["auto", "none", *PRESETS], "action_kind": ["absolute", "relative"]}.get(key):
-        check_names(texts, valid, key, where)
+    if key in _CHOICES:
+        check_names(texts, _CHOICES[key], key, where)
     return texts[0]
 
 
@@ -158,10 +173,11 @@ def _expand(entry: _Entry, settings: RobotsSettings) -> list[tuple[Source, list[
             parts, public_id = list(place.parts[1:]) or ["root"], public_name(found.named_after)
         if found.named_after.is_file():
             parts[-1] = found.named_after.stem
+        parts[-1] = parts[-1].removesuffix(".zarr")
         if entry.name:
             parts = [f"{entry.name}-{parts[-1]}" if below else entry.name]
         source = Source(
-            safe_name(parts[-1]), found, SourceOptions(**entry.options), public_id, root.name if hub else None
+            safe_name(parts[-1]), found, SourceOptions(**entry.options), public_id, root, root.name if hub else None
         )
         sources.append((source, parts[:-1]))
     return sources

@@ -1,6 +1,6 @@
 """Write a robot dataset that holds chosen episodes of another."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from os import PathLike
 
@@ -13,24 +13,23 @@ from lilymix.hub.cards import RunRecord
 from lilymix.hub.dataset_writer import DatasetWriter
 from lilymix.hub.output import OutputFolder
 from lilymix.robots.dataset import KIND, RobotDataset
-from lilymix.robots.domain import SPLITS, Domain
+from lilymix.robots.domain import SPLITS, Domain, Episodes
 
 
 def write_episodes(
     dataset: RobotDataset,
-    episodes: Mapping[str, Iterable[int]],
+    episodes: Mapping[str, Episodes],
     output_dir: str | PathLike[str],
     weights: Mapping[str, float] | None = None,
     run: RunRecord | None = None,
     subset: Mapping[str, object] | None = None,
 ) -> RobotDataset:
-    """Copy the training episodes named by `episodes` (`episode_index` values by domain), and their validation whole.
+    """Copy the first `steps` of each of a domain's training `episodes`, and its validation whole.
 
     A domain with no chosen episode is left out. Statistics stay those of the whole source, so that policies trained on
     different subsets work in the same units. `weights`, and `subset` (how the episodes were chosen), join the metadata.
     """
-    chosen = {dataset.domain(name).name: {int(index) for index in indices} for name, indices in episodes.items()}
-    domains = [_narrow(domain, chosen[name]) for name, domain in dataset.domains.items() if chosen.get(name)]
+    domains = [_narrow(dataset.domain(name), chosen) for name, chosen in episodes.items() if chosen]
     if not domains:
         raise LilymixError(f"No episode of {dataset.name} was chosen, so there is nothing to write.")
     metadata = {
@@ -60,17 +59,16 @@ def copy_rows(dataset: RobotDataset, domain: Domain, writer: DatasetWriter) -> N
 
 
 def _tables(dataset: RobotDataset, domain: Domain, split: str) -> Iterator[pa.Table]:
-    wanted = pa.array(domain.episodes[split].index, pa.int64())
+    wanted, steps = pa.array(domain.episodes[split].index), pa.array(domain.episodes[split].steps)
     for table in dataset.tables(domain.name, split):
-        kept = table.filter(pc.is_in(table["episode_index"], wanted))
+        kept = table.filter(pc.less(table["frame_index"], steps.take(pc.index_in(table["episode_index"], wanted))))
         if len(kept):
             yield kept
 
 
-def _narrow(domain: Domain, chosen: set[int]) -> Domain:
-    if unknown := chosen - set(domain.episodes["train"].index):
+def _narrow(domain: Domain, train: Episodes) -> Domain:
+    if unknown := set(train.index) - set(domain.episodes["train"].index):
         raise LilymixError(f"The domain {domain.name!r} has no training episode {min(unknown)}.")
-    train = domain.episodes["train"].only(chosen)
     return replace(
         domain,
         episodes=domain.episodes | {"train": train},

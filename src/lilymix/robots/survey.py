@@ -1,5 +1,6 @@
 """The streaming pass over a source: check and summarise every episode, without decoding an image."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -8,6 +9,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from lilymix.robots.episodes import Episode, EpisodeSource
+from lilymix.robots.faults import Faults
 from lilymix.robots.readers.base import EpisodeRef
 from lilymix.robots.statistics import Moments
 from lilymix.robots.twins import numbers_digest
@@ -40,17 +42,25 @@ class Survey:
 
 
 def survey(
-    source: EpisodeSource, refs: Sequence[EpisodeRef], cameras: Sequence[str], name: str, num_proc: int | None
+    source: EpisodeSource,
+    refs: Sequence[EpisodeRef],
+    cameras: Sequence[str],
+    name: str,
+    num_proc: int | None,
+    faults: Faults,
+    decode: bool = False,
 ) -> Survey:
+    """Faulty episodes are left out, and noted in `faults`. With `decode`, damage within any frame is found too."""
     batches = batched(refs, lambda ref: ref.steps or _USUAL_STEPS, _BATCH_STEPS)
     episodes, recorded = [], 0
     with tqdm(total=len(refs), desc=f"Checking {name}", unit=" episodes", disable=None, delay=1) as progress:
-        results = ordered_map(partial(_summarise, source, cameras), batches, num_proc)
-        for result, batch in zip(results, batches, strict=True):
-            for ref, (steps, facts) in zip(batch, result, strict=True):
+        results = ordered_map(partial(_summarise, source, cameras, decode), batches, num_proc)
+        for (result, messages), batch in zip(results, batches, strict=True):
+            faults.add(messages)
+            for position, (steps, facts) in result.items():
                 recorded += steps
                 if facts:
-                    episodes.append(Summary(ref, *facts))
+                    episodes.append(Summary(batch[position], *facts))
             progress.update(len(batch))
     return Survey(episodes, recorded, len(refs) - len(episodes))
 
@@ -59,9 +69,16 @@ _Facts = tuple[int, str, bytes, str, Moments, tuple[float, ...]]
 
 
 def _summarise(
-    source: EpisodeSource, cameras: Sequence[str], refs: list[EpisodeRef]
-) -> list[tuple[int, _Facts | None]]:
-    return [(e.recorded_steps, _facts(e, cameras) if len(e) else None) for e in source.read(refs, cameras)]
+    source: EpisodeSource, cameras: Sequence[str], decode: bool, refs: list[EpisodeRef]
+) -> tuple[dict[int, tuple[int, _Facts | None]], list[str]]:
+    def summarise(episode: Episode) -> tuple[int, _Facts | None]:
+        for frames in episode.frames.values():
+            frames.check()
+            deque(frames.images(episode.kept) if decode else (), maxlen=0)
+        return episode.recorded_steps, _facts(episode, cameras) if len(episode) else None
+
+    faults = Faults()
+    return source.try_each(refs, cameras, summarise, faults), faults.messages
 
 
 def _facts(episode: Episode, cameras: Sequence[str]) -> _Facts:

@@ -25,7 +25,8 @@ def test_robomimic_in_numeric_order_with_its_split_and_shared_observations(tmp_p
     assert (domain.fps, domain.primary_camera) == (20, "image_agentview")
     assert domain.findings == (
         "lift.hdf5 gives its total as 5 steps; its demos have 102.",
-        "Left out of the state, since not all episodes share them: obs/force.",
+        "Left out, since not all episodes share them: obs/force.",
+        "Numbers that are not stored (name them with --state or --action to keep them): states.",
     )
 
 
@@ -128,10 +129,3 @@ def test_sizes_past_the_limits_are_refused_before_they_are_read(tmp_path, key, s
         file.create_dataset(f"data/demo_0/{key}", shape, "f4", chunks=True)  # never written, so the file stays tiny
     with pytest.raises(LilymixError, match=f"{message}.*over the limit"):
         plan(path)
-
-
-def test_episodes_joined_into_one_array_are_not_taken_for_one_episode(tmp_path):
-    with h5py.File(tmp_path / "a.hdf5", "w") as file:
-        file["actions"], file["timeouts"] = np.ones((6, 2)), np.arange(6) % 3 == 2
-    with pytest.raises(LilymixError, match="joins its episodes"):
-        plan(tmp_path / "a.hdf5")

@@ -66,7 +66,7 @@ def test_a_list_that_was_cut_short_or_is_nested_is_named(tmp_path, cell):
         plan(tmp_path / "log.csv")
 
 
-@pytest.mark.parametrize("cell", ["1,200.5", "0,5", "1 200", "1.200,5"])
+@pytest.mark.parametrize("cell", ["1,200.5", "0,5", "1 200", "1.200,5", "−1.5", "1.5-"])
 def test_a_number_in_a_local_style_does_not_drop_a_dimension(tmp_path, cell):
     (tmp_path / "log.csv").write_text(f"episode;action;state_x;state_y\n0;1;2;{cell}\n")
     with pytest.raises(LilymixError, match=f"'state_y' holds '{cell}'. Write numbers as in"):
@@ -131,7 +131,7 @@ def test_files_that_name_no_split_are_training_beside_one_that_does(tmp_path):
     for _ in range(2):  # the second run finds the first one's output in the source
         domain = build(tmp_path / "lab", tmp_path / "lab/out").domains["lab"]
         assert (domain.episodes["train"].steps, domain.episodes["validation"].steps) == ((4, 5), (6,))
-        assert "notes.csv" in domain.findings[0]
+        assert "test.parquet" in domain.findings[0] and "notes.csv" in domain.findings[1]
 
 
 def test_sessions_joined_in_one_file_stay_apart(tmp_path):

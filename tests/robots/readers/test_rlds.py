@@ -131,6 +131,7 @@ def test_features_in_the_early_format(scratch):
         Leaf("name", "string", (), "none", False),
         Leaf("steps/action", "float32", (7,), "none", True),
         Leaf("steps/image", "image", (), "none", True),
+        Leaf("steps/points", "other", (), "none", True),
     ]
 
 

@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 
 from lilymix.errors import LilymixError
 from lilymix.hub.locations import inside
+from lilymix.robots import keys
 from lilymix.robots.limits import check_resolution
-from lilymix.robots.readers.base import SPLIT_COLUMNS, TASK_NAMES, Field, as_text
+from lilymix.robots.readers.base import Field, as_text
 from lilymix.robots.readers.frames import ArrayFrames, EncodedFrames, Frames, is_image_file, is_image_shape
 
-CLOCKS = ("t", "timestamp")
-_IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp")
 
 
 def leaves(table: pa.Table | pa.RecordBatch) -> dict[str, pa.Array]:
@@ -37,7 +37,7 @@ def leaves(table: pa.Table | pa.RecordBatch) -> dict[str, pa.Array]:
             numbers = pa.array(range(len(classes[key])), array.type)
             yield key, pa.array(classes[key], pa.string()).take(pc.index_in(array, numbers))
         else:
-            yield key, _as_clock(array) if key in CLOCKS else array
+            yield key, _as_clock(array) if key in keys.CLOCK else array
 
     columns = zip(table.column_names, table.columns, strict=True)
     return dict(leaf for name, column in columns for leaf in visit(name, column))
@@ -45,11 +45,11 @@ def leaves(table: pa.Table | pa.RecordBatch) -> dict[str, pa.Array]:
 
 def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
     """For a split or a task that `datasets` stored as a `ClassLabel`, what its numbers stand for."""
-    keys = [name for name in schema.names if name.lower() in SPLIT_COLUMNS + TASK_NAMES]
-    if not keys or b"huggingface" not in (schema.metadata or {}):
+    labels = keys.SPLIT_COLUMN.among(schema.names) + keys.TASK.among(schema.names)
+    if not labels or b"huggingface" not in (schema.metadata or {}):
         return {}
     features = json.loads(schema.metadata[b"huggingface"]).get("info", {}).get("features", {})
-    return {key: features[key]["names"] for key in keys if "names" in features.get(key, ())}
+    return {key: features[key]["names"] for key in labels if "names" in features.get(key, ())}
 
 
 def _as_clock(column: pa.Array) -> pa.Array:
@@ -62,8 +62,8 @@ def _as_clock(column: pa.Array) -> pa.Array:
     )
 
 
-def describe(column: pa.Array) -> Field | None:
-    """What a column holds, judging by its first row; None if it is of no use here."""
+def describe(column: pa.Array) -> Field:
+    """What a column holds, judging by its first row."""
     values, shape = column.slice(0, 1), []
     while is_list(values.type):
         shape.append((values.value_lengths()[0].as_py() or 0) if len(values) else 0)
@@ -72,14 +72,14 @@ def describe(column: pa.Array) -> Field | None:
     if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         return Field("image" if is_image_shape(shape) else "number", tuple(shape))
     if shape not in ([], [1]):
-        return None
+        return Field("other")
     first = values[0].as_py() if len(values) else None
     if _is_file(kind):
         data, path = (first or {}).get("bytes"), (first or {}).get("path") or ""
-        return Field("image") if not data or is_image_file(data) or path.lower().endswith(_IMAGE_SUFFIXES) else None
+        return Field("image" if not data or is_image_file(data) or path.lower().endswith(IMAGE_SUFFIXES) else "other")
     if pa.types.is_binary(kind) or pa.types.is_large_binary(kind):
         return Field("image" if is_image_file(first or b"") else "text")
-    return Field("text") if pa.types.is_string(kind) or pa.types.is_large_string(kind) else None
+    return Field("text" if pa.types.is_string(kind) or pa.types.is_large_string(kind) else "other")
 
 
 def is_list(kind: pa.DataType) -> bool:

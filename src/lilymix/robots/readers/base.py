@@ -9,31 +9,22 @@ from typing import Any, Literal
 
 import numpy as np
 
+from lilymix.robots.faults import Faults
 from lilymix.robots.readers.frames import Frames
-
-VALIDATION_NAMES = ("validation", "valid", "val", "eval", "dev", "test")
-SPLIT_COLUMNS = ("split", "data_split", "dataset_split", "split_name", "subset", "set", "partition")
-TASK_NAMES = (
-    "task",
-    "language_instruction",
-    "natural_language_instruction",
-    "instruction",
-    "prompt",
-    "language",
-    "lang",
-)
 
 
 @dataclass(frozen=True)
 class Field:
     """One thing that a source records at every step, or once for each episode."""
 
-    kind: Literal["number", "text", "image"]
+    kind: Literal["number", "text", "image", "other"]
+    """`other` cannot be stored, as a depth map or a ragged list."""
     shape: tuple[int, ...] = ()
     """Of one step's numbers."""
     names: tuple[str, ...] = field(default=(), compare=False)
     shared: bool = True
     """False where some episodes lack it or give it another shape."""
+    per_step: bool = field(default=True, compare=False)
 
     @property
     def width(self) -> int:
@@ -42,7 +33,7 @@ class Field:
     @property
     def is_scalar(self) -> bool:
         """One number or one text a step."""
-        return self.kind != "image" and self.width == 1
+        return self.kind in ("number", "text") and self.width == 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,8 +72,14 @@ class Reader(ABC):
         self.fields: dict[str, Field] = {}
         self.episodes: list[EpisodeRef] = []
         self.files: list[Path] = []
-        """Every file on which the rows depend."""
+        """Every file on which the rows depend. Any other file is reported as not read."""
+        self.faults = Faults()
+        """Of the files that could not be opened. The others are still checked, and then the build stops."""
+        self.chosen: dict[str, str] = {}
+        """The keys that the reader itself went by, under what they decided."""
         self.findings: list[str] = []
+        self.jpeg_finding: str | None = None
+        """What to say of the order of its images' channels, unless the user gives that."""
         self.fps: float | None = None
         self.dataset_name: str | None = None
         """The name that the source gives itself."""
@@ -98,11 +95,6 @@ class Reader(ABC):
         return f"{self.root / episode.label}"
 
 
-def is_held_out(split: str) -> bool:
-    """`val`, `test` and `val_unseen` are held out; `train` and `successes` are not."""
-    return split.lower().replace("-", "_").split("_")[0] in VALIDATION_NAMES
-
-
 def frame_rate(value: Any) -> float | None:
     """A frame rate from metadata, unless it is absent or nonsense."""
     is_number = isinstance(value, int | float | np.number) and not isinstance(value, bool)
@@ -110,6 +102,6 @@ def frame_rate(value: Any) -> float | None:
 
 
 def as_text(value: Any) -> str:
-    if isinstance(value, bytes):
-        return value.decode(errors="replace").rstrip("\0")
-    return "" if value is None else str(value).encode(errors="replace").decode()  # JSON can spell half a character
+    # JSON can spell half a character, fixed-width fields are padded, and word processors join words with U+00A0.
+    data = value if isinstance(value, bytes) else b"" if value is None else str(value).encode(errors="replace")
+    return data.decode(errors="replace").rstrip("\0").replace("\xa0", " ")

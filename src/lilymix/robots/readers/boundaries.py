@@ -4,11 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from lilymix.robots.keys import FIRST_FLAG, LAST_FLAG
 from lilymix.robots.readers.table_files import TableFile
 from lilymix.robots.readers.tables import Part, group_rows
-
-FIRST_FLAGS = ("is_first", "episode_start")
-LAST_FLAGS = ("is_last", "done", "dones", "next.done", "terminated", "truncated", "terminals", "timeouts")
 
 # Shuffled or interleaved rows come in shorter runs than this.
 _ORDERLY_RUN = 3
@@ -20,12 +18,13 @@ def marking_flags(files: Sequence[TableFile]) -> list[str]:
     def is_used(key: str) -> bool:
         return all(file.has_number(key) for file in files) and any(_flags(file, [key]).any() for file in files)
 
-    return list(filter(is_used, FIRST_FLAGS)) or list(filter(is_used, LAST_FLAGS))
+    first, last = (list(filter(is_used, names.among(files[0].fields))) for names in (FIRST_FLAG, LAST_FLAG))
+    return first or last
 
 
 def ids_from_flags(files: Sequence[TableFile], keys: Sequence[str]) -> Iterator[np.ndarray]:
     """For each file, the episode of each row. An episode may go on in the next file."""
-    marks_start = "first" in keys[0] or "start" in keys[0]
+    marks_start = "first" in keys[0].lower() or "start" in keys[0].lower()
     earlier = 0
     for file in files:
         flags = _flags(file, keys)

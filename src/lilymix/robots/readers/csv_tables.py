@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from lilymix.robots.selection import may_be_measured
+from lilymix.robots.keys import may_be_measured
 
 _HEADER_BYTES = 2**16
 _LABEL = r"\d{1,9}(\.\d{1,3})?"
@@ -24,6 +24,7 @@ def read_csv(path: Path) -> pa.Table:
         start = file.read(_HEADER_BYTES).lstrip().partition(b"\n")[0]
     separator = max(",;\t", key=lambda mark: start.count(mark.encode()))
     sheet = _read(path, sep=separator)
+    sheet = sheet.drop(columns=[name for name in sheet if name.startswith("Unnamed: ") and sheet[name].isna().all()])
     numeric = sheet.select_dtypes("number").columns
     labels = [name for name in numeric if not may_be_measured(name) and not _COUNTED.search(name)]
     spellings = _read(path, sep=separator, usecols=labels, dtype=str) if labels else sheet[[]]
@@ -69,9 +70,9 @@ def _column(column: pd.Series) -> pa.Array:
     numbers = pd.to_numeric(text, errors="coerce")
     if measured and not _COUNTED.search(str(column.name)):
         # 1,200 is two different numbers in two countries.
-        unclear = text[numbers.isna() & text.str.fullmatch("[-+]?[0-9][0-9.,' \xa0]*", na=False)]
+        unclear = text[numbers.isna() & text.str.fullmatch("[-+\u2212(]?[0-9][0-9.,' \xa0]*[-)]?", na=False)]
         if len(unclear):
-            raise ValueError(f"the column {column.name!r} holds {unclear.iloc[0]!r}. Write numbers as in 1200.5.")
+            raise ValueError(f"the column {column.name!r} holds {unclear.iloc[0]!r}. Write numbers as in -1200.5.")
     return pa.array(numbers if measured and numbers.count() * 2 > len(cells) else text)
 
 

@@ -58,8 +58,9 @@ def reading(path: Path, kind: str, *errors: type[Exception]) -> Iterator[None]:
     try:
         yield
     except caught as error:
-        refuse_placeholder(path)
-        if not _MAGIC.get(kind, b"").startswith(head(path, len(_MAGIC.get(kind, b"")))):
+        if not path.is_dir():
+            refuse_placeholder(path)
+        if kind in _MAGIC and not _MAGIC[kind].startswith(head(path, len(_MAGIC[kind]))):
             raise LilymixError(f"{path} is not in {kind} format. Remove it from the dataset or replace it.") from error
         if kind == "HDF5" and re.search("plugin|required filter", str(error)):
             raise LilymixError(

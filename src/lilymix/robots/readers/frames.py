@@ -31,6 +31,9 @@ class Frames(ABC):
     def jpegs(self, steps: Iterable[int], size: Size) -> Iterator[bytes]:
         return map(encode_jpeg, self.images(steps, size))
 
+    def check(self) -> None:  # noqa: B027 (most have nothing to do)
+        """Raise for whatever is wrong and can be told without decoding."""
+
 
 class MissingFrames(Frames):
     """A camera that has nothing for this episode."""
@@ -45,6 +48,9 @@ class MissingFrames(Frames):
 class EncodedFrames(Frames):
     """Image files, as bytes. `missing` must be given where `files` loads them lazily."""
 
+    bgr = False
+    """Red and blue changed places when the files were written."""
+
     def __init__(self, where: str, files: Sequence[Any], missing: int | None = None) -> None:
         self.where, self.files = where, files
         self.missing = sum(not file for file in files) if missing is None else missing
@@ -52,7 +58,7 @@ class EncodedFrames(Frames):
     def images(self, steps: Iterable[int], size: Size | None = None) -> Iterator[Image.Image]:
         for step in steps:
             with self._opened(bytes(self.files[step]), step) as image:
-                yield _decode(image, size)
+                yield self._decode(image, size)
 
     def jpegs(self, steps: Iterable[int], size: Size) -> Iterator[bytes]:
         for step in steps:
@@ -60,9 +66,13 @@ class EncodedFrames(Frames):
             with self._opened(data, step) as image:
                 # A JPEG that is fit already loses nothing more, but is decoded all the same to find damage now.
                 fit = image.format == "JPEG" and image.mode == "RGB" and image.size == size[::-1]
-                fit = fit and data.endswith(b"\xff\xd9") and "exif" not in image.info
-                decoded = _decode(image, size)
+                fit = fit and data.endswith(b"\xff\xd9") and "exif" not in image.info and not self.bgr
+                decoded = self._decode(image, size)
             yield data if fit else encode_jpeg(decoded)
+
+    def _decode(self, image: Image.Image, size: Size | None) -> Image.Image:
+        decoded = _decode(image, size)
+        return Image.merge("RGB", decoded.split()[::-1]) if self.bgr else decoded
 
     @contextmanager
     def _opened(self, data: bytes, step: int) -> Iterator[Image.Image]:

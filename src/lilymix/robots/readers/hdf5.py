@@ -1,8 +1,7 @@
-"""HDF5 files of demonstrations: robomimic, LIBERO and Isaac Lab (`data/demo_N`), and one episode to a file (ALOHA)."""
+"""HDF5 files of demonstrations: a group for each (robomimic, LIBERO), a file for each (ALOHA), or end to end (D4RL)."""
 
 import json
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,11 +14,13 @@ import numpy as np
 
 from lilymix.errors import LilymixError
 from lilymix.hub.locations import inside
-from lilymix.robots.limits import MAX_EPISODE_STEPS, MAX_RECORD_BYTES, check_limit, check_resolution
-from lilymix.robots.names import key_parts, natural_order, some
-from lilymix.robots.readers.base import TASK_NAMES, EpisodeRef, Field, Reader, Record, as_text, frame_rate, is_held_out
+from lilymix.robots import keys
+from lilymix.robots.limits import MAX_EPISODE_STEPS, check_limit
+from lilymix.robots.names import natural_order, some
+from lilymix.robots.readers.arrays import ArrayReader, Span, episode_ends
+from lilymix.robots.readers.base import EpisodeRef, Record, as_text, frame_rate
 from lilymix.robots.readers.files import reading
-from lilymix.robots.readers.frames import ArrayFrames, EncodedFrames, MissingFrames, is_image_file, is_image_shape
+from lilymix.robots.readers.frames import EncodedFrames
 
 HDF5_SUFFIXES = (".hdf5", ".h5", ".hdf")
 TASK = "task"
@@ -47,25 +48,35 @@ def demo_names(file: h5py.File) -> list[str]:
     return ["/"]
 
 
-def has_actions(file: h5py.File) -> bool:
-    return any("action" in key.lower() for key, _ in _arrays(file[demo_names(file)[0]]))
+def count_episodes(path: Path) -> int | None:
+    """0 for a file with no actions, 1, or 2 for a file that is a dataset by itself. None if it cannot be read."""
+    try:
+        with open_hdf5(path) as file:
+            if demo_names(file) != ["/"]:
+                return 2
+            arrays = dict(_arrays(file))
+            rows = HDF5Reader.count_rows(arrays)
+            return min(2, len(episode_ends(arrays, rows, path)[0])) if rows else 0
+    except LilymixError:
+        return None  # its reader says why
 
 
-class HDF5Reader(Reader):
+class HDF5Reader(ArrayReader):
     format = "hdf5"
+    file_kind = "HDF5"
+    file_errors = (KeyError, RuntimeError)
 
     def __init__(self, root: Path, paths: Sequence[Path], action: Sequence[str] | None = None) -> None:
         super().__init__(root)
-        self.files = list(paths)
-        self._step_keys = [key_parts(key) for key in (*(action or ()), "actions", "action")]
-        self._misfits: set[str] = set()
+        self.files, self._action = list(paths), action
         self._names_its_task = False
-        seen: dict[str, Counter[Field]] = {}
+        self._from_opencv: set[Path] = set()
         skipped: list[str] = []
         for path in paths:
-            with open_hdf5(path) as file:
-                self._add_file(path, file, seen, skipped)
+            with self.faults.gather(), open_hdf5(path) as file:
+                self._add_file(path, file, skipped)
         if not self.episodes:
+            self.faults.raise_all()
             raise LilymixError(
                 f"{paths[0] if len(paths) == 1 else root} has no demonstration with actions. Expected "
                 "data/demo_N/actions, or an `action` array beside the observations; name another with --action."
@@ -74,25 +85,37 @@ class HDF5Reader(Reader):
             self.findings.append(f"Skipped, for having no actions: {some(skipped, 20)}.")
         if len({episode.number for episode in self.episodes}) < len(self.episodes):
             self.episodes = [replace(episode, number=number) for number, episode in enumerate(self.episodes)]
-        for key, variants in sorted(seen.items()):
-            field, count = variants.most_common(1)[0]
-            self.fields[key] = replace(field, shared=count == len(self.episodes))
-        if misfits := sorted(self._misfits - self.fields.keys()):
-            self.findings.append(f"Left out, since they do not have one row for each action: {some(misfits, 20)}.")
+        self.settle_fields()
         texts = [key for key, field in self.fields.items() if field.kind == "text" and key != TASK]
-        if not self._names_its_task and any(key_parts(key)[-1] in TASK_NAMES for key in texts):
+        if not self._names_its_task and keys.TASK.among(texts, part=-1):
             del self.fields[TASK]  # the demos' own words say more than the environment's name
+        if self._from_opencv:
+            names = some(path.relative_to(root).as_posix() for path in paths if path in self._from_opencv)
+            self.jpeg_finding = (
+                f"ALOHA's recorder hands RGB frames to OpenCV, which takes them for BGR, so red and blue were swapped "
+                f"back in the JPEG images of {names}. If they look wrong now, pass --jpeg_channels rgb."
+            )
+        elif any(field.kind == "image" and not field.shape for field in self.fields.values()):
+            self.jpeg_finding = "If red and blue are swapped in its images, as OpenCV does, pass --jpeg_channels bgr."
 
     def read(self, episodes: Iterable[EpisodeRef], keys: Sequence[str]) -> Iterator[Record]:
-        for path, of_file in groupby(episodes, key=lambda episode: episode.location[0]):
+        for path, of_file in groupby(episodes, key=lambda episode: episode.location.path):
             with open_hdf5(path) as file:
                 for episode in of_file:
-                    yield self._record(file, episode, keys)
+                    name = episode.location.group
+                    arrays = {key: array for key in keys if isinstance(array := file[name].get(key), h5py.Dataset)}
+                    record = self.record(
+                        episode, keys, arrays, _attributes(file, name) if len(arrays) < len(keys) else {}
+                    )
+                    for frames in record.frames.values():
+                        if isinstance(frames, EncodedFrames):
+                            frames.bgr = path in self._from_opencv
+                    yield record
 
-    def _add_file(self, path: Path, file: h5py.File, seen: dict[str, Counter[Field]], skipped: list[str]) -> None:
+    def _add_file(self, path: Path, file: h5py.File, skipped: list[str]) -> None:
         relative = path.relative_to(self.root).as_posix()
         masks = _filter_keys(file)
-        held_out = set().union(*(demos for key, demos in masks.items() if key.isalpha() and is_held_out(key)))
+        held_out = set().union(*(demos for key, demos in masks.items() if key.isalpha() and keys.is_held_out(key)))
         if repeated := held_out & masks.get("train", set()):
             self.findings.append(
                 f"The validation filter key of {relative} repeats training episodes ({some(sorted(repeated))}), "
@@ -104,90 +127,29 @@ class HDF5Reader(Reader):
             demo = name.rpartition("/")[2]
             label = f"{relative}, {demo}" if demo else relative
             arrays = dict(_arrays(file[name]))
-            steps = self._count_steps(arrays)
-            if name == "/" and (ends := {"timeouts", "episode_ends", "meta/episode_ends"} & arrays.keys()):
-                raise LilymixError(
-                    f"{path} joins its episodes into one array, with {min(ends)!r} to part them, which is not read. "
-                    "Store each episode as a group, data/demo_N."
-                )
-            if not steps:
+            if not (rows := self.count_rows(arrays, self._action)):
                 skipped.append(label)
                 continue
-            check_limit(steps, MAX_EPISODE_STEPS, f"{self.root / label}: the number of steps", "Cut it into episodes.")
-            fields = {key: field for key, array in arrays.items() if (field := _describe(array, steps))}
-            self._misfits |= {key for key, array in arrays.items() if key not in fields and _is_recording(key, array)}
-            self._names_its_task |= TASK in fields or TASK in file[name].attrs
-            attributes = _attributes(file, name)
-            described = {key: Field("text" if isinstance(v, str) else "number") for key, v in attributes.items()}
-            for key, field in (described | fields).items():
-                seen.setdefault(key, Counter())[field] += 1
+            self._names_its_task |= TASK in arrays or TASK in file[name].attrs
+            total += rows
+            span, attributes = Span(path, name, rows), _attributes(file, name)
+            if not demo and len((joined := episode_ends(arrays, rows, path))[0]) > 1:
+                self.chosen["episodes by"] = ", ".join(joined[1])
+                self.add_joined(span, label, joined[0], arrays, attributes)
+                continue
+            check_limit(rows, MAX_EPISODE_STEPS, f"{self.root / label}: the number of steps", "Cut it into episodes.")
             numbered = _NUMBERED.fullmatch(demo or path.stem)
-            keys = tuple(key for key, demos in masks.items() if demo in demos)
+            listed_in = tuple(key for key, demos in masks.items() if demo in demos)
             number = int(numbered[1]) if numbered else len(self.episodes)
-            self.episodes.append(EpisodeRef(number, label, (path, name), steps, demo in held_out, keys))
-            total += steps
+            self.add_group([EpisodeRef(number, label, span, rows, demo in held_out, listed_in)], arrays, attributes)
         header = _header(file)
         self.fps = self.fps or _frame_rate(header)
+        if "compress_len" in file:
+            self._from_opencv.add(path)
         if isinstance(header.get("total"), int | np.integer) and header["total"] != total:
             self.findings.append(f"{relative} gives its total as {header['total']:,} steps; its demos have {total:,}.")
         if unknown := set().union(*masks.values()) - {name.rpartition("/")[2] for name in names}:
             self.findings.append(f"The filter keys of {relative} list demos that it lacks: {some(sorted(unknown))}.")
-
-    def _count_steps(self, arrays: dict[str, h5py.Dataset]) -> int:
-        parts = [(key_parts(key), array.shape[0]) for key, array in arrays.items() if array.shape]
-        for wanted in self._step_keys:
-            lengths = [steps for key, steps in parts if key[: len(wanted)] == wanted]
-            if lengths := lengths or [steps for key, steps in parts if key[-len(wanted) :] == wanted]:
-                return lengths[0]
-        return next((a.shape[0] for key, a in arrays.items() if a.shape and "action" in key.lower()), 0)
-
-    def _record(self, file: h5py.File, episode: EpisodeRef, keys: Sequence[str]) -> Record:
-        name, steps = episode.location[1], episode.steps or 0
-        group, record = file[name], Record(steps)
-        attributes = _attributes(file, name) if any(key not in group for key in keys) else {}
-        for key in keys:
-            where, kind = f"{self.where(episode)}: {key!r}", self.fields[key].kind
-            array = group.get(key)
-            field = _describe(array, steps) if isinstance(array, h5py.Dataset) else None
-            if field is None or field.kind != kind:
-                if kind == "image":
-                    record.frames[key] = MissingFrames(where, steps)
-                elif kind == "text":
-                    record.texts[key] = [as_text(attributes.get(key))] * steps
-                elif isinstance(attributes.get(key), int | float):
-                    record.numbers[key] = np.full((steps, 1), attributes[key])
-            elif kind == "image" and field.shape:
-                check_resolution(field.shape, where)
-                record.frames[key] = ArrayFrames(where, _Rows(array, episode.location[0]))
-            elif kind == "image":
-                record.frames[key] = EncodedFrames(where, _Rows(array, episode.location[0]), missing=0)
-            elif kind == "text":
-                texts = [as_text(value) for value in np.ravel(array[()])]
-                record.texts[key] = texts[:steps] if len(texts) >= steps else texts[:1] * steps
-            else:
-                check_limit(array.nbytes, MAX_RECORD_BYTES, f"{where}: its size in bytes", "Leave that key out.")
-                record.numbers[key] = array[:steps].reshape(steps, -1)
-        return record
-
-
-class _Rows(Sequence[Any]):
-    """An array's rows, read a whole chunk at a time, since HDF5 inflates a whole chunk for any part of it."""
-
-    def __init__(self, array: h5py.Dataset, path: Path) -> None:
-        self.array, self.path = array, path
-        row_bytes = max(1, array.nbytes // len(array))
-        self.block = max(1, min(array.chunks[0] if array.chunks else 1, 2**28 // row_bytes))
-        self.start, self.rows = -1, np.empty(0)
-
-    def __len__(self) -> int:
-        return len(self.array)
-
-    def __getitem__(self, step: Any) -> Any:
-        start = step - step % self.block
-        if start != self.start:
-            with reading(self.path, "HDF5"):
-                self.start, self.rows = start, self.array[start : start + self.block]
-        return self.rows[step - start]
 
 
 def _child(group: h5py.Group, name: str) -> Any:
@@ -222,32 +184,6 @@ def _arrays(group: h5py.Group, prefix: str = "", depth: int = 0) -> Iterator[tup
             yield prefix + name, child
         elif isinstance(child, h5py.Group) and depth < _MAX_DEPTH and child != group:
             yield from _arrays(child, f"{prefix}{name}/", depth + 1)
-
-
-def _describe(array: h5py.Dataset, steps: int) -> Field | None:
-    """Observations may have one row more than there are actions: the one after the last."""
-    shape, kind = array.shape, array.dtype.kind
-    if shape is None or not array.size:
-        return None
-    per_step = bool(shape) and shape[0] in (steps, steps + 1)
-    if kind in "SO":
-        if len(shape) > 2 or array.size > steps + 1:
-            return None
-        first = array[(0,) * len(shape)]
-        if per_step and is_image_file(bytes(first[:8])):
-            return Field("image")
-        return Field("text") if isinstance(first, bytes) and (per_step or array.size == 1) else None
-    if kind not in "fiub" or not per_step:
-        return None
-    if array.dtype == np.uint8 and len(shape) == 2 and is_image_file(array[0, :8].tobytes()):
-        return Field("image")  # files padded to one length
-    return Field("image" if is_image_shape(shape[1:]) else "number", shape[1:])
-
-
-def _is_recording(key: str, array: h5py.Dataset) -> bool:
-    """Whether an array looks like a camera's or a sensor's, whatever its length."""
-    shape = array.shape or ()
-    return is_image_shape(shape[1:]) or (key.startswith("obs") and max(shape[:1], default=0) > 1)
 
 
 def _filter_keys(file: h5py.File) -> dict[str, set[str]]:
@@ -290,7 +226,8 @@ def _attributes(file: h5py.File, demo: str) -> dict[str, str | float]:
         values.get(TASK),
         _json(stored.get("ep_meta")).get("lang"),
         sentence and as_text(sentence).strip('"'),
-        *(header[key] for key in TASK_NAMES if isinstance(header.get(key), str | bytes)),
-        _json(header.get("env_args")).get("env_name"),
+        *(header[key] for key in keys.TASK.among(header) if isinstance(header[key], str | bytes)),
+        *(_json(header.get(key)).get("env_name") for key in ("env_args", "env_info")),
+        header.get("env") if isinstance(header.get("env"), str | bytes) else None,
     )
     return values | {TASK: as_text(next(filter(None, candidates), ""))}

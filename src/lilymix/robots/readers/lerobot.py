@@ -10,11 +10,12 @@ import numpy as np
 
 from lilymix.errors import LilymixError
 from lilymix.robots.names import some
+from lilymix.robots.readers.arrow_columns import IMAGE_SUFFIXES
 from lilymix.robots.readers.base import EpisodeRef, Field, Record, as_text, frame_rate
 from lilymix.robots.readers.files import walk
 from lilymix.robots.readers.frames import MissingFrames
 from lilymix.robots.readers.hub_videos import HubVideos
-from lilymix.robots.readers.lerobot_metadata import INFO, Metadata, dimension_names, read_metadata
+from lilymix.robots.readers.lerobot_metadata import INFO, Metadata, dimension_names, is_depth_map, read_metadata
 from lilymix.robots.readers.lerobot_videos import SHARED_FILE, VideoIndex, bound_by_neighbours, chunk_of
 from lilymix.robots.readers.table_files import TableFile
 from lilymix.robots.readers.tables import Part, TableReader, group_rows
@@ -36,13 +37,18 @@ class LeRobotReader(TableReader):
         parquet = [path for path in parquet if path.is_relative_to(root / "data")] or parquet
         if not parquet:
             raise LilymixError(f"{root} is a LeRobot dataset with no Parquet files. Download its data/ folder as well.")
-        files = self.adopt([TableFile(path) for path in parquet], _declared_widths(metadata))
+        files = self.adopt(self.open_each(parquet, TableFile), _declared_widths(metadata))
+        if metadata.unfinished:
+            self.findings.append(
+                f"The recording was not finalised, so {some(file.relative_to(root) for file in metadata.unfinished)} "
+                "cannot be read. The episodes were taken from the data files."
+            )
         if not metadata.info:
             self.findings.append(f"{INFO} is missing, so the frame rate is unknown.")
         self.order_key = "frame_index" if self._is_scalar("frame_index") else None
         self.fps = frame_rate(metadata.info.get("fps"))
         self.episodes = self._find_episodes(files, metadata)
-        self.files += metadata.files + [path for path in paths if path.suffix != ".parquet"]
+        self.files += metadata.files
 
         for key, field in self.fields.items():
             names = dimension_names(metadata.features.get(key, {}).get("names"))
@@ -199,8 +205,12 @@ class LeRobotReader(TableReader):
             self.fields[camera] = Field("image")
             clips = {e.label: index.clip(camera, e.number, e.location[0].file.path) for e in self.episodes}
             self.clips[camera] = bound_by_neighbours(clips)
+            self.files += sorted({clip.path for clip in clips.values() if clip})
             if (files := index.cameras[camera]) and files.shared and not any(clips.values()):
                 self.findings.append(f"meta/episodes does not say where episodes lie in the videos of {camera!r}.")
+        if embedded:  # rows may name their images' files
+            self.files += [path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES]
+        self.fields |= {key: Field("other") for key, feature in metadata.features.items() if is_depth_map(feature)}
         self.findings += index.findings
         if index.misplaced and not index.findings:
             self.findings.append(f"Videos do not lie where the video_path of {INFO} says; they were found by number.")

@@ -12,8 +12,9 @@ import pyarrow.parquet as pq
 
 from lilymix.errors import LilymixError
 from lilymix.hub.locations import inside
-from lilymix.robots.readers.base import as_text, is_held_out
-from lilymix.robots.readers.files import reading, refuse_placeholder, walk
+from lilymix.robots.keys import is_held_out
+from lilymix.robots.readers.base import as_text
+from lilymix.robots.readers.files import head, reading, refuse_placeholder, walk
 from lilymix.textfiles import read_json, read_lines
 
 INFO = "meta/info.json"
@@ -26,6 +27,8 @@ class Metadata:
     episodes: dict[int, dict[str, Any]]
     tasks: dict[int, str]
     files: list[Path]
+    unfinished: list[Path]
+    """Episode tables that a recorder left without their footer, as it does when it is not closed."""
 
     def split_episodes(self, numbers: Iterable[int], held_out: bool) -> set[int]:
         """Those of `numbers` in the validation and test splits, or in the training ones. A split is "start:stop"."""
@@ -55,7 +58,8 @@ def read_metadata(root: Path) -> Metadata:
     tables = [file for file in files if file.suffix in (".jsonl", ".parquet")]
     episode_files = [file for file in tables if file.relative_to(root).parts[1].split(".")[0] == "episodes"]
     episodes: dict[int, dict[str, Any]] = {}
-    for row in (row for file in episode_files for row in _rows(file)):
+    unfinished = [file for file in episode_files if file.suffix == ".parquet" and _is_unfinished(file)]
+    for row in (row for file in episode_files if file not in unfinished for row in _rows(file)):
         if isinstance(row.get("episode_index"), int):
             episodes.setdefault(row["episode_index"], {}).update(row)
     tasks: dict[int, str] = {}
@@ -65,7 +69,14 @@ def read_metadata(root: Path) -> Metadata:
             text = row.get("task", next((value for value in row.values() if isinstance(value, str)), None))
             index = row.get("task_index")
             tasks[index if isinstance(index, int) else position] = as_text(text)
-    return Metadata(info, features, episodes, tasks, files)
+    return Metadata(info, features, episodes, tasks, files, unfinished)
+
+
+def is_depth_map(feature: dict[str, Any]) -> bool:
+    described = (feature.get(key) for key in ("info", "video_info"))
+    return any(
+        info.get("is_depth_map") or info.get("video.is_depth_map") for info in described if isinstance(info, dict)
+    )
 
 
 def dimension_names(names: Any) -> list[str]:
@@ -77,6 +88,10 @@ def dimension_names(names: Any) -> list[str]:
     if isinstance(names, list):
         return [name for item in names for name in dimension_names(item)]
     return [] if names is None else [str(names)]
+
+
+def _is_unfinished(path: Path) -> bool:
+    return head(path, 4) == b"PAR1" and not path.read_bytes()[4:].endswith(b"PAR1")
 
 
 def _rows(path: Path) -> Iterator[dict[str, Any]]:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from lilymix.hub.locations import inside
-from lilymix.robots.names import key_parts, some
+from lilymix.robots.keys import key_parts
+from lilymix.robots.names import some
 from lilymix.robots.readers.files import fill_template
 from lilymix.robots.readers.lerobot_metadata import INFO, Metadata
 from lilymix.robots.readers.video import Clip

@@ -1,6 +1,5 @@
 """Any `datasets` dataset with a step, or a whole episode, in each row."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 from itertools import accumulate
@@ -13,34 +12,24 @@ import pyarrow as pa
 from lilymix.errors import LilymixError
 from lilymix.hub.locations import inside
 from lilymix.hub.stored import read_card_header
+from lilymix.robots import keys
+from lilymix.robots.keys import is_held_out
 from lilymix.robots.names import some
-from lilymix.robots.readers.arrow_columns import CLOCKS
-from lilymix.robots.readers.base import EpisodeRef, is_held_out
-from lilymix.robots.readers.boundaries import (
-    FIRST_FLAGS,
-    LAST_FLAGS,
-    files_are_episodes,
-    ids_from_flags,
-    marking_flags,
-    recordings,
-)
-from lilymix.robots.readers.files import refuse_placeholder, walk
+from lilymix.robots.readers.arrow_columns import IMAGE_SUFFIXES
+from lilymix.robots.readers.base import EpisodeRef
+from lilymix.robots.readers.boundaries import files_are_episodes, ids_from_flags, marking_flags, recordings
+from lilymix.robots.readers.files import walk
 from lilymix.robots.readers.partitions import with_partitions
-from lilymix.robots.readers.table_files import ArrowFile, EpisodeRows, TableFile
-from lilymix.robots.readers.table_splits import follow_split_column, split_of_path
+from lilymix.robots.readers.table_files import ONE_STEP_A_ROW, ArrowFile, EpisodeRows, TableFile
+from lilymix.robots.readers.table_splits import follow_split_column, splits_of_paths
 from lilymix.robots.readers.tables import Part, TableReader, group_rows
 from lilymix.robots.readers.text_tables import TEXT_SUFFIXES, TextFile
 from lilymix.robots.settings import SourceOptions
 from lilymix.textfiles import check_names
 
 TABLE_SUFFIXES = (".parquet", ".arrow", ".csv", ".tsv", ".jsonl")
-_UNREAD_TABLE = re.compile(r".*\.((csv|tsv|jsonl?)\.(gz|bz2|xz|zst|zip)|xlsx?|feather|ndjson)", re.IGNORECASE)
 BY_FILE = "file"
-_EPISODE_COLUMNS = (
-    *("episode_index", "episode_id", "episode_idx", "episode", "ep_idx", "ep_id"),
-    *("trajectory_id", "traj_id", "traj_idx", "trajectory", "demo_id", "demo"),
-)
-_ORDER_COLUMNS = ("frame_index", "frame_id", "step_index", "step_idx", "step_id", "step", "timestep", "t", "timestamp")
+_METADATA_FILES = ("README.md", "state.json", "dataset_info.json", "dataset_dict.json")
 
 
 class PlainReader(TableReader):
@@ -50,19 +39,23 @@ class PlainReader(TableReader):
         super().__init__(path if path.is_dir() else path.parent)
         inputs = walk(path) if path.is_dir() else [path]
         files = self.adopt(_as_steps(self._table_files(path, inputs, options.dataset_config), options), {})
-        self.files = inputs  # with the images that rows may name
+        images = (
+            IMAGE_SUFFIXES if any(field.kind == "image" for field in self.fields.values()) else ()
+        )  # rows name them
+        self.files += [file for file in inputs if file.name in _METADATA_FILES or file.suffix.lower() in images]
         scalars = [key for key, f in self.fields.items() if f.is_scalar and f.shared]
-        self.order_key = next((k for k in _ORDER_COLUMNS if k in scalars and self.fields[k].kind == "number"), None)
-        if self.order_key is None and "timestamp" in scalars:
-            self.findings.append("`timestamp` holds neither numbers nor ISO 8601 dates, so rows keep the file's order.")
+        self.order_key = keys.ORDER.first(key for key in scalars if self.fields[key].kind == "number")
+        if self.order_key:
+            self.chosen["order by"] = self.order_key
+        elif clock := keys.CLOCK.first(scalars):
+            self.findings.append(f"`{clock}` holds neither numbers nor ISO 8601 dates, so rows keep the file's order.")
         if options.episode:
             check_names([options.episode], [*scalars, BY_FILE], "episode column", str(path))
-        key = options.episode or next((k for k in _EPISODE_COLUMNS if k in scalars), None)
-        if (ids := self._episode_ids(files, key)) is None:
+        if (ids := self._episode_ids(files, options.episode or keys.EPISODE.first(scalars))) is None:
             raise LilymixError(
                 f"{path} has no column that is known to tell episodes apart. If each file is one, add `--episode "
                 f"{BY_FILE}`. Or name one with --episode: "
-                f"{some(scalars, 40) or 'it has none with a single value in each row'}."
+                f"{some(scalars, 40) or 'it has none with a single value in each row'}. {ONE_STEP_A_ROW}"
             )
         self._find_episodes(files, ids)
         follow_split_column(self)
@@ -73,13 +66,15 @@ class PlainReader(TableReader):
         if key == BY_FILE and key not in self.fields:
             return by_file
         flags = [] if key and not _is_flag(files[0], key) else [key] if key else marking_flags(files)
-        counter = None if self.order_key in CLOCKS else self.order_key
+        counter = self.order_key if self.order_key and self.order_key not in keys.CLOCK else None
+        self.chosen["episodes by"] = ", ".join(flags) or key or BY_FILE
 
         def marked() -> Iterable[np.ndarray]:
             return ids_from_flags(files, flags) if flags else (file.episode_ids(key) for file in files if key)
 
         if (key or flags or counter) and files_are_episodes(files, marked(), counter, named=not flags):
-            self.findings.append("No column parts the episodes within a file, so each file is one.")
+            self.findings.append("No column marks episodes within a file, so each file is one episode.")
+            self.chosen["episodes by"] = BY_FILE
             return by_file
         return marked() if key or flags else None
 
@@ -106,31 +101,29 @@ class PlainReader(TableReader):
 
     def _table_files(self, path: Path, inputs: list[Path], config: str | None) -> list[TableFile]:
         tables = [file for file in inputs if file.suffix.lower() in TABLE_SUFFIXES]
-        for file in tables:
-            refuse_placeholder(file)
+        partitioned = False
         if path.is_file():
-            return [_open(path, "train")]
-        if (path / "state.json").is_file() or (path / "dataset_dict.json").is_file():
+            splits = {path: "train"}
+        elif (path / "state.json").is_file() or (path / "dataset_dict.json").is_file():
             # `save_to_disk` puts each split in a folder of its name, beside caches of earlier `map` calls.
             saved = [file for file in tables if file.suffix.lower() == ".arrow" and not file.name.startswith("cache-")]
-            return [ArrowFile(file, "train" if file.parent == path else file.parent.name) for file in saved]
-        if config is not None or "configs" in read_card_header(path):
+            splits = {file: "train" if file.parent == path else file.parent.name for file in saved}
+        elif config is not None or "configs" in read_card_header(path):
             usable = {file for file in inputs if file.suffix.lower() in TABLE_SUFFIXES + TEXT_SUFFIXES}
-            splits = _resolve_splits(path, config)
-            return [_open(file, split) for split, listed in splits.items() for file in listed if file in usable]
-        # Not by the rules of `datasets`, which drop every file that names no split as soon as one does.
-        sizes: Counter[str] = Counter()
-        for file in tables:
-            sizes[file.suffix.lower()] += file.stat().st_size
-        usual = max(sizes, key=sizes.__getitem__)
-        others = [file for file in tables if file.suffix.lower() != usual]
-        others += [file for file in inputs if _UNREAD_TABLE.fullmatch(file.name)]
-        others += [file for file in inputs if (file.suffix.lower(), usual) == (".json", ".jsonl")]
-        if others:
-            names = some((file.relative_to(path).as_posix() for file in others), 20)
-            self.findings.append(f"Skipped tables of another format than {usual}: {names}.")
-        opened = [_open(file, split_of_path(file.relative_to(path))) for file in tables if file.suffix.lower() == usual]
-        return with_partitions(opened, path)
+            listed = sorted(_resolve_splits(path, config).items(), key=lambda split: is_held_out(split[0]))
+            splits = {file: split for split, files in listed for file in files if file in usable}
+        else:
+            # Not by the rules of `datasets`, which drop every file that names no split as soon as one does.
+            sizes: Counter[str] = Counter()
+            for file in tables:
+                sizes[file.suffix.lower()] += file.stat().st_size if file.exists() else 0
+            usual = max(sizes, key=sizes.__getitem__)
+            named = splits_of_paths([file.relative_to(path) for file in tables if file.suffix.lower() == usual])
+            if held_out := [name.as_posix() for name, split in named.items() if is_held_out(split)]:
+                self.findings.append(f"Held out by their names: {some(held_out)}.")
+            splits, partitioned = {path / name: split for name, split in named.items()}, True
+        opened = self.open_each(splits, lambda file: _open(file, splits[file]))
+        return with_partitions(opened, path) if partitioned else opened
 
 
 def _open(path: Path, split: str) -> TableFile:
@@ -138,7 +131,9 @@ def _open(path: Path, split: str) -> TableFile:
 
 
 def _is_flag(file: TableFile, key: str) -> bool:
-    return file.has_number(key) and (key in FIRST_FLAGS + LAST_FLAGS or pa.types.is_boolean(file.types[key]))
+    return file.has_number(key) and (
+        key in keys.FIRST_FLAG or key in keys.LAST_FLAG or pa.types.is_boolean(file.types[key])
+    )
 
 
 def _resolve_splits(root: Path, config: str | None) -> dict[str, list[Path]]:
@@ -175,7 +170,7 @@ def _as_steps(files: list[TableFile], options: SourceOptions) -> list[TableFile]
     opened: list[TableFile] = []
     episodes = 0
     for file in files:
-        action = next((key for key in options.action or ("action", "actions") if key in file.fields), None)
+        action = (keys.Names(*options.action) if options.action else keys.ACTION).first(file.fields)
         if action and len(file) and len(file.fields[action].shape) == 2 and _row_per_episode(file, options.episode):
             opened.append(EpisodeRows(file, action, episodes))
             episodes += len(file)
@@ -185,7 +180,7 @@ def _as_steps(files: list[TableFile], options: SourceOptions) -> list[TableFile]
 
 
 def _row_per_episode(file: TableFile, episode: str | None) -> bool:
-    key = next((key for key in ([episode] if episode else _EPISODE_COLUMNS) if key in file.fields), None)
-    if key is None:
-        return not any(map(file.has_number, FIRST_FLAGS))  # otherwise each step has a chunk of actions
+    key = episode or keys.EPISODE.first(file.fields)
+    if key not in file.fields:
+        return not keys.FIRST_FLAG.among(filter(file.has_number, file.fields))  # else each step has a chunk of actions
     return file.fields[key].width > 1 or len(file.column(key).unique()) == len(file)

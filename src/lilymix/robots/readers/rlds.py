@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from lilymix.errors import LilymixError
+from lilymix.robots.keys import is_held_out
 from lilymix.robots.limits import check_resolution
 from lilymix.robots.names import natural_order, some
-from lilymix.robots.readers.base import EpisodeRef, Field, Reader, Record, as_text, is_held_out
+from lilymix.robots.readers.base import EpisodeRef, Field, Reader, Record, as_text
 from lilymix.robots.readers.files import head, refuse_placeholder
 from lilymix.robots.readers.frames import ArrayFrames, EncodedFrames, MissingFrames, is_image_file, is_image_shape
 from lilymix.robots.readers.tfds_features import read_features
@@ -54,7 +55,7 @@ class RLDSReader(Reader):
 
     def _find_episodes(self, shards: dict[Path, re.Match[str]], info: dict[str, Any]) -> None:
         listed = {as_text(split.get("name")): split for split in info.get("splits", ()) if isinstance(split, dict)}
-        step_keys = {leaf.key for leaf in self.leaves.values() if leaf.per_step}
+        step_keys = {leaf.key for leaf in self.leaves.values() if leaf.per_step and leaf.dtype != "other"}
         counts: dict[str, int] = {}
         strays = []
         for path in sorted(shards, key=lambda path: is_held_out(shards[path]["split"])):
@@ -62,17 +63,19 @@ class RLDSReader(Reader):
             lengths = listed.get(split, {}).get("shardLengths")
             if isinstance(lengths, list) and lengths[index : index + 1] in (["0"], [0]) and not head(path):
                 continue  # Beam leaves some shards empty
-            records = index_records(path)
-            if len(step_keys & read_example(path, *records[0]).keys()) * 2 < len(step_keys):
-                strays.append(path.name)
-                continue
-            counts[split] = counts.get(split, 0) + len(records)
-            for position, record in enumerate(records):
-                label = f"{path.name}, record {position}"
-                self.episodes.append(EpisodeRef(len(self.episodes), label, (path, *record), None, is_held_out(split)))
+            with self.faults.gather():
+                records = index_records(path)
+                if len(step_keys & read_example(path, *records[0]).keys()) * 2 < len(step_keys):
+                    strays.append(path.name)
+                    continue
+                counts[split] = counts.get(split, 0) + len(records)
+                for position, record in enumerate(records):
+                    label, place = f"{path.name}, record {position}", (path, *record)
+                    self.episodes.append(EpisodeRef(len(self.episodes), label, place, None, is_held_out(split)))
         if strays:
             self.findings.append(f"Skipped shards of another schema: {some(strays, 20)}.")
         if not self.episodes:
+            self.faults.raise_all()
             raise LilymixError(f"{self.root}: no shard holds the features that {FEATURES} describes.")
         for name, split in listed.items():
             lengths = split.get("shardLengths")
@@ -85,19 +88,19 @@ class RLDSReader(Reader):
 
     def _find_fields(self) -> None:
         example = read_example(*self.episodes[0].location)
-        if absent := [key for key, leaf in self.leaves.items() if leaf.key not in example]:
+        if absent := [key for key, leaf in self.leaves.items() if leaf.key not in example and leaf.dtype != "other"]:
             self.findings.append(f"{FEATURES} lists features that the first episode lacks: {some(absent)}.")
         for key, leaf in self.leaves.items():
-            if leaf.dtype == "image":
-                self.fields[key] = Field("image")
+            if leaf.dtype in ("image", "other"):
+                self.fields[key] = Field("image" if leaf.dtype == "image" else "other")
             elif key in absent:
                 continue
             elif leaf.dtype == "string":
                 first = next(iter(example[leaf.key].bytes_list.value), b"")
-                self.fields[key] = Field("image" if is_image_file(first) else "text")
+                self.fields[key] = Field("image" if is_image_file(first) else "text", per_step=leaf.per_step)
             else:
                 is_image = leaf.per_step and leaf.dtype == "uint8" and is_image_shape(leaf.shape)
-                self.fields[key] = Field("image" if is_image else "number", leaf.shape)
+                self.fields[key] = Field("image" if is_image else "number", leaf.shape, per_step=leaf.per_step)
 
     def _count_steps(self, example: dict[str, Any], where: str) -> int:
         """By the length of the actions: `is_last` is often never set."""

@@ -17,6 +17,7 @@ from lilymix.robots.readers.base import Field
 from lilymix.robots.readers.files import reading
 from lilymix.robots.workers import batched
 
+ONE_STEP_A_ROW = "A table has one row of column names and then a row for each step: no title, units or totals."
 _BLOCK_BYTES = 16_000_000
 
 
@@ -34,8 +35,7 @@ class TableFile:
         # A null says nothing about its column's width.
         if nulls := [key for key, cell in cells.items() if cell.null_count]:
             cells |= {key: column.drop_null()[:1] for key, column in self.read_block(0, nulls).items()}
-        described = {key: arrow_columns.describe(cell) for key, cell in cells.items()}
-        self.fields: dict[str, Field] = {key: field for key, field in described.items() if field}
+        self.fields: dict[str, Field] = {key: arrow_columns.describe(cell) for key, cell in cells.items()}
 
     def __len__(self) -> int:
         return int(self.bounds[-1])
@@ -55,7 +55,9 @@ class TableFile:
         """A whole column of one value a row, such as the episode's number."""
         values = pa.concat_arrays([self._values(block, key) for block in range(len(self.bounds) - 1)])
         if len(values) != len(self) or values.null_count:
-            raise LilymixError(f"{self.path}: the column {key!r} must have exactly one value in every row.")
+            raise LilymixError(
+                f"{self.path}: the column {key!r} must have exactly one value in every row. {ONE_STEP_A_ROW}"
+            )
         return values
 
     def episode_ids(self, key: str) -> np.ndarray:

@@ -10,23 +10,36 @@ import numpy as np
 import pyarrow as pa
 
 from lilymix.errors import LilymixError
-from lilymix.robots.names import key_parts, some
+from lilymix.robots.keys import HELD_OUT_SPLITS, SPLIT_COLUMN, is_held_out, key_parts
+from lilymix.robots.names import some
 from lilymix.robots.readers import arrow_columns
-from lilymix.robots.readers.base import SPLIT_COLUMNS, VALIDATION_NAMES, EpisodeRef, Reader, is_held_out
-from lilymix.robots.readers.partitions import partition_values
+from lilymix.robots.readers.base import EpisodeRef, Reader
 from lilymix.robots.readers.table_files import TableFile
 from lilymix.robots.readers.tables import Part
 
-_SPLIT_NAME = re.compile(rf"(train|{'|'.join(VALIDATION_NAMES)})(ing)?([-_. 0-9].*)?", re.IGNORECASE)
-_HELD_OUT = re.compile(r"h[oe]ld[-_ ]?out|evaluation", re.IGNORECASE)
+_SPLIT_WORD = re.compile(rf"(?<![a-z])(train|{'|'.join(HELD_OUT_SPLITS)})(ing)?(?![a-z])", re.IGNORECASE)
+_SPLIT_NAME = re.compile(rf"{_SPLIT_WORD.pattern}([-_. 0-9].*)?", re.IGNORECASE)
+_HELD_OUT = re.compile(r"h[oe]ld[-_ ]?out", re.IGNORECASE)
 _SEEN = re.compile(r"[-_ ](un)?seen", re.IGNORECASE)
+# What a name may hold beside a split's word, and still be no more than that split's name.
+_FILLER = re.compile(r"-\d+-of-\d+(-[0-9a-f]+)?|\d|[\W_]|split|(un)?seen|data|set|part|shard", re.IGNORECASE)
 
 
-def split_of_path(relative: Path) -> str:
-    """`test/a.parquet`, `split=test/a.parquet`, `test-00000-of-00001.parquet` and `lab_test.parquet` are all `test`."""
-    names = [partition_values(relative).get("split", ""), *relative.parts[:-1]]
-    names += [relative.stem, re.split(r"[-_.]", re.sub(r"-\d+-of-\d+$", "", relative.stem))[-1]]
-    return next((match[1].lower() for name in names if (match := _SPLIT_NAME.fullmatch(name))), "train")
+def splits_of_paths(paths: Sequence[Path]) -> dict[Path, str]:
+    """The split that each file's own name, or one of its folders, gives it. `paths` are relative to the source.
+
+    A name counts if it is nothing but a split's, as `test`, `split=test` and `test-00000-of-00001`, or if the same
+    name stands beside it with `train`, as `lab_test` and `lab_train`. So `test_tube_rack` and `drop_test` do not.
+    """
+    said = {path: [word for name in (*path.parts[:-1], path.stem) for word in _split_words(name)] for path in paths}
+    counting = {"", *(rest for words in said.values() for split, rest in words if split == "train")}
+    return {path: next((split for split, rest in said[path] if rest in counting), "train") for path in paths}
+
+
+def _split_words(name: str) -> list[tuple[str, str]]:
+    """Each split that a name mentions, with what else the name says."""
+    found = _SPLIT_WORD.finditer(name)
+    return [(word[1].lower(), _FILLER.sub("", name[: word.start()] + name[word.end() :]).lower()) for word in found]
 
 
 class SplitColumn:
@@ -65,8 +78,7 @@ class SplitColumn:
 def follow_split_column(reader: Reader) -> None:
     """Hold out what a column or a file's name holds out. If that leaves nothing to train on, the column decides."""
     single = [key for key, field in reader.fields.items() if field.is_scalar]
-    keys = [key for name in SPLIT_COLUMNS for key in single if key_parts(key)[-1].lower() == name]
-    for column in (SplitColumn(key, reader.episodes) for key in keys):
+    for column in (SplitColumn(key, reader.episodes) for key in SPLIT_COLUMN.among(single, part=-1)):
         if column.is_named_split and column.unknown:
             reader.findings.append(
                 f"These values of {column.key!r} name no split, so they hold nothing out: {some(column.unknown)}. "
@@ -74,6 +86,7 @@ def follow_split_column(reader: Reader) -> None:
             )
         if not column.gives_splits:
             continue
+        reader.chosen["split by"] = column.key
         said = [{column.sides[value] for value in values} - {None} for values in column.values]
         pairs = list(zip(reader.episodes, said, strict=True))
         names_count = not all(episode.held_out or True in sides for episode, sides in pairs)

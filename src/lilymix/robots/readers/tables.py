@@ -2,21 +2,24 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from lilymix.errors import LilymixError
+from lilymix.robots.keys import CLOCK
 from lilymix.robots.names import some
 from lilymix.robots.readers import arrow_columns
 from lilymix.robots.readers.base import EpisodeRef, Field, Reader, Record
+from lilymix.robots.readers.files import refuse_placeholder
 from lilymix.robots.readers.frames import MissingFrames
 from lilymix.robots.readers.table_files import TableFile
 
 _SHUFFLED_BYTES = 500_000_000
-_ESSENTIAL = re.compile(r"(actions?|(observation\.)?states?)(\..*)?")
+_ESSENTIAL = re.compile(r"(actions?|(observation\.)?states?)(\..*)?", re.IGNORECASE)
 
 
 Signature = frozenset[tuple[str, int]]
@@ -47,8 +50,20 @@ class TableReader(Reader):
     order_key: str | None = None
     """The column that puts an episode's rows in order."""
 
+    def open_each(self, paths: Iterable[Path], open_file: Callable[[Path], TableFile]) -> list[TableFile]:
+        """The files that open. What is wrong with the others is noted."""
+        files = []
+        for path in paths:
+            with self.faults.gather():
+                refuse_placeholder(path)
+                files.append(open_file(path))
+        if not any(files):
+            self.faults.raise_all()
+        return files
+
     def adopt(self, files: Sequence[TableFile], declared: Mapping[str, int]) -> list[TableFile]:
         """Take the fields from the files' common schema, and return the files that have it."""
+        self.files += [file.path for file in files]
         if empty := [file for file in files if not len(file)]:
             self.findings.append(f"Skipped files with no rows: {some(map(self.relative, empty))}.")
         files = [file for file in files if len(file)]
@@ -62,13 +77,13 @@ class TableReader(Reader):
         for file in kept:
             for key, field in file.fields.items():
                 # Emptied image bytes look like text.
-                if key not in self.fields or (field.kind, self.fields[key].kind) == ("image", "text"):
+                known = self.fields.get(key, Field("other")).kind
+                if known == "other" or (field.kind, known) == ("image", "text"):
                     self.fields[key] = field
         for key, field in self.fields.items():
             others = (file.fields.get(key) for file in kept)
             shared = all(other and (other.kind, other.width) == (field.kind, field.width) for other in others)
             self.fields[key] = replace(field, shared=shared)
-        self.files += [file.path for file in files]
         return kept
 
     def places(self, part: Part, known: dict[TableFile, np.ndarray]) -> np.ndarray:
@@ -102,7 +117,7 @@ class TableReader(Reader):
         if self.order_key in columns:
             place = arrow_columns.numbers(columns[self.order_key], where)[:, 0]
             if (place[1:] < place[:-1]).any():
-                if self.order_key not in arrow_columns.CLOCKS and len(np.unique(place)) < len(place):
+                if self.order_key not in CLOCK and len(np.unique(place)) < len(place):
                     raise LilymixError(
                         f"{where}: {self.order_key!r} goes back and repeats its values, so two recordings seem to "
                         "share this episode's number. Give each its own."

@@ -10,13 +10,14 @@ import pyarrow.json
 
 from lilymix.errors import LilymixError, first_line
 from lilymix.fingerprints import file_stamp
+from lilymix.robots.keys import ORDER, may_be_measured
 from lilymix.robots.limits import MAX_TEXT_BYTES, check_limit
 from lilymix.robots.readers.csv_tables import read_csv
-from lilymix.robots.readers.table_files import ArrowFile
-from lilymix.robots.selection import may_be_measured
+from lilymix.robots.readers.table_files import ONE_STEP_A_ROW, ArrowFile
 from lilymix.textfiles import read_json
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".jsonl", ".json")
+_JSON_FORM = "Each step must be one JSON object, with one type for each key and no NaN, comments or trailing commas."
 
 
 class TextFile(ArrowFile):
@@ -41,13 +42,14 @@ def _parse(path: Path, size: int, modified: int) -> pa.Table:
     except UnicodeDecodeError as error:
         raise LilymixError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except (ValueError, TypeError, OverflowError, pa.ArrowException, pd.errors.ParserWarning) as error:
-        raise LilymixError(f"{path} cannot be read as a table: {first_line(error)} Mend or replace it.") from error
+        form = _JSON_FORM if "json" in path.suffix.lower() else ONE_STEP_A_ROW
+        raise LilymixError(f"{path} cannot be read as a table: {first_line(error).rstrip('.')}. {form}") from error
 
 
 def _unquoted(table: pa.Table) -> pa.Table:
     """Databases write exact numbers into JSON as text."""
     for index, name in enumerate(table.column_names):
-        if pa.types.is_string(table[index].type) and may_be_measured(name):
+        if pa.types.is_string(table[index].type) and (may_be_measured(name) or name in ORDER):
             with contextlib.suppress(pa.ArrowInvalid):
                 table = table.set_column(index, name, table[index].cast(pa.float64()))
     return table

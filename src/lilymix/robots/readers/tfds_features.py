@@ -24,7 +24,7 @@ class Leaf:
 
     key: str
     dtype: str
-    """A NumPy type's name, `string` or `image`."""
+    """A NumPy type's name, `string`, `image` or `other`."""
     shape: tuple[int, ...]
     encoding: str
     per_step: bool
@@ -57,7 +57,7 @@ class Leaf:
 
 
 def read_features(path: Path) -> list[Leaf]:
-    """The features of a fixed shape, sorted by key. Ragged ones, such as a sequence in each step, are left out."""
+    """The features, sorted by key. A ragged one, such as a sequence in each step, has the type `other`."""
     refuse_placeholder(path)
     try:
         return sorted(_leaves(read_json(path), (), 0), key=lambda leaf: leaf.key)
@@ -73,8 +73,9 @@ def _leaves(node: dict[str, Any], path: tuple[str, ...], depth: int) -> Iterator
             yield from _leaves(child, (*path, name), depth)
     elif "sequence" in node:
         yield from _leaves(node["sequence"]["feature"], path, depth + 1)
-    elif depth <= 1 and (described := _describe(node)):
-        yield Leaf("/".join(path), *described, per_step=depth == 1)
+    else:
+        described = _describe(node) if depth <= 1 else None
+        yield Leaf("/".join(path), *(described or ("other", (), "none")), per_step=depth >= 1)
 
 
 def _describe(node: dict[str, Any]) -> tuple[str, tuple[int, ...], str] | None:

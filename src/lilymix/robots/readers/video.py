@@ -147,6 +147,10 @@ class VideoFrames(Frames):
             frame = self.cursor.frame(int(numbers[step]))
             yield Image.fromarray(scaler.reformat(frame, width, height, "rgb24", interpolation="AREA").to_ndarray())
 
+    def check(self) -> None:
+        if self.clip.path.exists():  # it may still be on the Hub
+            self._frame_numbers()
+
     def _frame_numbers(self) -> np.ndarray:
         cursor, clip = self.cursor, self.clip
         cursor.open(clip.path)

@@ -7,6 +7,7 @@ import torch
 from transformers import AutoModel
 
 from lilymix.errors import LilymixError
+from lilymix.imitation import learning
 from lilymix.imitation.learning_config import LearnConfig
 from lilymix.imitation.steps import RobotSteps
 from lilymix.mixing.mixture_trainer import MixtureTrainer
@@ -182,6 +183,11 @@ def test_a_published_prior_serves_a_part_of_its_datasets(tmp_path):
     robots = built_dataset(tmp_path, {"toto": steer(3, 0.1, seed=0), "kuka": steer(3, 0.1, seed=1)})
     about = learn(robots, tmp_path / "mix", prior="rtx-remix", max_steps=2).domains
     assert about["toto"]["prior"] == pytest.approx(19.30 / (19.30 + 12.07), abs=1e-3)
+
+
+def test_domains_that_name_no_task_are_not_taken_to_share_one(tmp_path):
+    dataset = built_dataset(tmp_path, {name: steer(2, 0.1, seed=0, task=name.strip("x")) for name in ("x", "Lift")})
+    assert [learning._tasks(dataset, name) for name in ("x", "Lift")] == [set(), {"lift"}]
 
 
 def test_without_signal_no_weights_are_written(tmp_path):

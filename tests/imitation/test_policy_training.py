@@ -102,6 +102,14 @@ def test_held_out_steps_are_scored_and_never_trained_on(arm, batches, tmp_path):
     assert "validation loss" in (tmp_path / "README.md").read_text()
 
 
+def test_an_action_that_copies_the_state_is_taken_from_the_next_step(batches, tmp_path):
+    places = [np.arange(20.0)[:, None] + 100 * number for number in range(3)]
+    train(built_dataset(tmp_path, {"a": [{"action": place, "state": place} for place in places]}), tmp_path / "policy")
+    state, action = (torch.cat([batch[key][:, 0, 0] for batch in batches]) for key in ("state", "actions"))
+    assert torch.equal(action, state + (state % 100 < 19))
+    assert "copy the state" in (tmp_path / "policy/README.md").read_text()
+
+
 def test_trainers_own_evaluation_reports_the_held_out_loss(arm, cli, tmp_path):
     config = tmp_path / "run.yaml"
     config.write_text(json.dumps(TINY | {"dataset": str(arm.stored.path), "eval_strategy": "steps", "eval_steps": 2}))
@@ -197,4 +205,6 @@ def test_two_processes_write_one_policy(arm, torchrun, tmp_path):
     flags = ["--max_steps", 6, "--hidden_size", 16, "--per_device_train_batch_size", 8, "--save_steps", 3]
     output = torchrun("-m", "lilymix", "policy", "train", arm.stored.path, "--output_dir", tmp_path, *flags)
     assert output.count("Wrote a policy of 6 updates") == 1
-    assert set(load_policy(tmp_path).config.domains) == set(arm.domains)
+    # They equal one process with the whole batch only if each has its own part of the noise.
+    alone = train(arm, tmp_path / "alone", max_steps=6, num_layers=3, per_device_train_batch_size=16).path
+    torch.testing.assert_close(*(load_file(f / "model.safetensors") for f in (tmp_path, alone)), rtol=0, atol=1e-4)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lilymix.imitation.deltas import advance_copied_actions, delta_encoding, find_origins, roughness
+from lilymix.imitation.deltas import delta_encoding, roughness
 from lilymix.imitation.holdout import fold_episodes, split_steps
 from lilymix.imitation.steps import RobotSteps
 from tests.support.operators import steer
@@ -58,7 +58,7 @@ def test_each_step_has_its_own_frames_and_a_fixed_goal_from_later_in_its_episode
 
 def test_every_encoding_of_one_dataset_has_the_same_statistics(encodings):
     steps = RobotSteps(encodings, BOTH, ["deltas", "targets", "copies", "noise"])
-    assert advance_copied_actions(steps) == ["copies"]
+    assert [note.split()[3] for note in steps.notes] == ["copies"]
     encoding = delta_encoding(steps)
     assert encoding["action_origins"] == [[-1, -1], [0, 1], [0, 1], [0, 1]]
     np.testing.assert_allclose(encoding["action_statistics"]["scale"][:3], 0.071, rtol=0.1)
@@ -82,12 +82,25 @@ def test_statistics_ignore_held_out_episodes(encodings):
     assert steps.episode_is_training[steps.row_episodes[training.rows]].all()
 
 
-def test_shuffled_targets_are_not_taken_for_targets():
+def test_shuffled_targets_are_not_taken_for_targets(tmp_path):
     # Subtracting the state from an unrelated action would make the result predictable from the state.
+    rng, states = np.random.default_rng(0), np.split(np.sin(np.arange(400)[:, None] / [3, 5]), 4)
+    domains = {
+        "crossed": [{"action": state[:, ::-1] + 0.1, "state": state} for state in states],
+        "shuffled": [{"action": rng.permutation(state), "state": state} for state in states],
+    }
+    assert delta_encoding(RobotSteps(built_dataset(tmp_path, domains)))["action_origins"] == [[1, 0], [-1, -1]]
+
+
+def test_the_kind_of_action_that_the_user_gave_is_followed(tmp_path):
+    copies = [episode | {"action": episode["state"]} for episode in steer(4, 0.1, seed=0)]
     rng = np.random.default_rng(0)
-    states, episodes = np.sin(np.arange(400)[:, None] / [3, 5]), np.arange(400) // 100
-    assert find_origins(states[:, ::-1] + 0.1, states, episodes).tolist() == [1, 0]
-    assert find_origins(rng.permutation(states), states, episodes).tolist() == [-1, -1]
+    loose = [episode | {"action": episode["state"] + rng.normal(0, 3, (40, 2))} for episode in copies]
+    domains = {"copies": copies, "loose": loose, "untold": loose}
+    dataset = built_dataset(tmp_path, domains, action_kind=["copies=relative", "loose=absolute"])
+    steps = RobotSteps(dataset)
+    assert delta_encoding(steps)["action_origins"] == [[-1, -1], [0, 1], [-1, -1]]
+    np.testing.assert_array_equal(steps.actions[steps.domain_rows(0)], dataset.arrays("copies")[0])
 
 
 def test_the_end_of_a_lone_episode_is_held_out(numbered):

@@ -5,13 +5,14 @@ import pytest
 from datasets import load_dataset
 
 from lilymix.errors import LilymixError
+from lilymix.imitation.export import export_mixture
 from lilymix.imitation.named_weights import resolve_weights
 from lilymix.imitation.subset import choose_episodes, make_subset
 from lilymix.mixing.weights import MixtureWeights
 from lilymix.robots.dataset import RobotDataset
 from tests.support.arm import arm_dataset
 from tests.support.folders import contents
-from tests.support.robots import built_dataset
+from tests.support.robots import built_dataset, make_episodes
 
 WEIGHTS = {"careful": 0.75, "sloppy": 0.25, "random": 0.0}
 
@@ -40,6 +41,21 @@ def test_the_command_keeps_whole_episodes_by_weight_and_all_of_their_validation(
         assert rows["train"].to_dict() == original.select(np.flatnonzero(kept)).to_dict()
         assert rows["validation"].to_dict() == arm.rows(name, "validation").to_dict()
         assert domain.action_statistics.to_dict() == arm.domains[name].action_statistics.to_dict()
+
+
+def test_a_domain_of_one_long_episode_gets_its_weight_and_no_more(tmp_path, caplog):
+    domains = {"many": make_episodes([10] * 100), "one": make_episodes([300], seed=1)}
+    dataset, weights = built_dataset(tmp_path, domains), MixtureWeights({"many": 0.95, "one": 0.05})
+    subset = make_subset(dataset.stored.path, weights, 1 / 3, tmp_path / "subset")
+    assert subset.kept == {"many": 380, "one": 20}
+    np.testing.assert_array_equal(subset.dataset.arrays("one")[0], domains["one"][0]["action"][:20])
+    # LeRobot cannot take a part of an episode, and none of it is nearer to the weight than all of it.
+    for listed in (
+        export_mixture(weights, "lerobot", dataset.stored.path),
+        export_mixture(tmp_path / "subset", "lerobot"),
+    ):
+        assert {name: entry["shares"] for name, entry in listed.items()} == {"many": {"many": 1.0}}
+    assert "one gets 0.0% for 5.0%" in caplog.text
 
 
 def test_a_subset_is_used_by_the_weights_that_it_carries(arm, tmp_path):

@@ -3,14 +3,15 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from lilymix.errors import LilymixError
 from lilymix.hub.output import CARD
 from lilymix.imitation.named_weights import Weights, resolve_weights
-from lilymix.imitation.subset import choose_episodes
-from lilymix.mixing.weights import WEIGHTS_FILE, MixtureWeights, read_shares
+from lilymix.imitation.subset import choose_episodes, cut_from
+from lilymix.mixing.weights import WEIGHTS_FILE, MixtureWeights, percent, read_shares
 from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.domain import Episodes
 from lilymix.textfiles import StrPath, check_names, read_json
@@ -50,7 +51,9 @@ def export_mixture(
         probabilities = resolve_weights(robots, weights)
         if format == "lerobot":
             whole = weights is None and fraction is None
-            return lerobot_episodes(robots, _listed_episodes(robots, probabilities, fraction, seed, whole))
+            listed = _uncut(robots, _listed_episodes(robots, probabilities, fraction, seed, whole))
+            _warn_of_missed_weights(listed, probabilities)
+            return lerobot_episodes(robots, listed)
         steps = _source_steps(robots) if format == "octo" and sizes is None else {}
     else:
         if format == "lerobot" or weights in (None, "size", "equal"):
@@ -143,6 +146,27 @@ def _listed_episodes(
         fraction = min(budget / sum(sizes.values()), 1.0)
         logger.info("Listing %.1f%% of the training steps: the most whose shares are the weights.", 100 * fraction)
     return choose_episodes(dataset, weights, fraction, seed)
+
+
+def _uncut(dataset: RobotDataset, chosen: dict[str, Episodes]) -> dict[str, Episodes]:
+    """LeRobot takes an episode whole or not at all, so a part of one becomes whichever is nearer."""
+    largest = max(chosen, key=lambda name: sum(chosen[name].steps))
+    for name, steps in cut_from(dataset, chosen).items():
+        if chosen.get(name):
+            is_nearer = 2 * chosen[name].steps[0] >= steps or name == largest
+            chosen[name] = replace(chosen[name], steps=(steps,)) if is_nearer else Episodes()
+    return chosen
+
+
+def _warn_of_missed_weights(listed: Mapping[str, Episodes], weights: Mapping[str, float]) -> None:
+    total = sum(sum(episodes.steps) for episodes in listed.values())
+    shares = {name: sum(episodes.steps) / total for name, episodes in listed.items()}
+    missed = [name for name, share in shares.items() if abs(share - weights[name]) > 0.02 or share == 0 < weights[name]]
+    if missed:
+        logger.warning(
+            "Lists of whole episodes cannot give these weights: %s.",
+            ", ".join(f"{name} gets {shares[name]:.1%} for {percent(weights[name])}" for name in missed),
+        )
 
 
 def _source_steps(dataset: RobotDataset) -> dict[str, float]:

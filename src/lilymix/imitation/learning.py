@@ -10,7 +10,6 @@ from lilymix.errors import LilymixError, first_line
 from lilymix.hub.cards import RunRecord
 from lilymix.hub.locations import public_name
 from lilymix.hub.output import CARD
-from lilymix.imitation.deltas import advance_copied_actions
 from lilymix.imitation.frozen_features import encode_frames
 from lilymix.imitation.learning_config import LearnConfig, read_bounds
 from lilymix.imitation.named_weights import resolve_weights
@@ -61,13 +60,10 @@ def learn_mixture(dataset: StrPath | RobotDataset, args: LearnConfig | None = No
             image_size=resolved.image_size if resolved.train_backbone else None,
             goal=resolved.goal and resolved.images,
             augment=bool(resolved.augment),
+            shift_copies=resolved.method == "default",
             seed=resolved.seed,
         )
-        notes = [
-            f"The actions of {name} copy the present state, so each step was scored on the next step's action."
-            for name in (advance_copied_actions(steps) if resolved.method == "default" else ())
-        ]
-        frozen = None
+        notes, frozen = steps.notes, None
         if resolved.images and not resolved.train_backbone:
             frozen = encode_frames(steps, resolved, run.scratch / "frames")
             steps.features = frozen.values
@@ -107,7 +103,8 @@ def _check_backbone(args: LearnConfig) -> None:
 
 def _tasks(dataset: RobotDataset, name: str) -> frozenset[str]:
     tables = dataset.tables(name, columns=["task"])
-    return frozenset((task or "").strip().casefold() for table in tables for task in table["task"].unique().to_pylist())
+    texts = {(task or "").strip().casefold() for table in tables for task in table["task"].unique().to_pylist()}
+    return frozenset(texts - {""})  # two domains that name no task are not known to share one
 
 
 def _reference_results(outcome: Outcome) -> dict[str, float]:

@@ -12,13 +12,13 @@ from transformers import set_seed
 
 from lilymix.errors import LilymixError, first_line
 from lilymix.hub.cards import RunRecord
+from lilymix.imitation.diffusion_trainer import DiffusionTrainer
 from lilymix.imitation.frames import decoding_workers
 from lilymix.imitation.holdout import align_twins
 from lilymix.imitation.named_weights import resolve_weights
 from lilymix.imitation.policy_config import PolicyTrainingConfig
 from lilymix.imitation.policy_steps import JoinedSteps
 from lilymix.imitation.steps import RobotSteps
-from lilymix.mixing.mixture_trainer import MixtureTrainer
 from lilymix.mixing.sampler import keep_batch
 from lilymix.models.policy.configuration_diffusion import DiffusionPolicyConfig
 from lilymix.models.policy.modeling_diffusion import DiffusionPolicy
@@ -75,7 +75,7 @@ def train_policy(dataset: StrPath, args: PolicyTrainingConfig) -> TrainedPolicy:
                 data["co-trained with"] = parts[1].dataset.name
             losses = _validation_losses(model, held_out, args.per_device_eval_batch_size) if run.is_main else {}
             results = {"updates": updates, "validation loss": losses}
-            run.save_model(model, RunRecord(data, run.settings, results))
+            run.save_model(model, RunRecord(data, run.settings, results, [n for p in steps.parts for n in p.notes]))
             run.commit()
         record = RunRecord.load(run.output.path)
     return TrainedPolicy(run.output.path, weights, record.results["updates"], record.results["validation loss"])
@@ -103,7 +103,7 @@ def _fit(
         label_names=["actions"],
         prediction_loss_only=True,
     )
-    trainer = MixtureTrainer(
+    trainer = DiffusionTrainer(
         model,
         arguments,
         steps,

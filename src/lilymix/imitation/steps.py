@@ -1,6 +1,7 @@
 """Batches of steps from a robot dataset, with their history, goal frame and action chunk."""
 
 import copy
+import logging
 from collections.abc import Sequence
 from typing import Self
 
@@ -9,8 +10,11 @@ import torch
 
 from lilymix.imitation.frames import FrameReader
 from lilymix.models.policy.cameras import AUGMENTATION_NUMBERS
+from lilymix.robots.action_kinds import copied_state, next_actions
 from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.twins import numbers_digest
+
+logger = logging.getLogger(__name__)
 
 
 class RobotSteps(torch.utils.data.Dataset):
@@ -28,6 +32,7 @@ class RobotSteps(torch.utils.data.Dataset):
         domains: The domains to read, by default all.
         image_size: The side to which the primary camera's frames are resized. None leaves the camera out.
         goal: Add a frame from later in the episode. It is drawn once for each step, so that a stored loss holds.
+        shift_copies: Where a recorder logged the present state as the action, give each step the next one's.
     """
 
     def __init__(
@@ -42,6 +47,7 @@ class RobotSteps(torch.utils.data.Dataset):
         image_size: int | None = None,
         goal: bool = False,
         augment: bool = False,
+        shift_copies: bool = True,
         seed: int = 0,
     ) -> None:
         self.dataset = dataset
@@ -63,14 +69,18 @@ class RobotSteps(torch.utils.data.Dataset):
         state_width = max(record.state_width for record in self.records) if use_state else 0
         self.states = np.zeros((len(self.rows), state_width), np.float32)
         self.episode_digests: list[bytes] = []
+        self.notes: list[str] = []
         start = 0
-        for name, split in self.parts:
-            actions, states = dataset.arrays(name, split)
-            bounds = dataset.domains[name].episodes[split].starts[1:]
-            self.episode_digests += map(numbers_digest, np.split(actions, bounds), np.split(states, bounds))
-            self.actions[start : start + len(actions), : actions.shape[1]] = actions
-            self.states[start : start + len(states), : states.shape[1]] = states[:, :state_width]
-            start += len(actions)
+        for record in self.records:
+            read = [episode for split in splits for episode in dataset.episodes(record.name, split)]
+            if shifted := shift_copies and copied_state(read, record.repeats_state) == "state":
+                self.notes.append(f"The actions of {record.name} copy the state, so each step took the next one's.")
+                logger.info("%s", self.notes[-1])
+            for action, state in read:
+                self.episode_digests.append(numbers_digest(action, state))
+                rows = slice(start, start := start + len(action))
+                self.actions[rows, : record.action_width] = next_actions(action) if shifted else action
+                self.states[rows, : record.state_width] = state[:, :state_width]
 
         self.frames = None
         if image_size is not None and any(record.primary_camera for record in self.records):

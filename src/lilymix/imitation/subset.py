@@ -1,8 +1,9 @@
 """Keep a fraction of a robot dataset, divided among its domains by the mixture weights."""
 
 import logging
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -51,16 +52,18 @@ def make_subset(dataset: StrPath, weights: Weights, fraction: float, output_dir:
         settings={"fraction": fraction, "seed": seed, "weights": probabilities},
         results={f"training steps kept of {name}": f"{kept[name]} of {size}" for name, size in sizes.items()},
     )
-    indices = {name: episodes.index for name, episodes in chosen.items()}
-    how = {"fraction": fraction, "seed": seed}
-    Processes().on_main(lambda: write_episodes(source, indices, output_dir, probabilities, record, how).name)
+    how = {"fraction": fraction, "seed": seed, "cut_from": cut_from(source, chosen)}
+    Processes().on_main(lambda: write_episodes(source, chosen, output_dir, probabilities, record, how).name)
     return Subset(RobotDataset(Path(output_dir)), probabilities, sizes, kept)
 
 
 def choose_episodes(
     dataset: RobotDataset, weights: Mapping[str, float], fraction: float, seed: int = 0
 ) -> dict[str, Episodes]:
-    """Each domain's training episodes in the subset. With one seed, a smaller subset lies within a larger one."""
+    """Each domain's training episodes in the subset. With one seed, a smaller subset lies within a larger one.
+
+    Episodes are whole, except that a domain whose share is less than one gets that many steps from its start.
+    """
     if not 0 < fraction <= 1:
         raise LilymixError(f"The fraction is {fraction:g}. It must be above 0 and at most 1: a quarter is 0.25.")
     sizes = {name: domain.size() for name, domain in dataset.domains.items()}
@@ -80,7 +83,16 @@ def choose_episodes(
         episodes = dataset.domains[name].episodes["train"]
         places = draw_episodes(episodes.steps, quota, np.random.default_rng(stable_seed(seed, name)))
         chosen[name] = episodes.only({episodes.index[place] for place in places})
+        if len(places) == 1 and quota < chosen[name].steps[0]:
+            chosen[name] = replace(chosen[name], steps=(math.ceil(quota),))
     return chosen
+
+
+def cut_from(dataset: RobotDataset, chosen: Mapping[str, Episodes]) -> dict[str, int]:
+    """By domain, the recorded length of an episode of which `chosen` holds only the start."""
+    earlier = (dataset.metadata.get("subset") or {}).get("cut_from", {})
+    whole = {name: dataset.domains[name].episodes["train"].only(set(part.index)) for name, part in chosen.items()}
+    return {name: part.steps[0] for name, part in whole.items() if part != chosen[name]} | earlier
 
 
 def _spare_built_dataset(output: Path, source: RobotDataset) -> None:

@@ -72,20 +72,27 @@ class DiffusionPolicy(PolicyPreTrainedModel):
         actions: torch.Tensor | None = None,
         action_is_real: torch.Tensor | None = None,
         generator: torch.Generator | None = None,
+        noise: torch.Tensor | None = None,
+        timesteps: torch.Tensor | None = None,
     ) -> DiffusionPolicyOutput:
         """The denoising loss of `actions` (B, horizon, action_width), or without them a sampled chunk.
 
         `action_is_real` (B, horizon) is False past an episode's end. See `ObservationEncoder` for the observations.
+        `noise`, shaped as `actions`, and `timesteps` (B,) are drawn from `generator` unless they are given.
         """
         if actions is None:
             return DiffusionPolicyOutput(actions=self.predict_actions(state, pixel_values, domain_ids, generator))
         domain_ids = self.resolve_domains(self._or_default(domain_ids), actions)
         live = self.action_normalizer.mask[domain_ids, None]
         clean = self.action_normalizer.normalize(actions, domain_ids, state)
-        steps = torch.randint(self.config.diffusion_steps, (len(clean),), generator=generator, device=clean.device)
-        noise = torch.randn(clean.shape, generator=generator, device=clean.device) * live
-        noisy, velocity = add_noise(clean, noise, self.shares[steps])
-        predicted = self._velocity(noisy, self._observe(domain_ids, state, pixel_values, augmentation), steps)
+        if timesteps is None:
+            timesteps = torch.randint(
+                self.config.diffusion_steps, (len(clean),), generator=generator, device=clean.device
+            )
+        if noise is None:
+            noise = torch.randn(clean.shape, generator=generator, device=clean.device)
+        noisy, velocity = add_noise(clean, noise * live, self.shares[timesteps])
+        predicted = self._velocity(noisy, self._observe(domain_ids, state, pixel_values, augmentation), timesteps)
         counted = live.expand_as(clean) if action_is_real is None else live & action_is_real[..., None]
         losses = ((predicted - velocity).square() * counted).sum((1, 2)) / counted.sum((1, 2)).clamp(min=1)
         return DiffusionPolicyOutput(loss=losses.mean(), losses=losses)

@@ -12,7 +12,7 @@ import numpy as np
 
 from lilymix.demo.houses import make_house
 from lilymix.demo.walks import write_tour
-from lilymix.hub.output import PRIVATE
+from lilymix.hub.work_folder import work_folder
 from lilymix.tours.build import build_tours
 from lilymix.tours.settings import NO_DETECTOR, TourSettings
 from lilymix.vln.batches import held_out_samples
@@ -63,7 +63,7 @@ def main() -> None:
     args = parser.parse_args()
 
     training = house_dataset(args.output, "houses-vln", FIRST_TRAINING_HOUSE, args.houses, TourSettings())
-    quicker = TourSettings(detector=NO_DETECTOR, action_model=str(training / PRIVATE / "action_model"))
+    quicker = TourSettings(detector=NO_DETECTOR, action_model=str(work_folder(training) / "action_model"))
     unseen = house_dataset(args.output, "unseen-vln", FIRST_UNSEEN_HOUSE, args.unseen_houses, quicker)
     runs = []
     for seed in range(args.seeds):

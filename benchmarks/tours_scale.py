@@ -14,7 +14,7 @@ from benchmarks.tours_speed import OUTPUT as SPEED_OUTPUT
 from benchmarks.tours_speed import peak_gigabytes, repeat, timed
 from lilymix.demo.houses import make_house
 from lilymix.demo.walks import write_tour
-from lilymix.hub.output import PRIVATE
+from lilymix.hub.work_folder import work_folder
 from lilymix.tours.build import REPORT, build_tours
 from lilymix.tours.recipe import Recipe
 from lilymix.tours.settings import TourSettings
@@ -40,7 +40,7 @@ def main() -> None:
     settings = TourSettings(detector="none", action_model=arguments.action_model)
     build_tours(tour, dataset, settings)
 
-    store = VideoStore(dataset / PRIVATE)
+    store = VideoStore(work_folder(dataset))
     recipe, (source,) = Recipe.from_settings(settings), find_sources(tour)
     labelling = replace(recipe, revisions=store.pin_action_model(recipe, [source])).labelling_digest()
     labelled = store.entry(source, labelling).file
@@ -54,7 +54,7 @@ def main() -> None:
         linked = count
         wall, cpu = timed(lambda: build_tours(videos, dataset, settings))
         _, again = timed(lambda: build_tours(videos, dataset, settings))
-        size = (dataset / REPORT).stat().st_size / 1e6
+        size = (work_folder(dataset) / REPORT).stat().st_size / 1e6
         rows.append(f"| {count} | {wall:.0f} | {cpu:.0f} | {again:.1f} | {peak_gigabytes():.2f} | {size:.0f} |")
     print("| Videos | Wall s | CPU s | Rerun, CPU s | Peak memory, GB | Report, MB |\n|---:|---:|---:|---:|---:|---:|")
     print("\n".join(rows))

@@ -22,6 +22,7 @@ import transformers
 from PIL import Image
 
 from lilymix.devices import default_device
+from lilymix.hub.work_folder import work_folder
 from lilymix.models.inverse_action import InverseActionModel
 from lilymix.tours import collection
 from lilymix.tours.build import build_tours
@@ -177,7 +178,7 @@ def main() -> None:
         print(f"| {name} | {spent[0]:.0f} | {spent[1]:.0f} | {spent[0] / ours[0]:.2f} | {spent[1] / ours[1]:.2f} |")
     print(f"Peak memory: {peak_at_one_minute:.2f} GB after one minute, {peak:.2f} GB after {arguments.minutes}")
     published = sum(file.stat().st_size for file in dataset.glob("data/*/*.parquet"))
-    state = max(file.stat().st_size for file in dataset.glob(".lilymix/videos/*.parquet"))
+    state = max(file.stat().st_size for file in work_folder(dataset).glob("videos/*.parquet"))
     print(f"Disk: {published / 1e6:.2f} MB published, {state / 1e6:.2f} MB of resume state")
     print(f"Dropped: {dict(built[0].totals.drop_reasons)} of {built[0].totals.frames} frames")
 

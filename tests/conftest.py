@@ -33,6 +33,8 @@ def private_datasets_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(datasets.config, "HF_DATASETS_CACHE", cache)
         patch.setenv("HF_DATASETS_CACHE", str(cache))
+        patch.setattr(huggingface_hub.constants, "HF_ASSETS_CACHE", str(cache / "assets"))
+        patch.setenv("HF_ASSETS_CACHE", str(cache / "assets"))
         patch.setenv("HF_UPDATE_DOWNLOAD_COUNTS", "0")
         patch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
         patch.setenv("HF_MODULES_CACHE", str(cache / "modules"))

@@ -1,7 +1,6 @@
 """Each long command is killed, run twice at once and short of disk, over a previous output and a user's file."""
 
 import os
-import shutil
 import signal
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +10,8 @@ from PIL import Image
 
 from lilymix.hub.output import PRIVATE
 from tests.support.artefacts import commands
-from tests.support.faults import Command
-from tests.support.folders import contents
+from tests.support.faults import Command, copy_output
+from tests.support.folders import RECORDS, contents
 from tests.support.navigation import write_graph, write_json
 from tests.support.vilbert import CONFIG, save_checkpoint
 
@@ -33,7 +32,7 @@ class Case:
     steps: list
 
     def copy_previous(self, parent):
-        return shutil.copytree(self.previous, parent / self.previous.name)
+        return copy_output(self.previous, parent / self.previous.name)
 
 
 def add_building(root, scan):
@@ -74,9 +73,10 @@ def case(request, artefacts, tmp_path_factory):
     (previous / "notes.txt").write_text("the user's own")
     add_building(root, "two")
     args = [*known[name], *change]
-    whole = Command(args, shutil.copytree(previous, root / "whole" / "output")).finish()
+    whole = Command(args, copy_output(previous, root / "whole" / "output")).finish()
     assert whole.code == 0, whole.said
     uninterrupted = contents(root / "whole" / "output")
+    assert {file.name for file in (root / "whole" / "output").rglob(f"{PRIVATE}/*")} <= RECORDS
     assert uninterrupted["notes.txt"] == b"the user's own" and uninterrupted != contents(previous)
     return Case(name, args, previous, uninterrupted, whole.steps)
 
@@ -116,6 +116,6 @@ def test_a_full_disk_is_named_and_loses_nothing(case, tmp_path):
     assert result.code == 1 and "No space" in result.said, result.said
     assert contents(tmp_path / "on-the-full-disk") == contents(case.previous)
 
-    folder = shutil.copytree(tmp_path / "on-the-full-disk", tmp_path / "freed" / "output")
+    folder = copy_output(tmp_path / "on-the-full-disk", tmp_path / "freed" / "output")
     assert Command(case.args, folder).finish().code == 0
     assert contents(folder) == case.uninterrupted

@@ -30,7 +30,7 @@ def test_a_finished_run_is_reused_and_its_checkpoints_are_deleted(tmp_path):
         (run.scratch / "optimizer.pt").write_text("state")
         (run.stage / "config.json").write_text("{}")
         run.commit()
-    assert not list(tmp_path.rglob("optimizer.pt"))
+    assert not run.scratch.exists()
     with make_run(tmp_path, seed=1) as interrupted:
         (interrupted.scratch / "optimizer.pt").write_text("state")
     with make_run(tmp_path) as run:
@@ -38,6 +38,34 @@ def test_a_finished_run_is_reused_and_its_checkpoints_are_deleted(tmp_path):
     assert (interrupted.scratch / "optimizer.pt").exists()
     with make_run(tmp_path, resume_from_checkpoint="elsewhere/checkpoint-1") as run:
         assert not run.finished
+
+
+@pytest.mark.parametrize(
+    ("settings", "same"),
+    [
+        ({"per_device_eval_batch_size": 3, "eval_accumulation_steps": 2}, True),
+        ({"save_steps": 7, "torch_empty_cache_steps": 5, "activation_checkpointing": True}, True),
+        ({"per_device_train_batch_size": 3}, False),
+    ],
+)
+def test_only_what_changes_the_learning_starts_a_run_again(tmp_path, settings, same):
+    first, second = make_run(tmp_path), make_run(tmp_path, **settings)
+    assert (second.scratch == first.scratch, second.fingerprint == first.fingerprint) == (same, same)
+    assert second.settings == settings
+
+
+def test_checkpoints_from_which_the_best_is_chosen_are_part_of_the_learning(tmp_path):
+    best = {"load_best_model_at_end": True, "eval_strategy": "steps", "eval_steps": 5}
+    assert make_run(tmp_path, save_steps=5, **best).scratch != make_run(tmp_path, save_steps=10, **best).scratch
+
+
+def test_a_finished_run_leaves_another_runs_checkpoints_and_names_them(tmp_path, caplog):
+    with make_run(tmp_path, seed=1) as interrupted:
+        (interrupted.scratch / "trainer_state.json").write_text("{}")
+    with caplog.at_level("INFO"), make_run(tmp_path) as run:
+        (run.stage / "config.json").write_text("{}")
+        run.commit()
+    assert (interrupted.scratch / "trainer_state.json").exists() and str(interrupted.scratch) in caplog.text
 
 
 def test_the_token_reaches_neither_trainer_nor_the_recorded_settings(tmp_path):

@@ -1,6 +1,7 @@
 """Make and mix training data for embodied agents. Importing this registers the models with the Auto classes."""
 
 from lilymix.errors import LilymixError
+from lilymix.hub.permissions import extend_save_pretrained
 from lilymix.hub.pretrained import extend_push_to_hub
 from lilymix.mixing.group_dro_config import GroupDROConfig
 from lilymix.mixing.group_dro_trainer import GroupDROTrainer
@@ -20,6 +21,7 @@ from lilymix.robots.builder import RobotDomainsBuilder
 from lilymix.tours.builder import YouTubeVLNBuilder
 
 extend_push_to_hub(LilyPreTrainedModel, LilyProcessor, InverseActionModel, DiscretePolicy, DiffusionPolicy)
+extend_save_pretrained(LilyPreTrainedModel, InverseActionModel, DiscretePolicy, DiffusionPolicy)
 
 __all__ = [
     "DiffusionPolicy",

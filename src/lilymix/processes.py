@@ -59,9 +59,8 @@ class Processes:
         except (LilymixError, OSError) as error:
             outcome = None, str(error)
         dist.all_gather_object(outcomes, outcome, group=self._group)
-        for _, message in outcomes:
-            if message is not None:
-                raise LilymixError(message)
+        if messages := dict.fromkeys(message for _, message in outcomes if message is not None):
+            raise LilymixError("\n".join(messages))
         return [result for result, _ in outcomes]
 
     def on_main(self, work: Callable[[], T]) -> T:

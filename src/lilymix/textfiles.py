@@ -1,24 +1,30 @@
 """Reading the files that people type or save, with errors that name the file and the cause."""
 
 import difflib
+import gzip
 import json
 import os
 import re
-from collections.abc import Iterable
+import zlib
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from lilymix.errors import LilymixError
+from lilymix.errors import LilymixError, check_all
 
 StrPath = str | os.PathLike[str]
 
 
 def read_text(path: StrPath) -> str:
-    """A UTF-8 file's text, without a byte-order mark and with plain line ends."""
+    """A UTF-8 file's text, without a byte-order mark and with plain line ends. A `.gz` file is unpacked."""
+    opener = gzip.open if Path(path).suffix.lower() == ".gz" else open
     try:
-        return Path(path).read_text(encoding="utf-8-sig")
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            return file.read()
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise LilymixError(f"{path} is not a whole gzip file ({error}). Download it again, or rename it.") from error
     except IsADirectoryError as error:
         raise LilymixError(f"{path} is a folder. Give the file in it that you mean.") from error
     except OSError as error:
@@ -86,6 +92,11 @@ def read_yaml(path: StrPath) -> Any:
         return yaml.load(read_text(path), Loader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise LilymixError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+
+
+def read_all(*files: tuple[Callable[[Any], Any], StrPath | None]) -> list[Any]:
+    """Each path by its reader, or None where none is given. One error names every faulty file."""
+    return check_all(lambda file: None if file[1] is None else file[0](file[1]), files)
 
 
 def check_names(given: Iterable[Any], valid: Iterable[str], what: str, where: object) -> None:

@@ -34,6 +34,13 @@ _OPERATIONAL = (
     "dataloader_pin_memory", "dataloader_persistent_workers", "dataloader_prefetch_factor", "ddp_timeout",
     "debug", "include_num_input_tokens_seen",
 )  # fmt: skip
+# These trade time for memory or disk. A run resumes across them too, and its card names them.
+_COSTS = (
+    "per_device_eval_batch_size", "eval_accumulation_steps", "torch_empty_cache_steps", "skip_memory_metrics",
+    "activation_checkpointing_kwargs", "gradient_checkpointing_kwargs", "dataloader_multiprocessing_context",
+    "ddp_bucket_cap_mb", "ddp_find_unused_parameters", "ddp_backend", "save_on_each_node", "enable_jit_checkpoint",
+    "do_train", "do_predict",
+)  # fmt: skip
 _RANGES = {
     "seed": (0, 2**32),
     "data_seed": (0, 2**32),
@@ -119,9 +126,10 @@ class TrainingRun(Generic[Args]):
         self._values = {key: value for key, value in args.to_dict().items() if not key.startswith(_OPERATIONAL)}
         given = args.resume_from_checkpoint
         self._given_checkpoint = None if str(given).lower() in ("none", "true", "false") else given
-        trained_with = {key: value for key, value in self._values.items() if key not in applied_last}
+        deciding = self._values | _costs_at_default(args)
+        trained_with = {key: value for key, value in deciding.items() if key not in applied_last}
         training = digest(kind, trained_with, args.world_size, inputs, self._given_checkpoint)
-        self.fingerprint = digest(training, self._values)
+        self.fingerprint = digest(training, deciding)
         self.scratch = self.output.private / "runs" / training
         self.stage = self.output.stage
         self.finished = self._committed = False
@@ -139,6 +147,9 @@ class TrainingRun(Generic[Args]):
                 if self.args.push_to_hub:
                     check_access(self._repo_id, "model", self._private, self.args.hub_token)
                 self.scratch.mkdir(parents=True, exist_ok=True)
+                for other in sorted(self.scratch.parent.iterdir()):
+                    if other != self.scratch and any(other.rglob("trainer_state.json")):
+                        logger.info("Leaving %s alone: its checkpoints come from other inputs or settings.", other)
             self.wait_for_everyone()
             self.finished = self.output.is_current(self.fingerprint)
             self.wait_for_everyone()
@@ -151,7 +162,7 @@ class TrainingRun(Generic[Args]):
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         if self.is_main and self._committed:
-            shutil.rmtree(self.scratch.parent, ignore_errors=True)
+            shutil.rmtree(self.scratch, ignore_errors=True)
         self._exits.__exit__(kind, error, traceback)
         if error is None and self.finished and self.is_main and self.args.push_to_hub:
             pushed = push_folder(
@@ -186,7 +197,7 @@ class TrainingRun(Generic[Args]):
         save_model(self.stage / subfolder, Path(self.output.name, subfolder).as_posix(), model, record, processor)
 
     def commit(self) -> None:
-        """Put the staged files in place. The checkpoints are deleted when the run is left."""
+        """Put the staged files in place. The run's own checkpoints are deleted when it is left."""
         self.wait_for_everyone()
         if self.is_main:
             self.output.commit(self.fingerprint)
@@ -232,6 +243,18 @@ def _is_whole(checkpoint: Path) -> bool:
     except (OSError, ValueError):
         return False
     return True
+
+
+def _costs_at_default(args: TrainingArguments) -> dict[str, Any]:
+    """The defaults of the arguments that cannot change what this run learns."""
+    names = set(_COSTS)
+    if not args.load_best_model_at_end:  # or else the checkpoints are what the result is chosen from
+        names |= {"save_steps", "save_strategy"}
+    if args.eval_strategy == "no":
+        names |= {"eval_steps", "eval_delay"}
+    fields = {argument.name: argument for argument in dataclasses.fields(args)}
+    off = dict.fromkeys(fields.keys() & {"activation_checkpointing", "gradient_checkpointing"}, False)
+    return {name: _default(fields[name]) for name in fields.keys() & names} | off
 
 
 def _default(argument: dataclasses.Field[Any]) -> Any:

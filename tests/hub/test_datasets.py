@@ -1,14 +1,24 @@
+import errno
+import os
+import shutil
+
 import datasets
+import huggingface_hub
+import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lilymix.errors import LilymixError
+from lilymix.fingerprints import file_digest
+from lilymix.hub import checksums
 from lilymix.hub.cards import join_card, split_card
 from lilymix.hub.dataset_writer import DatasetWriter
 from lilymix.hub.locations import inside
 from lilymix.hub.output import OutputFolder
+from lilymix.hub.push import push_folder
 from lilymix.hub.stored import open_dataset
 from tests.support.folders import NUMBERS, contents, write_numbers
 from tests.support.fuzzing import spoilt
@@ -119,3 +129,73 @@ def test_a_configs_description_may_be_rewritten(edited):
     configs = [header["configs"][0] | {"description": "Our numbers."}]
     (folder / "README.md").write_text(join_card(header | {"configs": configs}, text))
     assert len(open_dataset(folder).files("numbers", "train")) == 1
+
+
+def flip_a_byte(file):
+    """Keep the size and the modification time."""
+    before, data = file.stat(), bytearray(file.read_bytes())
+    data[20] ^= 1
+    file.write_bytes(data)
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def test_changed_shards_are_refused_by_name_and_neither_pushed_nor_overwritten(hub, tmp_path):
+    first, kept, last = open_dataset(write_numbers(tmp_path, range(6), rows_per_shard=2)).files("numbers", "train")
+    flip_a_byte(first)
+    pq.write_table(pa.table({"n": [7]}), last)
+    before = contents(tmp_path)
+    uses = open_dataset, lambda folder: push_folder(folder, "lab/numbers"), lambda folder: write_numbers(folder, [1])
+    for use in uses:
+        with pytest.raises(LilymixError, match=f"{first.name}, .*{last.name}.*lilymix adopt") as refusal:
+            use(tmp_path)
+        assert kept.name not in str(refusal.value)
+    assert contents(tmp_path) == before and hub.repos == {}
+
+    first.unlink()
+    last.unlink()
+    rebuilt = open_dataset(write_numbers(tmp_path, range(6), rows_per_shard=2))
+    assert list(rebuilt.load("numbers", "train")["n"]) == list(range(6))
+
+
+def test_edited_metadata_is_refused_and_other_line_ends_are_no_edit(tmp_path):
+    file = tmp_path / open_dataset(write_numbers(tmp_path, range(5))).metadata_file
+    file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
+    assert open_dataset(tmp_path).metadata["count"] == 5
+    file.write_text(file.read_text().replace('"count": 5', '"count": 6'))
+    with pytest.raises(LilymixError, match=file.name):
+        open_dataset(tmp_path)
+
+
+def test_a_large_shard_is_read_once_for_each_copy_and_edit(tmp_path, monkeypatch):
+    numbers = np.random.default_rng(0).integers(2**62, size=200_000).tolist()
+    built, read = write_numbers(tmp_path / "built", numbers, rows_per_shard=len(numbers)), []
+    copy = shutil.copytree(built, tmp_path / "copy")
+    monkeypatch.setattr(checksums, "file_digest", lambda file: read.append(file) or file_digest(file))
+    before = {file: file.stat().st_mtime_ns for file in copy.rglob("*")}
+    (shard,) = [open_dataset(folder) for folder in (built, copy, copy)][-1].files("numbers", "train")
+    assert read == [shard] and before == {file: file.stat().st_mtime_ns for file in copy.rglob("*")}
+
+    (tmp_path / "no folder").touch()
+    with monkeypatch.context() as patch:
+        patch.setattr(huggingface_hub.constants, "HF_ASSETS_CACHE", str(tmp_path / "no folder"))
+        assert open_dataset(copy).configs == {"numbers": {"train": 200_000}}
+    flip_a_byte(shard)
+    with pytest.raises(LilymixError, match=shard.name):
+        open_dataset(copy)
+
+
+@pytest.mark.parametrize("noticed", ["before", "while writing"])
+def test_a_full_datasets_cache_is_not_taken_for_damage_or_a_full_output(tmp_path, monkeypatch, noticed):
+    def fail(*args, **kwargs):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    stored = open_dataset(write_numbers(tmp_path / "numbers", range(5)))
+    if noticed == "before":
+        monkeypatch.setattr(datasets.builder, "has_sufficient_disk_space", lambda *args, **kwargs: False)
+    else:
+        monkeypatch.setattr(datasets.arrow_writer.ArrowWriter, "write_table", fail)
+    with (
+        pytest.raises(LilymixError, match=r"cache .* is full.*HF_DATASETS_CACHE"),
+        OutputFolder(tmp_path / "out", "lily"),
+    ):
+        stored.load("numbers", "train")

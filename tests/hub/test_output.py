@@ -1,13 +1,18 @@
 import errno
 import itertools
+import json
 import os
 import shutil
+import subprocess
 
 import pytest
 
 from lilymix.errors import LilymixError
 from lilymix.hub.output import OutputFolder
-from tests.support.folders import contents
+from lilymix.hub.switch import files_in
+from tests.support.folders import RECORDS, contents
+from tests.support.lily import save_tiny_lily
+from tests.support.tours import save_tiny_action_model
 
 
 def write(folder, files, kind="robots", fingerprint=None):
@@ -193,3 +198,74 @@ def test_on_a_disk_without_links_a_card_never_lists_a_missing_shard(tmp_path, mo
 def test_a_full_disk_is_named_whichever_library_met_it(tmp_path):
     with pytest.raises(LilymixError, match="No space is left"), OutputFolder(tmp_path, "robots"):
         raise RuntimeError("writer failed") from OSError(errno.ENOSPC, "No space left on device")
+
+
+def keep_work(folder, **options):
+    with OutputFolder(folder, "robots", **options) as output:
+        (output.private / "thumbnail").write_text("a face")
+        (output.stage / "README.md").write_text("card")
+        output.commit()
+    return output.private / "thumbnail"
+
+
+def test_work_stays_outside_the_output_and_any_output_around_it(tmp_path):
+    kept = [keep_work(tmp_path / "a"), keep_work(tmp_path / "a" / "b" / "c"), keep_work(tmp_path / "d", subfolder="e")]
+    assert [file.parent for file in kept] == [tmp_path / f".{name}.lilymix" for name in ("a", "a--b--c", "d--e")]
+    assert all(file.exists() for file in kept)
+    assert {file.name for name in "ad" for file in files_in(tmp_path / name).values()} <= {"README.md", *RECORDS}
+    subprocess.run("git init -q && git add .", shell=True, cwd=tmp_path, check=True)
+    added = subprocess.check_output(["git", "ls-files"], cwd=tmp_path, text=True).split()
+    assert added == ["a/README.md", "a/b/c/README.md", "d/e/README.md"]
+
+
+def test_work_outlasts_a_rerun_and_not_the_deletion_of_its_output(tmp_path):
+    kept = keep_work(tmp_path / "out")
+    with OutputFolder(tmp_path / "out", "robots"):
+        assert kept.exists()
+    shutil.rmtree(tmp_path / "out")
+    with OutputFolder(tmp_path / "out", "robots"):
+        assert not kept.exists()
+
+
+def test_work_inside_a_folder_of_version_0_1_is_moved_out_whatever_step_is_killed(tmp_path, monkeypatch):
+    folder, work = (
+        tmp_path / "project" / "out",
+        {"videos/a.parquet": b"a", "videos/b.parquet": b"b", "reusable.json": b""},
+    )
+    write(folder, {"README.md": "old", "data/episode.parquet": "rows"})
+    ledger = json.loads((folder / ".lilymix" / "written.json").read_text())
+    ledger["files"]["data/episode.parquet"] = ["4 bytes"]
+    for name, data in {**work, "written.json": json.dumps(ledger).encode()}.items():
+        (folder / ".lilymix" / name).parent.mkdir(exist_ok=True)
+        (folder / ".lilymix" / name).write_bytes(data)
+    monkeypatch.setattr(os, "rename", lambda *args: os.replace(*args))  # noqa: PTH105
+    for state in states_during(lambda: write(folder, NEW), folder.parent, monkeypatch):
+        write(state / "out", NEW)
+        assert contents(state / ".out.lilymix").items() >= work.items()
+        assert shown(state / "out") == NEW and set(os.listdir(state / "out" / ".lilymix")) <= RECORDS  # noqa: PTH208
+
+
+def test_the_top_of_a_disk_keeps_its_work_in_the_cache_unless_machines_share_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(os.path, "ismount", lambda path: path == tmp_path / "disk")
+    kept = keep_work(tmp_path / "disk")
+    assert kept.is_relative_to(os.environ["HF_ASSETS_CACHE"]) and kept.exists()
+    monkeypatch.setenv("WORLD_SIZE", "4")
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    with pytest.raises(LilymixError, match="Give a subfolder"):
+        OutputFolder(tmp_path / "disk", "robots")
+
+
+@pytest.mark.parametrize("umask", [0o002, 0o027, 0o077])
+def test_committed_files_and_saved_weights_follow_the_umask(tmp_path, umask):
+    before = os.umask(umask)
+    try:
+        with OutputFolder(tmp_path / "out", "robots") as output:
+            (output.stage / "secretive").touch(0o600)
+            output.commit()
+        save_tiny_lily(tmp_path / "lily")
+        save_tiny_action_model(tmp_path / "actions")
+    finally:
+        os.umask(before)
+    files = files_in(tmp_path)
+    assert "lily/model.safetensors" in files and "actions/model.safetensors" in files
+    assert {name for name, file in files.items() if file.stat().st_mode & 0o777 != 0o666 & ~umask} == set()

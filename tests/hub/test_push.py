@@ -1,11 +1,12 @@
 import pytest
 
-from lilymix import MixtureWeights
+from lilymix import LilyModel, MixtureWeights
 from lilymix.errors import LilymixError
+from lilymix.hub.locations import load_pretrained
 from lilymix.hub.push import push_folder
 from lilymix.hub.stored import open_dataset
 from tests.support.folders import contents, write_numbers
-from tests.support.hub import READ_TOKEN, Repo
+from tests.support.hub import READ_TOKEN, Refusal, Repo
 from tests.support.lily import save_tiny_lily
 
 
@@ -112,3 +113,54 @@ def test_weights_that_would_not_load_are_not_pushed(hub, tmp_path):
     with pytest.raises(LilymixError, match="at least 0"):
         push_folder(tmp_path, "lab/weights")
     assert hub.repos == {}
+
+
+@pytest.mark.parametrize(
+    ("part", "refusal", "said"),
+    [
+        ("/commit/", Refusal(403, message="Storage limit reached"), ["403: Storage limit reached.", "free some"]),
+        ("/blobs/", Refusal(403, message="Request has expired"), ["train-00000", "403: Request has expired."]),
+        ("/blobs/", Refusal(413), ["train-00000", "413", "no file that large"]),
+        ("/blobs/", Refusal(400, message="Bad digest"), ["400: Bad digest. Push again to resume."]),
+    ],
+)
+def test_a_failed_upload_gives_the_servers_reason_and_resumes(hub, cli, tmp_path, part, refusal, said):
+    hub.refusals[part] = refusal
+    result = cli("push", write_numbers(tmp_path, range(5)), "lab/numbers")
+    assert result.code == 1 and all(words in result.err for words in said), result.err
+    hub.refusals.clear()
+    assert cli("push", tmp_path, "lab/numbers").code == 0 and rows("lab/numbers") == [0, 1, 2, 3, 4]
+
+
+def test_a_large_file_that_the_hub_declines_gives_the_reason(hub, tmp_path):
+    hub.largest_file = 10
+    with pytest.raises(LilymixError, match="over the size limit"):
+        push_folder(write_numbers(tmp_path, range(5)), "lab/numbers")
+
+
+@pytest.mark.parametrize("part", ["lab/", "/resolve/"], ids=["everything", "files"])
+@pytest.mark.parametrize(
+    ("refusal", "said"),
+    [
+        (Refusal(403, "GatedRepo", "You are not on the list"), "403: You are not on the list. The repository is gated"),
+        (Refusal(401, "GatedRepo"), "gated: ask for access"),
+        (Refusal(403, message="No read scope"), "403: No read scope. Your token, or a proxy"),
+    ],
+)
+def test_a_refused_download_gives_the_servers_reason(hub, tmp_path, part, refusal, said):
+    push_folder(write_numbers(tmp_path / "numbers", range(5)), "lab/numbers")
+    push_folder(save_tiny_lily(tmp_path / "lily"), "lab/lily")
+    hub.refusals[part] = refusal
+    with pytest.raises(LilymixError, match=f"lab/numbers.*{said}"):
+        open_dataset("lab/numbers")
+    with pytest.raises(LilymixError, match=f"lab/lily.*{said}"):
+        load_pretrained(LilyModel, "lab/lily")
+
+
+def test_a_shard_that_was_replaced_on_the_hub_is_refused(hub, tmp_path):
+    push_folder(write_numbers(tmp_path, range(5)), "lab/numbers")
+    files = hub.files("lab/numbers", "dataset")
+    (shard,) = (name for name in files if name.endswith(".parquet"))
+    files[shard] = files[shard][::-1]
+    with pytest.raises(LilymixError, match=f"{shard}.*lilymix adopt lab/numbers .*--force-download"):
+        open_dataset("lab/numbers")

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import psutil
 
+from lilymix.hub.work_folder import work_folder
 from lilymix_cli.main import main
 
 _forks = multiprocessing.get_context("forkserver")
@@ -26,13 +27,14 @@ CLONE_NEWNS, CLONE_NEWUSER = 0x20000, 0x10000000
 class Command:
     """`lilymix ARGS --output_dir FOLDER`, started at once.
 
-    A step is the moment before a file in the folder is opened for writing, renamed or deleted. At step `at`, the
-    process sends itself `send`. With `free_bytes`, the folder lies on a private disk with just that much room.
+    A step is the moment before a file in the folder or its work folder is opened for writing, renamed or deleted. At
+    step `at`, the process sends itself `send`. With `free_bytes`, it works on a copy on a private disk with just that
+    much room, and leaves the result beside the folder as `on-the-full-disk`.
     """
 
     def __init__(self, args, folder, at=None, send=signal.SIGKILL, free_bytes=None):
         self._results, sender = _forks.Pipe(duplex=False)
-        argv = [*map(str, args), "--output_dir", str(folder)]
+        argv = list(map(str, args))
         self.process = _forks.Process(target=_child, args=(sender, argv, Path(folder), at, send, free_bytes))
         self.process.start()
         sender.close()
@@ -56,9 +58,10 @@ class Command:
 
 
 def _child(sender, argv, folder, at, send, free_bytes):
-    if free_bytes is not None and not _move_to_small_disk(folder, free_bytes):
+    result = folder.with_name("on-the-full-disk")
+    if free_bytes is not None and not (folder := _copy_to_small_disk(folder, free_bytes)):
         return sender.send(("no private disk", "", []))
-    steps, owner = [], os.getpid()
+    steps, owner, watched = [], os.getpid(), (str(folder), str(work_folder(folder)))
 
     def watch(event, args):
         if event == "os.rename":
@@ -67,7 +70,7 @@ def _child(sender, argv, folder, at, send, free_bytes):
             path = args[0]
         else:
             return
-        if os.getpid() == owner and str(path).startswith(str(folder)):
+        if os.getpid() == owner and str(path).startswith(watched):
             steps.append((event, os.path.relpath(path, folder)))
             if len(steps) - 1 == at:
                 sender.send("signalled")
@@ -76,14 +79,21 @@ def _child(sender, argv, folder, at, send, free_bytes):
     sys.addaudithook(watch)
     said = io.StringIO()
     with contextlib.redirect_stdout(said), contextlib.redirect_stderr(said):
-        code = main(argv)
+        code = main([*argv, "--output_dir", str(folder)])
     if free_bytes is not None:
-        shutil.copytree(folder, folder.with_name("on-the-full-disk"))
+        copy_output(folder, result)
     return sender.send((code, said.getvalue(), steps))
 
 
-def _move_to_small_disk(folder, free_bytes):
-    """Put a tmpfs in the folder's place, with the same files. Only this process sees it."""
+def copy_output(folder, target):
+    """Copy an output with its resume state."""
+    if work_folder(folder).exists():
+        shutil.copytree(work_folder(folder), work_folder(target))
+    return shutil.copytree(folder, target)
+
+
+def _copy_to_small_disk(folder, free_bytes):
+    """The folder's copy on a tmpfs that only this process sees, or False."""
     libc, user, group = ctypes.CDLL(None), os.getuid(), os.getgid()
     if sys.platform != "linux" or libc.unshare(CLONE_NEWUSER | CLONE_NEWNS):
         return False
@@ -92,9 +102,10 @@ def _move_to_small_disk(folder, free_bytes):
             Path("/proc/self", name).write_text(text)
     except OSError:
         return False
-    files = shutil.copytree(folder, folder.with_name("copy"))
-    if libc.mount(b"none", bytes(folder), b"tmpfs", 0, None):
+    disk = folder.with_name("small-disk")
+    disk.mkdir()
+    if libc.mount(b"none", bytes(disk), b"tmpfs", 0, None):
         return False
-    shutil.copytree(files, folder, dirs_exist_ok=True)
-    size = f"size={shutil.disk_usage(folder).used + free_bytes}".encode()
-    return not libc.mount(b"none", bytes(folder), b"tmpfs", 32, size)  # 32 is MS_REMOUNT
+    copy = copy_output(folder, disk / folder.name)
+    size = f"size={shutil.disk_usage(disk).used + free_bytes}".encode()
+    return not libc.mount(b"none", bytes(disk), b"tmpfs", 32, size) and copy  # 32 is MS_REMOUNT

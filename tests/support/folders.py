@@ -8,6 +8,7 @@ import pyarrow as pa
 from lilymix.hub.dataset_writer import DatasetWriter
 from lilymix.hub.output import PRIVATE, OutputFolder
 
+RECORDS = {".gitignore", "lock", "written.json"}  # all that `.lilymix` may hold after a command
 NUMBERS = datasets.Features({"n": datasets.Value("int64")})
 
 

@@ -16,8 +16,8 @@ REPO = r"(?P<kind>model|dataset)s/(?P<name>[^/]+/[^/]+)"
 
 
 class Refusal(Exception):
-    def __init__(self, status, code=""):
-        self.status, self.code = status, code
+    def __init__(self, status, code="", message=""):
+        self.status, self.code, self.message = status, code, message
 
 
 @dataclass
@@ -43,7 +43,9 @@ class LoopbackHub(ThreadingHTTPServer):
         self.repos = {}
         self.blobs = {}
         self.uploads = []
+        self.largest_file = float("inf")
         self.commits_left = float("inf")
+        self.refusals = {}  # a `Refusal` by part of a path
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def environment(self, home):
@@ -77,12 +79,16 @@ class Handler(BaseHTTPRequestHandler):
             r"/(?:(?P<kind>dataset)s/)?(?P<name>[^/]+/[^/]+)/resolve/(?P<revision>[^/]+)/(?P<path>.+)": self.resolve,
         }
         try:
+            for part, refusal in self.server.refusals.items():
+                if part in url.path:
+                    raise refusal
             for pattern, route in routes.items():
                 if match := re.fullmatch(pattern, url.path):
                     return route(**{key: value and unquote(value) for key, value in match.groupdict().items()})
             raise Refusal(404)
         except Refusal as refusal:
-            self.reply({"error": refusal.code}, refusal.status, {"X-Error-Code": refusal.code})
+            headers = {"X-Error-Code": refusal.code, "X-Error-Message": refusal.message}
+            self.reply({"error": refusal.message}, refusal.status, headers)
 
     do_HEAD = do_POST = do_PUT = do_GET
 
@@ -168,7 +174,9 @@ class Handler(BaseHTTPRequestHandler):
     def lfs_batch(self):
         objects = json.loads(self.body)["objects"]
         for item in objects:
-            if item["oid"] not in self.server.blobs:
+            if item["size"] > self.server.largest_file:
+                item["error"] = {"code": 422, "message": "The file is over the size limit"}
+            elif item["oid"] not in self.server.blobs:
                 item["actions"] = {"upload": {"href": f"{self.server.url}/blobs/{item['oid']}"}}
         self.reply({"transfer": "basic", "objects": objects})
 

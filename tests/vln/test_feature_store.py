@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lilymix.errors import LilymixError
+from lilymix.hub.caches import cache_folder
 from lilymix.vln import feature_files, feature_store
 from lilymix.vln.feature_store import open_features
 from lilymix.vln.graphs import Graphs
@@ -124,12 +125,12 @@ def test_a_truncated_lmdb_is_refused(tmp_path):
         ([], "no features"),
     ],
 )
-def test_a_bad_tsv_names_the_cause_and_leaves_no_copy(tmp_path, feature_cache, lines, message):
+def test_a_bad_tsv_names_the_cause_and_leaves_no_copy(tmp_path, lines, message):
     (tmp_path / "f.tsv").write_text("\n".join(lines))
-    before = set(feature_cache.rglob("*.f16"))
+    before = set(cache_folder("features").rglob("*.f16"))
     with pytest.raises(LilymixError, match=message):
         open_features(tmp_path / "f.tsv", "resnet")
-    assert set(feature_cache.rglob("*.f16")) == before
+    assert set(cache_folder("features").rglob("*.f16")) == before
 
 
 @given(st.integers(1, len(tsv_line()) - 1))

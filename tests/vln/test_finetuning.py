@@ -139,8 +139,11 @@ def test_an_interrupted_prediction_keeps_its_finished_pieces(task, agent, tmp_pa
         return navigate(self, queries)
 
     monkeypatch.setattr(Agent, "navigate", failing_navigate)
+    monkeypatch.setattr("lilymix.vln.predict.INSTRUCTIONS_PER_PIECE", 16)
     with pytest.raises(KeyboardInterrupt):
         run(task, agent.output_dir, tmp_path, **settings)
+    assert not list(tmp_path.glob("**/pieces"))
+    settings["batch_size"] = 3
     assert run(task, agent.output_dir, tmp_path, **settings).files[0].read_text() == whole.files[0].read_text()
     assert len(seen) == 20 + 16
 

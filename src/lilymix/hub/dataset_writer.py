@@ -19,7 +19,7 @@ from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest, file_digest, to_plain
 from lilymix.hub.cards import FORMAT_VERSION, RunRecord, render_card
 from lilymix.hub.output import CARD, OutputFolder
-from lilymix.hub.stored import describe_shards
+from lilymix.hub.stored import describe_shards, metadata_name
 
 logger = logging.getLogger(__name__)
 
@@ -103,7 +103,7 @@ class DatasetWriter:
             raise LilymixError(f"There are no rows to write to {self.output.path}. Check the sources.")
         content = {**metadata, "format_version": FORMAT_VERSION, "kind": self.output.kind, "num_rows": self.rows}
         text = json.dumps(content, indent=1, default=to_plain) + "\n"
-        metadata_file = f"metadata-{digest(text)}.json"
+        metadata_file = metadata_name(text)
         (self.output.stage / metadata_file).write_text(text, encoding="utf-8")
 
         # To `datasets`, a config of that name is the default whatever the card says, and two defaults are an error.

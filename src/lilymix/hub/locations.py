@@ -1,7 +1,8 @@
 """Finding an input, which is a local path or a Hub id with an optional `@revision`."""
 
+import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
@@ -9,6 +10,8 @@ import huggingface_hub
 
 from lilymix.errors import LilymixError, first_line
 from lilymix.fingerprints import digest, file_digest
+from lilymix.hub.caches import writing_cache
+from lilymix.hub.refusals import download_refusal
 from lilymix.textfiles import StrPath
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\S+))?", re.ASCII)
@@ -31,15 +34,22 @@ def locate(source: StrPath, repo_type: str = "model", allow_patterns: Sequence[s
         return path
     repo_id, revision = reference
     patterns = None if allow_patterns is None else list(allow_patterns)
-    try:
+    with downloading(f"{source} is not a local path, and the Hub did not serve such a {repo_type}."):
         return Path(
             huggingface_hub.snapshot_download(repo_id, repo_type=repo_type, revision=revision, allow_patterns=patterns)
         )
-    except (OSError, ValueError) as error:
-        raise LilymixError(
-            f"{source} is not a local path, and the Hub did not serve such a {repo_type} ({first_line(error)}). "
-            "Check the name and revision; for a private repository, run `hf auth login`."
-        ) from error
+
+
+@contextlib.contextmanager
+def downloading(failure: str, otherwise: str = "Check the name and the connection.") -> Iterator[None]:
+    """Put `failure`, a sentence, before the cause and the way out of whatever goes wrong while the Hub is read."""
+    try:
+        with writing_cache(huggingface_hub.constants.HF_HUB_CACHE, "HF_HUB_CACHE"):
+            yield
+    except LilymixError:
+        raise
+    except Exception as error:  # each client, and each format's parser, raises its own
+        raise LilymixError(f"{failure} {download_refusal(error) or f'{first_line(error)} {otherwise}'}") from error
 
 
 def load_pretrained(cls: Any, source: StrPath, **kwargs: Any) -> Any:
@@ -47,12 +57,8 @@ def load_pretrained(cls: Any, source: StrPath, **kwargs: Any) -> Any:
     name, revision = hub_reference(source) or (str(locate(source)), None)
     if revision is not None:
         kwargs["revision"] = revision
-    try:
+    with downloading(f"Cannot load {source} as {cls.__name__}:", "Give a model's folder or Hub id."):
         return cls.from_pretrained(name, **kwargs)
-    except Exception as error:  # a damaged file surfaces as whatever its format's parser raises
-        raise LilymixError(
-            f"Cannot load {source} as {cls.__name__}: {first_line(error)} Give a model's folder or Hub id."
-        ) from error
 
 
 def model_revision(source: StrPath) -> str:

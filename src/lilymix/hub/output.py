@@ -2,27 +2,34 @@
 
 import errno
 import json
+import logging
 import os
+import shlex
 import shutil
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from traceback import format_exception
 from types import TracebackType
 from typing import Self
 
 from filelock import FileLock, Timeout
 
-from lilymix.errors import LilymixError
+from lilymix.errors import LilymixError, format_list, is_disk_full
 from lilymix.fingerprints import file_digest
+from lilymix.hub.caches import cache_folder
+from lilymix.hub.checksums import cached_digest, remember_digest, shard_digest
 from lilymix.hub.locations import inside
+from lilymix.hub.permissions import follow_umask
 from lilymix.hub.switch import Switch, files_in, remove_if_empty
+from lilymix.hub.work_folder import GITIGNORE, PRIVATE, make_ignored, move_work, work_folder
 from lilymix.textfiles import StrPath, read_json
 
-PRIVATE = ".lilymix"
+logger = logging.getLogger(__name__)
+
 CARD = "README.md"
 _LEDGER = Path(PRIVATE, "written.json")
+_LOCK = "lock"
 
 
 @dataclass(frozen=True)
@@ -41,24 +48,33 @@ class _Ledger:
 class OutputFolder:
     """A context in which new files are written under `stage` and then moved into place by `commit`.
 
+    Whatever a rerun needs and the public must not see goes to `private`, which lies outside the folder.
+
     Args:
         path: The folder. It may hold the user's own files.
         kind: What is being written. A folder holds one kind of output.
         writes: Names that will be committed, so that a clash with a user's file shows before the work starts.
         inputs: Datasets and models that the work reads, none of which may be this folder.
+        subfolder: The part of `path` to write, for a command whose runs share one --output_dir.
     """
 
     def __init__(
-        self, path: StrPath, kind: str, writes: Iterable[str] = (CARD,), inputs: Iterable[StrPath] = ()
+        self,
+        path: StrPath,
+        kind: str,
+        writes: Iterable[str] = (CARD,),
+        inputs: Iterable[StrPath] = (),
+        subfolder: str = "",
     ) -> None:
-        self.path = Path(path).expanduser()
+        self.path = inside(Path(path).expanduser(), subfolder)
         self.kind = kind
-        self.private = self.path / PRIVATE
-        self._switch = Switch(self.path, self.private)
+        self.private = work_folder(self.path, part_of=Path(path).expanduser())
+        self._records = self.path / PRIVATE
+        self._switch = Switch(self.path, self._records)
         self.stage = self._switch.stage
         self._writes = tuple(writes)
         self._inputs = tuple(inputs)
-        self._lock = FileLock(self.private / "lock", timeout=0)
+        self._lock = FileLock(self._records / _LOCK, timeout=0)
         self._made: list[Path] = []
 
     @property
@@ -71,9 +87,9 @@ class OutputFolder:
             raise LilymixError(f"{self.path} is {what}. Give a folder as --output_dir.")
         if any(Path(source).expanduser().resolve() == self.path.resolve() for source in self._inputs):
             raise LilymixError(f"{self.path} is also an input, and would be replaced. Choose another --output_dir.")
-        self._made = [folder for folder in (self.private, *self.private.parents) if not folder.exists()]
+        self._made = [folder for folder in (self._records, *self._records.parents) if not folder.exists()]
         try:
-            self.private.mkdir(parents=True, exist_ok=True)
+            self._records.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
         except Timeout:
             raise LilymixError(
@@ -83,16 +99,17 @@ class OutputFolder:
             raise LilymixError(f"Cannot write to {self.path}: {error.strerror}. Choose another folder.") from error
         try:
             self._switch.settle()
+            self._open_private()
             ledger = self._ledger()
             if ledger.kind not in (None, self.kind):
                 raise LilymixError(
                     f"{self.path} holds {ledger.kind} output, which {self.kind} output would replace. "
                     "Choose another --output_dir."
                 )
-            self._refuse_foreign(self._writes, ledger)
+            self._refuse_foreign([*self._writes, *filter(shard_digest, ledger.files)], ledger)
             self.stage.mkdir()
-        except BaseException:
-            self._leave()
+        except BaseException as error:
+            self.__exit__(None, error, None)
             raise
         return self
 
@@ -115,7 +132,8 @@ class OutputFolder:
         old = self._ledger()
         staged = files_in(self.stage)
         self._refuse_foreign(staged, old)
-        new = {name: [_identity(file)] for name, file in staged.items()}
+        new = {name: [shard_digest(name) or file_digest(file)] for name, file in staged.items()}
+        follow_umask(staged.values(), self.stage)
         for file in staged.values():
             with file.open("rb+") as handle:
                 os.fsync(handle.fileno())
@@ -132,6 +150,17 @@ class OutputFolder:
                 raise
             raise LilymixError(f"Part of {self.path} lies on another disk. Put or link it there as a whole.") from error
         self._record(_Ledger(self.kind, fingerprint, new))
+        for name, (found,) in new.items():
+            remember_digest(self.path / name, found)
+
+    def _open_private(self) -> None:
+        if self._made:  # whoever deletes an output means to start afresh
+            shutil.rmtree(self.private, ignore_errors=True)
+        if self.private.parent == cache_folder("work"):
+            logger.info("There is no room beside %s, so its resume state goes to %s.", self.path, self.private)
+        make_ignored(self._records)
+        make_ignored(self.private)
+        move_work(self._records, self.private, {_LOCK, _LEDGER.name, GITIGNORE, *self._switch.own_names})
 
     def _ledger(self) -> _Ledger:
         return _Ledger.of(self.path)
@@ -141,35 +170,54 @@ class OutputFolder:
 
     def _is_ours(self, name: str, ledger: _Ledger) -> bool:
         file = inside(self.path, name)
-        return name in ledger.files and file.is_file() and _identity(file) in ledger.files[name]
+        if name not in ledger.files or not file.is_file():
+            return False
+        if named := shard_digest(name):
+            return cached_digest(file) == named
+        # Version 0.1 recorded only the size of a Parquet file.
+        return f"{file.stat().st_size} bytes" in ledger.files[name] or cached_digest(file) in ledger.files[name]
 
     def _refuse_foreign(self, names: Iterable[str], ledger: _Ledger) -> None:
-        for name in names:
-            # A shard that the ledger lists is named after its content: if it differs now, it is damaged, not edited.
-            damaged_shard = name in ledger.files and name.endswith(".parquet")
-            if os.path.lexists(self.path / name) and not damaged_shard and not self._is_ours(name, ledger):
-                edited, foreign = "was changed after lilymix wrote it", "was not written by lilymix for this folder"
-                cause = edited if name in ledger.files else foreign
-                raise LilymixError(
-                    f"{self.path / name} {cause}, and would be overwritten. Move it, or choose another --output_dir."
-                )
+        foreign = [name for name in names if os.path.lexists(self.path / name) and not self._is_ours(name, ledger)]
+        if shards := [name for name in foreign if shard_digest(name) and name in ledger.files]:
+            raise changed_dataset(self.path, shards)
+        if foreign:
+            edited, other = "was changed after lilymix wrote it", "was not written by lilymix for this folder"
+            raise LilymixError(
+                f"{self.path / foreign[0]} {edited if foreign[0] in ledger.files else other}, and would be "
+                "overwritten. Move it, or choose another --output_dir."
+            )
 
     def _ran_out_of_space(self, error: BaseException) -> bool:
-        # Arrow, safetensors and torch each report a full disk in an exception of their own, torch without the cause.
-        chain = "".join(format_exception(error, limit=0))
-        if any(os.strerror(code) in chain for code in (errno.ENOSPC, errno.EDQUOT)):
-            return True
-        return not isinstance(error, LilymixError) and shutil.disk_usage(self.private).free < 2**20
+        # torch reports a full disk without the cause.
+        return is_disk_full(error) or (
+            not isinstance(error, LilymixError) and shutil.disk_usage(self.path).free < 2**20
+        )
 
     def _leave(self) -> None:
         try:
             self._switch.settle()
-            lock_file = Path(self._lock.lock_file)
-            if not any(file.is_file() and file != lock_file for file in self.private.rglob("*")):
+            if _is_unused(self.private):
                 shutil.rmtree(self.private, ignore_errors=True)
-                remove_if_empty(self._made)
+                if _is_unused(self._records):
+                    shutil.rmtree(self._records, ignore_errors=True)
+                    remove_if_empty(self._made)
         finally:
             self._lock.release()
+
+
+def changed_dataset(folder: Path, names: Sequence[str], source: StrPath | None = None) -> LilymixError:
+    """The refusal of a dataset whose files differ from what was built. `source` is the Hub id that it came by."""
+    repair = (
+        "delete the files named and build the dataset again, or copy them again from their origin"
+        if source is None
+        else "download it again with `hf download --repo-type dataset --force-download`"
+    )
+    adopt = shlex.join(["lilymix", "adopt", str(source or folder), "--output_dir", "NEW"])
+    return LilymixError(
+        f"{source or folder} was changed after lilymix wrote it, in {format_list(names)}. To keep an edit, make a new "
+        f"dataset of it with `{adopt}`. If it is damage, {repair}."
+    )
 
 
 def written_files(folder: Path) -> set[Path]:
@@ -191,6 +239,5 @@ def replace_file(path: StrPath, data: str | bytes) -> None:
         temporary.unlink(missing_ok=True)
 
 
-def _identity(file: Path) -> str:
-    # Shards run to terabytes and nobody edits them in place, so their size is enough.
-    return f"{file.stat().st_size} bytes" if file.suffix == ".parquet" else file_digest(file)
+def _is_unused(folder: Path) -> bool:
+    return not any(file.is_file() and file.name not in (_LOCK, GITIGNORE) for file in folder.rglob("*"))

@@ -10,13 +10,14 @@ from pathlib import Path
 
 import huggingface_hub
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import httpx
 
-from lilymix.errors import LilymixError, first_line
+from lilymix.errors import LilymixError
 from lilymix.hub.cards import RECORD_FILE, RunRecord, join_card, render_card, retarget_card, split_card
 from lilymix.hub.locations import locate
 from lilymix.hub.output import CARD
+from lilymix.hub.refusals import upload_refusal
 from lilymix.hub.stored import open_dataset, read_card_header
 from lilymix.textfiles import StrPath, read_json, read_text
 
@@ -147,8 +148,7 @@ def card_for_repository(api: HfApi, repo_id: str, repo_type: str, revision: str 
 def _find_artefact(folder: Path) -> _Artefact:
     if "configs" in read_card_header(folder):
         stored = open_dataset(folder)
-        shards = [name for splits in stored.shards.values() for names in splits.values() for name in names]
-        return _Artefact("dataset", stored.kind, [*shards, stored.metadata_file], _OLD_DATA)
+        return _Artefact("dataset", stored.kind, [*stored.shard_names, stored.metadata_file], _OLD_DATA)
     config = read_json(folder / "config.json") if (folder / "config.json").is_file() else {}
     if "format_version" in config and "auto_map" in config:
         names = sorted(file.name for file in folder.iterdir() if file.is_file())
@@ -182,12 +182,7 @@ def hub_errors(repo_id: str) -> Iterator[None]:
         yield
     except HFValidationError as error:
         raise LilymixError(f"{repo_id!r} is not a valid repository id. Give one such as you/name.") from error
-    except (OSError, httpx.HTTPError) as error:
-        status = error.response.status_code if isinstance(error, HfHubHTTPError) else None
-        if status == 401:
-            advice = "The Hub does not accept the token. Run `hf auth login` with one that has write access."
-        elif status == 403:
-            advice = "The token may not write there. Use your own namespace, or a token with write access to it."
-        else:
-            advice = f"{first_line(error)} Push again to resume."
-        raise LilymixError(f"Cannot push to {repo_id}. {advice} The local files are unchanged.") from error
+    except (OSError, httpx.HTTPError, RuntimeError, ValueError) as error:  # the last two from a large file's upload
+        raise LilymixError(
+            f"Cannot push to {repo_id}. {upload_refusal(error)} The local files are unchanged."
+        ) from error

@@ -9,12 +9,15 @@ from typing import Any
 
 import datasets
 from datasets.exceptions import DatasetGenerationError
+from tqdm.auto import tqdm
 
-from lilymix.errors import LilymixError, first_line
+from lilymix.errors import LilymixError, first_line, format_list
 from lilymix.fingerprints import digest
+from lilymix.hub.caches import writing_cache
 from lilymix.hub.cards import FORMAT_VERSION, split_card
-from lilymix.hub.locations import inside, locate, public_name
-from lilymix.hub.output import CARD
+from lilymix.hub.checksums import cached_digest, shard_digest
+from lilymix.hub.locations import hub_reference, inside, locate, public_name
+from lilymix.hub.output import CARD, changed_dataset
 from lilymix.textfiles import StrPath, check_names, read_json, read_text
 
 _MADE_BY = {"youtube-vln": "`lilymix tours build`", "robots": "`lilymix robots build`"}
@@ -41,6 +44,18 @@ class StoredDataset:
         """Row counts by config and split."""
         return self.metadata["num_rows"]
 
+    @property
+    def shard_names(self) -> list[str]:
+        return [name for splits in self.shards.values() for names in splits.values() for name in names]
+
+    def changed_files(self) -> list[str]:
+        """The files whose content is no longer what their names say."""
+        names = tqdm(self.shard_names, desc=f"Checking {self.name}", unit=" shards", delay=2)
+        changed = [name for name in names if cached_digest(inside(self.path, name)) != shard_digest(name)]
+        if self.metadata_file != metadata_name(read_text(inside(self.path, self.metadata_file))):
+            changed.append(self.metadata_file)
+        return changed
+
     def files(self, config: str, split: str) -> list[Path]:
         check_names([config], self.shards, "config", self.name)
         check_names([split], self.shards[config], "split", f"{self.name}, config {config}")
@@ -50,11 +65,12 @@ class StoredDataset:
         """The split's rows, memory-mapped from the `datasets` cache."""
         patterns = [glob.escape(str(file.absolute())) for file in self.files(config, split)]
         try:
-            return datasets.Dataset.from_parquet(patterns)
+            with writing_cache(datasets.config.HF_DATASETS_CACHE, "HF_DATASETS_CACHE"):
+                return datasets.Dataset.from_parquet(patterns)
         except (DatasetGenerationError, ValueError, OSError) as error:
             raise LilymixError(
                 f"Cannot read the {split} split of {config} in {self.path}: {first_line(error.__cause__ or error)} "
-                "Delete the split's shards, then build or download the dataset again."
+                f"If {datasets.config.HF_DATASETS_CACHE} holds a damaged copy, delete its `parquet` folder."
             ) from error
 
 
@@ -64,7 +80,15 @@ def read_card_header(folder: Path) -> dict[str, Any]:
 
 
 def open_dataset(source: StrPath, kind: str | None = None) -> StoredDataset:
-    """Open a folder or an `ID@REVISION`, and check that it is a whole dataset of this kind."""
+    """Open a folder or an `ID@REVISION`, and check that it is a dataset of this kind, whole and as it was built."""
+    stored = open_unchecked(source, kind)
+    if changed := stored.changed_files():
+        raise changed_dataset(stored.path, changed, source if hub_reference(source) else None)
+    return stored
+
+
+def open_unchecked(source: StrPath, kind: str | None = None) -> StoredDataset:
+    """`open_dataset` without the check of the files' content."""
     # The card alone comes first, so that a wrong id does not download somebody's terabytes.
     header = read_card_header(locate(source, "dataset", [CARD]))
     ours = header.get("lilymix", {})
@@ -84,13 +108,17 @@ def open_dataset(source: StrPath, kind: str | None = None) -> StoredDataset:
         raise edited
 
     path = locate(source, "dataset")
-    for name in (name for splits in shards.values() for names in splits.values() for name in names):
-        if not inside(path, name).is_file():
-            raise LilymixError(f"{source} lacks {name}, which its card lists. Build or download it again.")
+    listed = (name for splits in shards.values() for names in splits.values() for name in names)
+    if missing := [name for name in listed if not inside(path, name).is_file()]:
+        raise LilymixError(f"{source} lacks {format_list(missing)}, which its card lists. Build or download it again.")
     metadata = read_json(inside(path, ours["metadata"]))
-    if shards.keys() != metadata["num_rows"].keys():
+    if not isinstance(metadata, dict) or shards.keys() != set(metadata.get("num_rows", ())):
         raise edited
     return StoredDataset(public_name(source), path, ours["kind"], ours["metadata"], metadata, shards)
+
+
+def metadata_name(text: str) -> str:
+    return f"metadata-{digest(text)}.json"
 
 
 def describe_shards(splits: Mapping[str, Sequence[str]]) -> str:

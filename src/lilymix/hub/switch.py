@@ -23,6 +23,7 @@ class Switch:
         self._previous = private / "previous"
         self._current = private / "current"
         self._spare = private / "link"
+        self.own_names = {path.name for path in (self.stage, self._previous, self._current, self._spare)}
 
     def replace(self, staged: Sequence[str], retired: Sequence[str]) -> None:
         """Show the `staged` names and delete the `retired` ones, all at once.

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 from filelock import FileLock
-from huggingface_hub import cached_assets_path
 from tqdm.auto import tqdm
 
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest, file_stamp
+from lilymix.hub.caches import cache_folder, writing_cache
 from lilymix.vln.feature_files import FeatureRecord, feature_file, read_features
 from lilymix.vln.graphs import Graph
 
@@ -135,9 +135,9 @@ def open_features(source: str | Path, encoder: str | None = None, feature_size: 
     `encoder` names what made the features, unless the file does. Columns after `feature_size` are class logits.
     """
     path = feature_file(source)
-    copies = cached_assets_path("lilymix", "features", digest(str(path.resolve())))
+    copies = cache_folder("features").resolve() / digest(str(path.resolve()))
     folder = copies / digest(file_stamp(path), FORMAT_VERSION)
-    with FileLock(copies / "lock"):
+    with writing_cache(copies.parents[2], "HF_ASSETS_CACHE"), FileLock(copies / "lock"):
         if not folder.is_dir():
             for superseded in filter(Path.is_dir, copies.iterdir()):
                 shutil.rmtree(superseded)

@@ -18,7 +18,7 @@ from lilymix.devices import autocast, fast_dtype
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest, to_plain
 from lilymix.hub.cards import RECORD_FILE
-from lilymix.hub.locations import inside, load_pretrained, model_revision
+from lilymix.hub.locations import load_pretrained, model_revision
 from lilymix.hub.output import OutputFolder, replace_file
 from lilymix.models.lily import LilyConfig, LilyForNavigation, LilyForPathRanking, LilyProcessor
 from lilymix.options import option
@@ -41,7 +41,8 @@ from lilymix.vln.task_data import TaskData, world_digest
 from lilymix.vln.world import World
 
 PREDICTIONS, CANDIDATES = "predictions.json", "candidates.json"
-BATCHES_PER_PIECE = 8
+# Not a number of batches, so that finished pieces outlast a change of --batch_size.
+INSTRUCTIONS_PER_PIECE = 512
 
 
 @dataclass
@@ -115,7 +116,7 @@ def _run_in_pieces(
     processes: Processes,
 ) -> list[Any]:
     """`work` on every batch, in JSON types. Finished pieces are kept in `folder`, for a rerun and for other ranks."""
-    starts = range(0, len(queries), size * BATCHES_PER_PIECE)
+    starts = range(0, len(queries), INSTRUCTIONS_PER_PIECE)
 
     def run_own_share() -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -140,7 +141,7 @@ def _restore(cls: Any, rows: Sequence[dict[str, Any]]) -> list[Any]:
 
 def _output_folder(settings: PredictionSettings, task: str, names: Sequence[str]) -> OutputFolder:
     writes = [*names, RECORD_FILE] if SCORES in names else names
-    output = OutputFolder(inside(Path(settings.output_dir), settings.split), f"{task}-predictions", writes)
+    output = OutputFolder(settings.output_dir, f"{task}-predictions", writes, subfolder=settings.split)
     for path in filter(None, [settings.candidates, *(settings.fuse or ())]):
         if Path(path).resolve().parent == output.path.resolve():
             raise LilymixError(f"{path} is an input, and would be replaced. Choose another --output_dir.")
@@ -236,7 +237,7 @@ def predict(data: TaskData, settings: PredictionSettings) -> PredictionResult:
 
     processes = Processes()
     job.model.to(processes.device).eval()
-    search = (settings.num_beams, settings.max_walk_steps, settings.batch_size, processes.device.type)
+    search = (settings.num_beams, settings.max_walk_steps, processes.device.type)
     inputs = (model_revision(settings.model_name_or_path), world_digest(job.world), job.queries, job.candidates)
     pieces = output.private / "pieces" / digest(inputs, search)
 
@@ -246,7 +247,7 @@ def predict(data: TaskData, settings: PredictionSettings) -> PredictionResult:
         if job.by_product == SCORES:
             scoring_record([job.candidates[query.instr_id] for query in job.queries]).save(output.stage, output.kind)
         output.commit()
-        shutil.rmtree(pieces.parent)
+        shutil.rmtree(pieces)
 
     with ExitStack() as stack:
         processes.on_main(lambda: stack.enter_context(output).name)

@@ -28,6 +28,7 @@ COMMANDS = {
     "mix export": "Print the weights as another trainer takes them",
     "policy train": "Train a diffusion policy on a mixture",
     "policy eval": "Roll a policy out in a Gymnasium environment",
+    "adopt": "Make a new dataset of one whose shards you have edited",
     "push": "Publish a dataset, a model or weights on the Hub",
 }
 # These share their work among the processes of a launcher. Any other command runs in the first process alone.

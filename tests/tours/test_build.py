@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from dataclasses import replace
 from itertools import groupby
@@ -15,8 +16,10 @@ from lilymix.demo.houses import make_house
 from lilymix.demo.rendering import Camera, Renderer
 from lilymix.demo.walks import plan_walk
 from lilymix.errors import LilymixError
+from lilymix.fingerprints import file_digest
 from lilymix.hub.output import OutputFolder
 from lilymix.hub.stored import open_dataset
+from lilymix.hub.switch import files_in
 from lilymix.tours import collection, store
 from lilymix.tours.build import build_tours
 from lilymix.tours.builder import YouTubeVLNBuilder
@@ -200,7 +203,7 @@ def test_a_changed_vocabulary_relabels_and_old_state_goes(project, tmp_path, set
     (tmp_path / "rooms.txt").write_text("room in a house\nfootball stadium\n")
     build_tours("videos/short.mp4", settings=replace(settings, rooms="rooms.txt"))
     assert labelled == ["short"] and rooms_of(stored_rows("youtube-vln", "frames")) == ["room in a house"]
-    assert len(list(tmp_path.glob("youtube-vln/.lilymix/videos/*"))) == 2  # the other video's is kept
+    assert len(list(tmp_path.glob(".youtube-vln.lilymix/videos/*"))) == 2  # the other video's is kept
 
 
 def test_an_interrupted_build_resumes_to_the_same_dataset(built, tmp_path, settings, labelled, monkeypatch):
@@ -296,11 +299,31 @@ def test_a_held_slide_repeats_its_labels_and_heading(walk, tmp_path, settings):
 def test_file_names_stay_text_in_the_report(project, tmp_path, settings):
     (tmp_path / "videos/walk.mp4").rename(tmp_path / 'videos/"><img src=x onerror=alert(1)>.mp4')
     (tmp_path / "videos/<script>alert(2).mp4").touch()
-    page = build_tours("videos", settings=settings).report.read_text()
+    page = build_tours("videos", settings=settings).illustrated_report.read_text()
     assert "<img src=x" not in page and "<script>alert" not in page
     assert "&lt;img src=x onerror=alert(1)&gt;" in page and "&lt;script&gt;alert(2).mp4" in page
     assert 'src="data:image/webp;base64,' in page and "://" not in page
     assert max(stored_rows("youtube-vln", "pairs"), key=lambda row: len(row["rooms"]))["instruction"] in page
+
+
+def test_the_folder_holds_no_footage_and_no_folders_name_and_links_to_the_pictures(project, tmp_path, settings):
+    videos = (tmp_path / "videos").rename(tmp_path / "alice")
+    (videos / "broken.mp4").write_bytes(b"no video")
+    built = build_tours(videos, settings=settings)
+    for file in files_in(built.path).values():
+        assert not any(word in file.read_bytes() for word in (b"WEBP", b"data:image", b"alice", bytes(tmp_path))), file
+    (link,) = re.findall('<a href="(.*?)"', built.report.read_text())
+    assert (built.path / link).resolve() == built.illustrated_report and "broken.mp4" in built.report.read_text()
+
+
+def test_a_folder_of_version_0_1_loses_its_pictures_and_keeps_its_labels(project, tmp_path, settings, labelled):
+    work, folder = tmp_path / ".youtube-vln.lilymix", tmp_path / "youtube-vln"
+    (work / "videos").rename(folder / ".lilymix" / "videos")
+    ledger = json.loads((folder / ".lilymix" / "written.json").read_text())
+    ledger["files"]["report.html"] = [file_digest((work / "report.html").replace(folder / "report.html"))]
+    (folder / ".lilymix" / "written.json").write_text(json.dumps(ledger))
+    assert build_tours("videos", settings=settings).reused == 2 and labelled == []
+    assert not any(word in f.read_bytes() for f in files_in(folder).values() for word in (b"WEBP", b"data:image"))
 
 
 def test_any_open_clip_model_can_be_the_encoder(built, tmp_path, settings):

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 
 from lilymix.errors import LilymixError
-from lilymix.tours import video_lists
+from lilymix.tours import fetch, video_lists
 from lilymix.tours.fetch import FetchSettings, fetch_tours
 from lilymix.tours.sources import find_sources
 from tests.support.faults import Command
 from tests.support.folders import contents
 
-pytest.importorskip("yt_dlp")
+yt_dlp = pytest.importorskip("yt_dlp")
 
 
 def make_video(seed):
@@ -58,7 +58,15 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def site(monkeypatch):
+def pauses(monkeypatch):
+    seconds = []
+    monkeypatch.setattr(fetch, "sleep", seconds.append)
+    monkeypatch.setattr(fetch, "_REQUEST_PAUSE", 0.001)
+    return seconds
+
+
+@pytest.fixture
+def site(monkeypatch, pauses):
     """A loopback site that also stands in for YouTube. A page is a video, HTML or an error code."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.url = f"http://127.0.0.1:{server.server_port}"
@@ -153,6 +161,46 @@ def test_a_rate_limit_stops_the_run_and_keeps_what_is_done(site, listing, tmp_pa
         fetch_tours(listing("-first_tour", "limited_one", "second_tour"), tmp_path / "videos")
     assert videos_in(tmp_path / "videos") == {"-first_tour": FIRST}
     assert "/second_tour" not in dict(site.requests)
+
+
+@pytest.mark.parametrize(
+    ("answer", "said"),
+    [
+        ("Sign in to confirm you’re not a bot. Use --cookies-from-browser", "not a bot.*--cookies"),
+        ("Video unavailable. YouTube is requiring a captcha challenge before playback", "not a bot"),
+        ("This content isn't available, try again later.", "rate-limited.*longer --pause"),
+    ],
+)
+def test_youtubes_blocks_stop_the_run_at_once(site, listing, tmp_path, monkeypatch, answer, said):
+    asked = []
+
+    def refuse(self, url):
+        asked.append(url)
+        raise yt_dlp.utils.ExtractorError(answer, expected=True)
+
+    monkeypatch.setattr("yt_dlp.extractor.generic.GenericIE._real_extract", refuse)
+    with pytest.raises(LilymixError, match=said):
+        fetch_tours(listing("-first_tour", "second_tour"), tmp_path / "videos")
+    assert len(asked) == 1
+
+
+def test_a_site_that_forbids_everything_is_not_asked_for_the_whole_list(site, listing, tmp_path):
+    ids = [f"blocked_{number:03}" for number in range(30)]
+    site.pages |= {f"/{name}": 403 for name in ids}
+    with pytest.raises(LilymixError, match="10 videos in a row"):
+        fetch_tours(listing(*ids), tmp_path / "videos")
+    assert len(dict(site.requests)) == 10
+
+
+def test_youtube_is_asked_at_the_pace_of_yt_dlps_preset_and_other_sites_freely(site, listing, tmp_path, pauses):
+    preset = yt_dlp.parse_options(["--ignore-config", "-t", "sleep"]).ydl_opts
+    fetch_tours(listing("-first_tour", "removed_one", "second_tour"), tmp_path / "youtube")
+    assert len(pauses) == 2 and all(preset["sleep_interval"] <= s <= preset["max_sleep_interval"] for s in pauses)
+    others = listing(f"{site.url}/-first_tour", f"{site.url}/second_tour")
+    fetch_tours(others, tmp_path / "others")
+    assert len(pauses) == 2
+    fetch_tours(others, tmp_path / "slowly", FetchSettings(pause=100))
+    assert 100 <= pauses[2] <= 200
 
 
 def test_a_users_own_files_are_left_alone(site, listing, tmp_path):

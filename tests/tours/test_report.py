@@ -1,4 +1,13 @@
-from lilymix.tours.report import clock, draw_timeline
+import base64
+from pathlib import Path
+from types import SimpleNamespace
+
+import pyarrow as pa
+
+from lilymix.tours.pairs import pair_rows
+from lilymix.tours.report import clock, describe_video, draw_timeline
+from lilymix.tours.sources import Source
+from lilymix.tours.templates import default_templates
 from tests.support.frames import frames_table
 
 
@@ -19,6 +28,17 @@ def test_the_timeline_shows_rooms_drops_edits_and_unknown_turns():
 def test_a_long_video_is_drawn_with_a_fixed_number_of_columns():
     timeline = draw_timeline(frames_table(["kitchen"] * 150 + ["office"] * 50), 4)
     assert timeline.rooms == {"kitchen": "M0 0h3v1h-3z", "office": "M3 0h1v1h-1z"}
+
+
+def test_no_dropped_frame_is_pictured_even_where_its_thumbnail_was_stored():
+    frames = frames_table(["kitchen", None, None, None, "office"])
+    reasons = pa.array([None, "person", "outdoor", "title", None])
+    frames = frames.set_column(frames.column_names.index("drop_reason"), "drop_reason", reasons)
+    thumbnails = {float(second): bytes([second]) for second in range(5)}
+    video = SimpleNamespace(source=Source("a", Path("a.mp4")), thumbnails=lambda: thumbnails)
+    page = describe_video(video, "train", frames, pair_rows(frames, default_templates(), 0), 1.0, 1)
+    shown = {base64.b64decode(picture.uri.partition(",")[2])[0] for _, path in page.paths for picture in path}
+    assert shown == {0, 4} and page.dropped == {"person": "0:01", "outdoor": "0:02", "title": "0:03"}
 
 
 def test_clock():

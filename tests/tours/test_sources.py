@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -122,3 +123,25 @@ def test_folders_of_masks_and_depth_maps_are_no_tours(tmp_path):
     folders = ["rgb", "masks", "Depth_Maps", "segmentation", "label-filt", "mask house"]
     touch(tmp_path, *(f"house/{folder}/{number}.png" for folder in folders for number in range(3)))
     assert ids(tmp_path) == ["mask house", "rgb"]
+
+
+@pytest.mark.parametrize("folder", ["normal", "labels", "Instances", "masks/2024", "thumbnails"])
+def test_videos_are_read_whatever_their_folder_is_called(tmp_path, folder, caplog):
+    touch(tmp_path, "a.mp4", "a.jpg", "a.en.srt", f"{folder}/b.mp4")
+    assert ids(tmp_path) == ["a", "b"] and not caplog.text
+
+
+def test_whatever_may_hold_footage_and_is_not_read_is_named(tmp_path, caplog):
+    touch(tmp_path, "walk/1.jpg", "walk/2.jpg", "walk/1.depth.png", "normal/house/1.jpg", "normal/house/2.jpg")
+    touch(tmp_path, "mixed/a.mp4", "mixed/1.jpg", "posters/front.jpg", "tour.insv", "more.zip", "notes.txt")
+    assert ids(tmp_path) == ["a", "walk"]
+    named = set(re.findall(rf"{tmp_path}/(\S+)[.,] ", caplog.text))
+    assert named == {"walk/1.depth.png", "normal/house", "mixed", "posters", "tour.insv", "more.zip"}
+    caplog.clear()
+    assert ids([tmp_path, tmp_path / "normal/house", tmp_path / "tour.insv"]) == ["a", "house", "tour", "walk"]
+    assert "house" not in caplog.text and "insv" not in caplog.text
+
+
+def test_every_missing_source_is_named_at_once(tmp_path):
+    with pytest.raises(LilymixError, match=r"one\.mp4, .*two\.mp4 do not exist"):
+        find_sources([tmp_path / "one.mp4", tmp_path / "two.mp4"])

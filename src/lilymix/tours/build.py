@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest
 from lilymix.hub.cards import RunRecord
 from lilymix.hub.dataset_writer import DatasetWriter
-from lilymix.hub.output import CARD, OutputFolder
+from lilymix.hub.output import CARD, OutputFolder, replace_file
 from lilymix.hub.stored import open_dataset
 from lilymix.processes import Processes
 from lilymix.tours import report
@@ -40,6 +41,7 @@ class BuiltTours:
     totals: Totals
     skipped: tuple[SkippedVideo, ...]
     reused: int  # videos that an earlier run had finished
+    illustrated_report: Path  # it shows the footage, so it lies outside the dataset
 
     @property
     def report(self) -> Path:
@@ -67,7 +69,7 @@ def build_tours(
         processes.on_main(lambda: lock.enter_context(output) and None)
         collection = label_tours(found, recipes[processes.rank], output.private, processes)
         totals = processes.on_main(lambda: _publish(collection, output))
-    return BuiltTours(output.path, totals, collection.skipped, collection.reused)
+    return BuiltTours(output.path, totals, collection.skipped, collection.reused, output.private / REPORT)
 
 
 def _publish(collection: TourCollection, output: OutputFolder) -> Totals:
@@ -79,7 +81,8 @@ def _publish(collection: TourCollection, output: OutputFolder) -> Totals:
         recipe.templates,
         output.name,
     )
-    if output.is_current(fingerprint):
+    illustrated = output.private / REPORT
+    if output.is_current(fingerprint) and illustrated.exists():
         return Totals(**open_dataset(output.path, KIND).metadata["totals"])
 
     for name, original in collection.moved_from_test.items():
@@ -91,13 +94,18 @@ def _publish(collection: TourCollection, output: OutputFolder) -> Totals:
         pairs = pair_rows(frames, recipe.templates, recipe.settings.seed)
         pages.append(report.describe_video(video, split, frames, pairs, recipe.settings.fps, len(in_splits)))
         totals.add(pages[-1].totals)
-    (output.stage / REPORT).write_text(report.render(output.name, collection, totals, pages), encoding="utf-8")
+    # A link that led any further would spell out a local path.
+    link = f"../{output.private.name}/{REPORT}" if output.private.parent == output.path.resolve().parent else None
+    render = partial(report.render, output.name, collection, totals, pages)
+    (output.stage / REPORT).write_text(render(illustrated=False, link=link), encoding="utf-8")
 
     writer = DatasetWriter(output)
     with tempfile.TemporaryDirectory() as cache:
         for config in ("pairs", "frames") if totals.pairs else ("frames",):
             writer.add_builder(YouTubeVLNBuilder(collection, config_name=config, cache_dir=cache))
+    illustrated.unlink(missing_ok=True)
     writer.commit(_metadata(collection, totals, pages), _record(collection, totals), "pairs", fingerprint)
+    replace_file(illustrated, render(illustrated=True))
     VideoStore(output.private).remove_superseded(collection.videos)
     return totals
 

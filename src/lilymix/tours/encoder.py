@@ -12,7 +12,7 @@ from scipy.special import entr, softmax
 from lilymix.devices import autocast, cast_weights, default_device, fast_dtype
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import file_digest
-from lilymix.hub.locations import locate, model_revision, public_name
+from lilymix.hub.locations import downloading, locate, model_revision, public_name
 
 DEFAULT_ENCODER = "ViT-B-32-quickgelu/openai"
 PROMPT = "a photo of a {}"
@@ -53,10 +53,8 @@ def locate_encoder(name: str) -> EncoderWeights:
     config = open_clip.get_pretrained_cfg(architecture, tag)
     if config.get("quick_gelu") and f"{architecture}-quickgelu" in open_clip.list_models():
         architecture += "-quickgelu"  # these weights give other features under the plain activation
-    try:
+    with downloading(f"Cannot download the encoder {name}.", "Check the connection."):
         weights = Path(open_clip.pretrained.download_pretrained(config))
-    except (OSError, RuntimeError) as error:
-        raise LilymixError(f"Cannot download the encoder {name}; check the connection. {error}") from error
     revision = weights.parent.name if weights.parent.parent.name == "snapshots" else file_digest(weights)
     return EncoderWeights(f"{architecture}/{tag}", revision, architecture, tag)
 
@@ -76,13 +74,11 @@ class ImageEncoder:
         self.name, self.revision = weights.name, weights.revision
         self.device = torch.device(device or default_device())
         self.dtype = dtype or fast_dtype(self.device)
-        try:
+        with downloading(f"Cannot load the encoder {weights.name}:", "Check its files."):
             model, self._preprocess = open_clip.create_model_from_pretrained(
                 weights.model_name, weights.tag, device=self.device
             )
             self._tokenizer = open_clip.get_tokenizer(weights.model_name)
-        except Exception as error:  # open_clip passes on whatever json, safetensors or torch raise
-            raise LilymixError(f"Cannot load the encoder {weights.name}: {error}") from error
         self._model = model.eval().requires_grad_(False)
         cast_weights(self._model, self.dtype)
         self.logit_scale = float(model.logit_scale.exp())

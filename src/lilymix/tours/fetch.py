@@ -2,10 +2,12 @@
 
 import io
 import logging
+import random
 import re
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
+from time import sleep
 from typing import Any
 
 from tqdm.auto import tqdm
@@ -20,7 +22,12 @@ from lilymix.tours.video_lists import ListedVideo, read_video_list
 logger = logging.getLogger(__name__)
 
 SKIPPED_FILE = "skipped.txt"
-_RATE_LIMITED = re.compile(r"HTTP Error 429|not a bot|rate-limited")
+_RATE_LIMITED = re.compile(r"HTTP Error 429|rate-limited|try again later", re.IGNORECASE)
+_BOT_CHECK = re.compile(r"not a bot|captcha", re.IGNORECASE)
+# A site that has blocked this address can also just forbid every download.
+_MOST_FORBIDDEN = 10
+# The pace of yt-dlp's `-t sleep` preset, which it advises against YouTube's rate limit.
+_PAUSE, _REQUEST_PAUSE = 10.0, 0.75
 
 
 @dataclass(frozen=True)
@@ -30,10 +37,16 @@ class FetchSettings:
     )
     cookies: str | None = field(default=None, metadata={"help": "A cookies.txt file, for sites that ask to sign in."})
     retries: int = field(default=5, metadata={"help": "How often a broken download is taken up again."})
+    pause: float | None = field(
+        default=None,
+        metadata={"help": "Seconds between videos, drawn from this to twice this. By default 10 on YouTube, else 0."},
+    )
 
     def __post_init__(self) -> None:
         if self.resolution < 1 or self.retries < 0:
             raise LilymixError("--resolution must be positive, and --retries cannot be negative.")
+        if self.pause is not None and not 0 <= self.pause <= 3600:
+            raise LilymixError(f"--pause is {self.pause}. Give a number of seconds from 0 to 3600.")
 
 
 @dataclass(frozen=True)
@@ -60,23 +73,38 @@ def fetch_tours(ids_file: str | Path, output_dir: str | Path, settings: FetchSet
     except ImportError as error:
         raise LilymixError("Downloading needs yt-dlp. Install it with: pip install 'yt-dlp[default,deno]'") from error
 
-    downloaded, skipped = [], {}
+    downloaded, skipped, forbidden = [], {}, 0
     with (
         OutputFolder(output_dir, "videos", writes=(SKIPPED_FILE,)) as output,
         yt_dlp.YoutubeDL(options) as client,
     ):
         have = {file.stem: file for file in output.path.iterdir() if file.suffix.lower() in VIDEO_SUFFIXES}
-        for video in tqdm([video for video in videos if video.name not in have], desc="Downloading", unit="video"):
+        wanted = [video for video in videos if video.name not in have]
+        for number, video in enumerate(tqdm(wanted, desc="Downloading", unit="video")):
+            pause = (_PAUSE if video.is_on_youtube else 0.0) if settings.pause is None else settings.pause
+            client.params["sleep_interval_requests"] = min(pause, _REQUEST_PAUSE)
+            # yt-dlp's own pause comes before a download, so a run of private videos would go without.
+            if number and pause:
+                sleep(random.uniform(pause, 2 * pause))
             partial = output.private / "downloads" / video.name
             try:
                 file = _download(client, video, partial)
             except _Unavailable as reason:
                 skipped[video.entry] = str(reason)
                 logger.warning("Skipping %s: %s", video.entry, reason)
+                forbidden = forbidden + 1 if "HTTP Error 403" in str(reason) else 0
+                if forbidden == _MOST_FORBIDDEN:
+                    raise LilymixError(
+                        f"The site forbade {forbidden} videos in a row, up to {video.entry} ({reason}), so it has "
+                        "probably blocked this address. Finished videos are kept. Update yt-dlp and run the command "
+                        "again later; if those videos really are private, take them off the list."
+                    ) from reason
                 continue
+            forbidden = 0
             # `tours build` finds videos by their suffix and reads them by their content.
             suffix = file.suffix if file.suffix.lower() in VIDEO_SUFFIXES else ".mp4"
-            downloaded.append(file.rename(output.path / f"{video.name}{suffix}"))
+            whole = Path(shutil.move(file, output.stage))  # `private` can lie on another disk
+            downloaded.append(whole.rename(output.path / f"{video.name}{suffix}"))
             shutil.rmtree(partial)
         if len(skipped) == len(videos):
             entry, cause = next(iter(skipped.items()))
@@ -110,10 +138,16 @@ def _download(client: Any, video: ListedVideo, folder: Path) -> Path:
         if "HTTP Error 416" in reason and continued:
             shutil.rmtree(folder)
             return _download(client, video, folder)
+        if _BOT_CHECK.search(reason):
+            raise LilymixError(
+                f"The site wants proof that you are not a bot (at {video.entry}). Finished videos are kept. Export a "
+                "signed-in browser's cookies.txt and give it as --cookies, or run the command again later or from "
+                "another network."
+            ) from error
         if _RATE_LIMITED.search(reason):
             raise LilymixError(
-                f"The site refuses further downloads for now ({video.entry}: {reason}). Finished videos are kept: "
-                "run the command again later, or give --cookies."
+                f"The site has rate-limited this address or account (at {video.entry}). Finished videos are kept. Run "
+                "the command again later, after an hour or more, with a longer --pause."
             ) from error
         raise _Unavailable(reason) from error
     try:

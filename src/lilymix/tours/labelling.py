@@ -99,7 +99,7 @@ def label_tour(
     action_model: InverseActionModel,
     advance: Callable[[int], object] = lambda frames: None,
 ) -> pa.Table:
-    """The tour's rows of the frames config, and a `thumbnail` column that is filled where the report shows one."""
+    """The tour's rows of the frames config, and a `thumbnail` column that is filled at each visit's key frame."""
     settings = labeller.recipe.settings
     tracker = HeadingTracker(action_model, field_of_view=settings.field_of_view, actions=settings.actions)
     hashes: list[list[int]] = []  # by row
@@ -126,7 +126,7 @@ def label_tour(
         shown = np.repeat(np.arange(len(counts)), counts)
         table = frames_table(source.video_id, batches, tracker.finish(), shown, hashes, labeller.recipe)
         thumbnails: list[bytes | None] = [None] * len(shown)
-        for row in _illustrated_rows(table):
+        for row in (visit.key for visit in Tour.from_table(table).visits):
             thumbnails[row] = _as_webp(spool, ends[shown[row]], ends[shown[row] + 1])
     return table.append_column("thumbnail", pa.array(thumbnails, pa.binary()))
 
@@ -192,13 +192,6 @@ def _read_ahead(samples: Iterator[tuple[np.ndarray, int]]) -> Iterator[list[tupl
         while batch := upcoming.result():
             upcoming = decoder.submit(take)
             yield batch
-
-
-def _illustrated_rows(table: pa.Table) -> set[int]:
-    """Each visit's key frame, and the middle frame of those dropped for each reason."""
-    reasons = table["drop_reason"].to_numpy()
-    dropped = (np.flatnonzero(reasons == reason) for reason in set(reasons) - {None})
-    return {visit.key for visit in Tour.from_table(table).visits} | {int(rows[len(rows) // 2]) for rows in dropped}
 
 
 def _thumbnail(image: np.ndarray) -> bytes:

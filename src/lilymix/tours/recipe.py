@@ -5,6 +5,7 @@ from typing import Any
 
 from lilymix.fingerprints import digest
 from lilymix.hub.locations import model_revision, public_name
+from lilymix.textfiles import read_all
 from lilymix.tours.encoder import EncoderWeights, locate_encoder
 from lilymix.tours.people import person_label
 from lilymix.tours.scenes import outdoor_classes
@@ -31,9 +32,12 @@ class Recipe:
     @classmethod
     def from_settings(cls, settings: TourSettings) -> "Recipe":
         """Read and check every input, the user's own files first, before any long work."""
-        rooms = Vocabulary.from_file(settings.rooms) if settings.rooms else ROOMS
-        objects = Vocabulary.from_file(settings.objects) if settings.objects else OBJECTS
-        templates = tuple(load_templates(settings.templates))
+        rooms, objects, templates = read_all(
+            (Vocabulary.from_file, settings.rooms or None),
+            (Vocabulary.from_file, settings.objects or None),
+            (load_templates, settings.templates),
+        )
+        rooms, objects, templates = rooms or ROOMS, objects or OBJECTS, tuple(templates or load_templates())
         models = {name: getattr(settings, name) for name in _MODELS}
         if settings.detector == NO_DETECTOR:
             del models["detector"]

@@ -1,4 +1,7 @@
-"""What report.html shows of each video: a timeline, sample paths and examples of dropped frames."""
+"""What report.html shows of each video: a timeline, sample paths and when frames were dropped.
+
+A dropped frame is never pictured. The detector has not seen it, or has found a person in it.
+"""
 
 import base64
 from collections import defaultdict
@@ -14,6 +17,7 @@ from lilymix.reports import render_report
 from lilymix.tours.collection import TourCollection
 from lilymix.tours.quality import DROP_REASONS
 from lilymix.tours.schema import ROOM_NODE, UNKNOWN
+from lilymix.tours.sources import Source
 from lilymix.tours.store import StoredVideo
 from lilymix.tours.totals import Totals, action_name
 
@@ -52,13 +56,13 @@ class Timeline:
 @dataclass(frozen=True)
 class VideoPage:
     video_id: str
-    name: str
+    source: Source
     split: str
     duration: str
     totals: Totals
     timeline: Timeline
     paths: list[tuple[str, list[Picture]]]
-    dropped: list[Picture]
+    dropped: dict[str, str]  # by reason, the time of an example
 
 
 def describe_video(
@@ -83,15 +87,13 @@ def describe_video(
         turns = [None, *(_describe_turn(*step) for step in zip(pair["actions"], pair["turn_angles"], strict=True))]
         pictures = zip(pair["rooms"], map(clock, times), uris(times), turns, strict=True)
         paths.append((pair["instruction"], [Picture(*picture) for picture in pictures]))
-    examples = frames.select(["drop_reason", "timestamp"]).drop_null().to_pylist()
-    dropped = [
-        Picture(row["drop_reason"], clock(row["timestamp"]), uri)
-        for row in examples
-        if row["timestamp"] in thumbnails and (uri := uris([row["timestamp"]])[0])
-    ]
+    drop_times = defaultdict(list)
+    for row in frames.select(["drop_reason", "timestamp"]).drop_null().to_pylist():
+        drop_times[row["drop_reason"]].append(row["timestamp"])
+    dropped = {reason: clock(times[len(times) // 2]) for reason, times in drop_times.items()}
     timeline = draw_timeline(frames, min(max(TIMELINE_COLUMNS // video_count, 60), 1000))
     source, totals = video.source, Totals.of_video(frames, pairs)
-    return VideoPage(source.video_id, source.name, split, clock(len(frames) / fps), totals, timeline, paths, dropped)
+    return VideoPage(source.video_id, source, split, clock(len(frames) / fps), totals, timeline, paths, dropped)
 
 
 def draw_timeline(frames: pa.Table, most_columns: int) -> Timeline:
@@ -114,12 +116,22 @@ def draw_timeline(frames: pa.Table, most_columns: int) -> Timeline:
     )
 
 
-def render(name: str, collection: TourCollection, totals: Totals, videos: Sequence[VideoPage]) -> str:
+def render(
+    name: str,
+    collection: TourCollection,
+    totals: Totals,
+    videos: Sequence[VideoPage],
+    illustrated: bool,
+    link: str | None = None,
+) -> str:
+    """Unless `illustrated`, the page holds no footage and no folder's name, and `link` leads to the one that does."""
     labels = collection.recipe.rooms.labels
     return render_report(
         "lilymix.tours",
         "report.html.jinja",
         name=name,
+        illustrated=illustrated,
+        link=link,
         totals=totals,
         duration=clock(totals.frames / collection.recipe.settings.fps),
         videos=sorted(videos, key=lambda video: video.video_id),

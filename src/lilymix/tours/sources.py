@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
 
-from lilymix.errors import LilymixError
+from lilymix.errors import LilymixError, format_list
 
 logger = logging.getLogger(__name__)
 
@@ -23,8 +23,14 @@ IMAGE_SUFFIXES = frozenset({".avif", ".bmp", ".jpeg", ".jpg", ".png", ".tif", ".
 HEIF_SUFFIXES = frozenset({".heic", ".heif"})
 # What downloaders and cameras leave beside a video, and `videos/*` therefore names.
 _SIDECAR_SUFFIXES = IMAGE_SUFFIXES | {".ass", ".description", ".json", ".part", ".srt", ".thm", ".vtt", ".xml", ".ytdl"}
-_IGNORED_FOLDERS = re.compile(
-    r"#recycle|\$recycle\.bin|@eadir|__macosx|lost\+found|thumb(nail)?s?"
+_SYSTEM_FOLDERS = re.compile(r"#recycle|\$recycle\.bin|@eadir|__macosx|lost\+found", re.IGNORECASE)
+# These cannot hold footage, so nobody needs to hear that they are not read.
+_NO_FOOTAGE = frozenset(
+    ".aae .ass .csv .db .description .html .ini .json .md .parquet .srt .thm .txt .vtt .xml .yaml .ytdl".split()  # noqa: SIM905
+)
+# The pictures in such a folder go with a tour's frames. Its videos are tours like any other.
+_COMPANION_FOLDERS = re.compile(
+    r"thumb(nail)?s?"
     r"|(depth|disparity|mask|normal|seg|segmentation|semantic|instance|label)s?([_ -]?(map|image|mask|filt)s?)?",
     re.IGNORECASE,
 )
@@ -75,11 +81,15 @@ def find_sources(paths: Iterable[str | os.PathLike[str]] | str | os.PathLike[str
     given = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     found: dict[str, Source] = {}
     videos = {path.parent / path.stem for path in given if path.suffix.lower() in VIDEO_SUFFIXES}
+    if missing := [path for path in given if not path.exists()]:
+        raise LilymixError(
+            f"{format_list(missing, 100)} {'does' if len(missing) == 1 else 'do'} not exist. Name a video, a folder of "
+            "videos or a folder of frames."
+        )
+    unread: dict[str, list[Path]] = defaultdict(list)
     for path in given:
-        if not path.exists():
-            raise LilymixError(f"{path} does not exist. Name a video, a folder of videos or a folder of frames.")
         if path.is_dir():
-            sources = list(_search(Path(os.path.abspath(path))))  # noqa: PTH100  (resolve() would rename a link)
+            sources = list(_search(Path(os.path.abspath(path)), unread))  # noqa: PTH100  (resolve() would rename a link)
             if not sources:
                 logger.warning("%s holds no videos and no frames.", path)
         elif _is_sidecar(path, videos):
@@ -90,6 +100,9 @@ def find_sources(paths: Iterable[str | os.PathLike[str]] | str | os.PathLike[str
         for source in sources:
             target = os.path.realpath(source.path)
             found[target] = min(source, found.get(target, source), key=lambda named: named.video_id)
+    for reason, paths_left in unread.items():
+        if left := [path for path in dict.fromkeys(paths_left) if os.path.realpath(path) not in found]:
+            logger.warning("Not read: %s. %s", format_list(left, 10), reason)
     if not found:
         names = ", ".join(map(str, given[:3])) + (", ..." if len(given) > 3 else "")
         raise LilymixError(
@@ -149,8 +162,9 @@ def _visible(folder: Path) -> list[Path]:
     return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
 
 
-def _search(folder: Path, parents: tuple[Path, ...] = ()) -> Iterator[Source]:
-    if folder.resolve() in parents:  # a link back up the tree
+def _search(folder: Path, unread: dict[str, list[Path]], parents: tuple[Path, ...] = ()) -> Iterator[Source]:
+    """The tours below `folder`. Whatever else may hold footage is added to `unread`, under the reason."""
+    if folder.resolve() in map(Path.resolve, parents):  # a link back up the tree
         return
     try:
         entries, frames = _visible(folder), frame_files(folder)
@@ -162,15 +176,28 @@ def _search(folder: Path, parents: tuple[Path, ...] = ()) -> Iterator[Source]:
     folders = list(filter(os.path.isdir, entries))  # unlike Path.is_dir, it does not raise on a forbidden link
     videos = sorted({entry for entry in entries if entry.suffix.lower() in VIDEO_SUFFIXES}.difference(folders))
     yield from (Source(_as_text(video.stem), video) for video in videos)
-    numbered = len(_longest_series(frames))
-    if videos and numbered > 5 * len(videos):
-        logger.warning("Ignoring the pictures beside the videos in %s. Frames need a folder of their own.", folder)
+    stems = {video.stem for video in videos}
+    files = [e for e in sorted(set(entries).difference(folders, videos)) if e.suffix.lower() not in _NO_FOOTAGE]
+    pictures = {file for file in files if file.suffix.lower() in IMAGE_SUFFIXES | HEIF_SUFFIXES}
+    others = [file for file in files if file not in pictures]
+    unread["Their suffixes are not a video's. A file that you name is read whatever its suffix."] += others
+    if videos:
+        if any(picture.stem not in stems for picture in pictures):  # a downloader's thumbnail has its video's name
+            unread["The pictures there lie beside videos. Frames need a folder of their own."].append(folder)
+    elif parents and any(_COMPANION_FOLDERS.fullmatch(part.name) for part in (*parents[1:], folder)):
+        if pictures:
+            unread["By the folder's name, these are depth maps, masks or the like. To read one, name it."].append(
+                folder
+            )
     # Below the folder that was named, only numbered pictures are a walk; others are posters or listing photos.
-    if not videos and (numbered if parents else len(frames)) >= 2:
+    elif len(_longest_series(frames) if parents else frames) >= 2:
         yield Source(_as_text(folder.name), folder, is_folder=True)
+        unread["They are not in the series of frames beside them."] += sorted(pictures.difference(frames))
+    elif pictures:
+        unread["The pictures there are no numbered series. To read them as frames, name the folder."].append(folder)
     for child in folders:
-        if not _IGNORED_FOLDERS.fullmatch(child.name):
-            yield from _search(child, (*parents, folder.resolve()))
+        if not _SYSTEM_FOLDERS.fullmatch(child.name):
+            yield from _search(child, unread, (*parents, folder))
 
 
 def _with_unique_ids(sources: Iterable[Source]) -> list[Source]:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lilymix.errors import LilymixError
+from lilymix.errors import LilymixError, many_faults
 from lilymix.fingerprints import digest, file_stamp
 from lilymix.hub.locations import model_revision
 from lilymix.hub.output import replace_file
@@ -137,5 +137,4 @@ def content_key_or_cause(source: Source) -> str:
 def nothing_readable(messages: Sequence[str]) -> LilymixError:
     if len(messages) == 1:
         return LilymixError(messages[0])
-    listed = [*sorted(messages)[:10], *([f"and {len(messages) - 10} more"] if len(messages) > 10 else [])]
-    return LilymixError("\n  ".join([f"None of the {len(messages)} videos can be read:", *listed]))
+    return many_faults(f"None of the {len(messages)} videos can be read:", sorted(messages))

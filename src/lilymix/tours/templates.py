@@ -127,7 +127,7 @@ def load_templates(path: str | Path | None = None) -> list[str]:
     """Give our own templates, or those mined from an R2R file (.json), or those of a text file with one a line."""
     if path is None:
         return list(default_templates())
-    if Path(path).suffix.lower() == ".json":
+    if Path(path).name.lower().endswith((".json", ".json.gz")):
         mined = [template for template in mine_r2r_file(path) if not template_problem(template)]
         if not mined:
             raise LilymixError(

@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save
 from tqdm.auto import tqdm
 from transformers import Trainer
 
-from lilymix.errors import LilymixError
+from lilymix.errors import LilymixError, check_all, many_faults
 from lilymix.fingerprints import digest, file_digest, stable_seed
 from lilymix.hub.cards import RunRecord
 from lilymix.hub.locations import model_revision, public_name
@@ -78,7 +78,7 @@ def train_actions(sources: Iterable[StrPath] | StrPath, args: ActionTrainingConf
     """
     found = find_sources(sources)
     pose_files = assign_pose_files(args.poses or (), found)
-    headings = {video_id: read_headings(path) for video_id, path in pose_files.items()}
+    headings = dict(zip(pose_files, check_all(read_headings, pose_files.values()), strict=True))
     found = _without_copies(found, set(headings))
     # Videos with poses come first; the rest in an order that no naming scheme affects.
     found.sort(key=lambda source: (source.video_id not in headings, stable_seed(args.seed, source.video_id)))
@@ -94,17 +94,17 @@ def train_actions(sources: Iterable[StrPath] | StrPath, args: ActionTrainingConf
         if run.finished:
             return RunRecord.load(args.output_dir)
         files = {source: run.scratch / f"{digest(source.video_id)}.safetensors" for source in chosen}
-        for source in tqdm(
-            chosen[args.process_index :: args.world_size], "Making examples", unit="video", disable=None
-        ):
-            if not files[source].exists():
-                _store_examples(model, source, headings.get(source.video_id), len(chosen), args, files[source])
+        own = [source for source in chosen[args.process_index :: args.world_size] if not files[source].exists()]
+        check_all(
+            lambda s: _store_examples(model, s, headings.get(s.video_id), len(chosen), args, files[s]),
+            tqdm(own, "Making examples", unit="video", disable=None),
+        )
         run.wait_for_everyone()
         skipped = [file.with_suffix(".txt").read_text("utf-8") for file in files.values() if not file.exists()]
         if len(skipped) == len(chosen):
             run.wait_for_everyone()
             shutil.rmtree(run.scratch, ignore_errors=True)  # nothing is there to resume
-            raise LilymixError(f"There is nothing to learn from. {' '.join(skipped[:3])}")
+            raise many_faults("There is nothing to learn from.", skipped)
         train, held_out = _load_examples([file for file in files.values() if file.exists()])
 
         trainer = Trainer(model, run.arguments(), train_dataset=train, eval_dataset=held_out or train)

@@ -25,6 +25,10 @@ class ListedVideo:
     url: str
     entry: str = field(compare=False)  # as the list has it
 
+    @property
+    def is_on_youtube(self) -> bool:
+        return self.url == WATCH_URL.format(self.name)
+
 
 def read_video_list(path: str | Path) -> list[ListedVideo]:
     """Read a list in its order, each video once. In a text file, # starts a comment."""

@@ -1,5 +1,6 @@
 import dataclasses
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,18 +8,23 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lilymix.hub.cards import RunRecord
 from lilymix.models.lily import LilyForNavigation, LilyForPathRanking, Node
 from lilymix.models.lily.modeling_heads import HISTORY, MOVE, RETURN, STOP
+from lilymix.training import save_model
 from lilymix.vln import ranking
 from lilymix.vln.agent import Agent, exploration_path
 from lilymix.vln.annotations import Query, load_split
+from lilymix.vln.graphs import read_graph
 from lilymix.vln.lessons import Draws, Lesson
 from lilymix.vln.ranking import Ranker, fuse_scores
 from lilymix.vln.ranking_batches import choose_paths, shuffle_views
 from lilymix.vln.teacher import correct_walk, follow_true_path
 from lilymix.vln.walks import Walk, observe
+from lilymix.vln.world import World
 from tests.support.lily import tiny_lily, tiny_processor
-from tests.support.navigation import POSITIONS, WORDS, open_world
+from tests.support.navigation import POSITIONS, WORDS, open_world, write_graph
+from tests.support.probe import python_snippets
 
 QUERY = Query("1_0", "house0123", "hub", math.pi / 2, "Walk to the kitchen.")
 HUB, N1, N2, E1, E2 = range(5)
@@ -173,3 +179,25 @@ def test_each_epoch_draws_every_lesson_in_an_order_of_its_own():
     assert backwards == list(draws)
     assert first != second
     assert sorted(first) == sorted(second) == list(range(20))
+
+
+def test_a_whole_path_from_the_processor_is_refused_as_a_decision(agent):
+    path = [Node(np.ones((1, agent.model.config.feature_size)))] * 2
+    with pytest.raises(ValueError, match=r"needs token_kinds.*LilyForPathRanking"):
+        agent.model(**agent.processor(text="Walk to the kitchen.", paths=[path]))
+
+
+def test_the_cards_example_has_the_inputs_that_an_agent_would_make(agent, tmp_path, monkeypatch):
+    save_model(tmp_path, str(tmp_path), agent.model, RunRecord(), agent.processor)
+    seen, forward = {}, LilyForNavigation.forward
+    monkeypatch.setattr(LilyForNavigation, "forward", lambda self, **kw: seen.update(kw) or forward(self, **kw))
+    (snippet,) = python_snippets((tmp_path / "README.md").read_text())
+    exec(snippet.replace(", trust_remote_code=True", ""), {})
+
+    places = {"hub": (0, 0, 0), "left": (-3, 0, 0), "right": (3, 0, 0)}
+    graph = read_graph(write_graph(tmp_path, "s", places, [("hub", "left"), ("hub", "right")]))
+    sight = agent.world.views.at(QUERY.scan, "hub")
+    world = World({"s": graph}, SimpleNamespace(kind="views", at=lambda *place: sight))
+    made = observe([Walk.start(world, Query("1_0", "s", "hub", 0.0, ""), 15)], [0], "cpu")
+    for name in ("visual_locations", "node_ids", "token_kinds", "odometry"):
+        torch.testing.assert_close(seen[name], made[name])

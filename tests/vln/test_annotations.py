@@ -1,4 +1,5 @@
 import contextlib
+import gzip
 import json
 
 import datasets
@@ -118,3 +119,21 @@ def test_any_json_is_read_or_refused_with_a_message(tmp_path_factory, content):
         with contextlib.suppress(LilymixError):
             found = read(file)
             assert all(isinstance(name, str) for name in found) or read is read_annotations
+
+
+def test_gzipped_annotations_are_found_and_read(tmp_path):
+    packed = gzip.compress(json.dumps([RECORD]).encode())
+    (tmp_path / "R2R_val_seen.json.gz").write_bytes(packed)
+    assert [episode.instruction for episode in load_split(tmp_path, "r2r", "val_seen")] == ["Go on.", "Stop."]
+    assert build_annotations("r2r", tmp_path, tmp_path / "built").configs == {"default": {"val_seen": 2}}
+    for damaged in (packed[:-9], b"[]"):
+        (tmp_path / "R2R_val_seen.json.gz").write_bytes(damaged)
+        with pytest.raises(LilymixError, match=r"val_seen\.json\.gz is not a whole gzip file"):
+            load_split(tmp_path, "r2r", "val_seen")
+
+
+def test_every_faulty_split_is_named_at_once(tmp_path):
+    for split, records in {"test": [{}], "train": [RECORD], "val_seen": []}.items():
+        write_json(tmp_path / f"R2R_{split}.json", records)
+    with pytest.raises(LilymixError, match=r"2 faults:\n.*R2R_test.*\n.*R2R_val_seen"):
+        build_annotations("r2r", tmp_path, tmp_path / "built")

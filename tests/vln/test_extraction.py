@@ -114,3 +114,19 @@ def test_a_missing_panorama_is_named_and_nothing_is_written(tmp_path):
     with pytest.raises(LilymixError, match="no whole panorama of viewpoint n1"):
         extract_features(tmp_path / "scans", ExtractionSettings(str(tmp_path / "graphs"), str(tmp_path / "out")))
     assert not (tmp_path / "out").exists()
+
+
+def test_every_unreadable_image_and_every_building_without_a_graph_is_named(tmp_path, caplog):
+    for scan in ("one", "two", "three"):
+        write_views(tmp_path / "scans" / scan / "a", 0)
+    for scan in ("one", "two"):
+        write_graph(tmp_path / "graphs", scan, {"a": (0, 0, 0)}, [])
+    broken = [tmp_path / "scans" / name for name in ("one/a/3.png", "one/a/30.png", "two/a/0.png")]
+    for file in broken:
+        file.write_text("not an image")
+    encoder = str(save_tiny_encoder(tmp_path / "clip"))
+    with pytest.raises(LilymixError) as refusal:
+        extract_features(
+            tmp_path / "scans", ExtractionSettings(str(tmp_path / "graphs"), str(tmp_path / "out"), None, encoder)
+        )
+    assert all(f"{file} cannot be read" in str(refusal.value) for file in broken) and ": three." in caplog.text

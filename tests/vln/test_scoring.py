@@ -175,3 +175,20 @@ def test_any_json_is_read_whole_or_refused_with_the_files_name(tmp_path_factory,
         assert "any.json" in str(error)
     else:
         assert len(found) == len(records)
+
+
+def test_every_faulty_graph_and_box_file_is_named_at_once(tmp_path):
+    record = {"heading": 0, "path": ["hub"], "instruction": "Find it.", "objId": 1}
+    annotations = write_json(tmp_path / "a.json", [record | {"instr_id": scan, "scan": scan} for scan in "xyz"])
+    predictions = write_json(tmp_path / "p.json", [{"instr_id": scan, "trajectory": ["hub"]} for scan in "xyz"])
+    for scan in "xyz":
+        write_json(tmp_path / "boxes" / f"{scan}_hub.json", {"hub": {}} if scan == "y" else [])
+    write_graph(tmp_path / "graphs", "x")
+    write_graph(tmp_path / "graphs", "y").write_text("[")
+    files = predictions, annotations, tmp_path / "graphs", tmp_path / "boxes"
+    with pytest.raises(LilymixError, match=r"2 faults:\n.*y_connectivity.json is not valid.*\n.*no z_connectivity"):
+        score_file(*files)
+    for scan in "yz":
+        write_graph(tmp_path / "graphs", scan)
+    with pytest.raises(LilymixError, match=r"2 faults:\n.*x_hub.*\n.*z_hub"):
+        score_file(*files)

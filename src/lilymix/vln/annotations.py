@@ -87,12 +87,14 @@ def check_task(episodes: Iterable[Episode], task: str, source: str) -> None:
 
 
 def find_splits(folder: str | Path, task: str) -> dict[str, Path]:
-    """A folder's files by split: R2R_val_seen.json, or failing that R2R_val_seen_enc.json, is `val_seen`."""
+    """A folder's files by split: R2R_val_seen.json(.gz), or failing that R2R_val_seen_enc.json, is `val_seen`."""
     check_names([task], TASKS, "task", "--task")
     splits: dict[str, Path] = {}
     for prefix in (TASKS[task], f"FG{TASKS[task]}"):
-        for path in sorted(Path(folder).glob(f"{prefix}_*.json"), key=lambda path: (len(path.name), path.name)):
-            split = path.stem.removeprefix(f"{prefix}_")
+        names = {path: re.fullmatch(rf"{prefix}_(.+)\.json(\.gz)?", path.name, re.I) for path in Path(folder).glob("*")}
+        for split, path in sorted(
+            ((m[1], path) for path, m in names.items() if m), key=lambda item: (len(item[0]), item)
+        ):
             for suffix in VARIANT_SUFFIXES:
                 split = split.removesuffix(suffix)
             splits.setdefault(re.sub(r"\W+", "_", split), path)

@@ -7,14 +7,14 @@ from typing import Any
 
 import datasets
 
-from lilymix.errors import LilymixError
+from lilymix.errors import LilymixError, check_all
 from lilymix.fingerprints import digest, file_digest
 from lilymix.hub.cards import RunRecord
 from lilymix.hub.dataset_writer import DatasetWriter
 from lilymix.hub.output import OutputFolder
 from lilymix.hub.stored import StoredDataset, open_dataset
 from lilymix.textfiles import check_names
-from lilymix.vln.annotations import TASKS, check_task, find_splits, read_annotations
+from lilymix.vln.annotations import TASKS, Episode, check_task, find_splits, read_annotations
 
 FEATURES = datasets.Features(
     {
@@ -45,13 +45,17 @@ class AnnotationsBuilder(datasets.GeneratorBasedBuilder):
         return datasets.DatasetInfo(description=f"{TASKS[self.task]} navigation instructions", features=FEATURES)
 
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
+        check_all(self._read, map(str, self.files.values()))
         return [datasets.SplitGenerator(split, {"path": str(path)}) for split, path in self.files.items()]
 
     def _generate_examples(self, path: str) -> Iterator[tuple[str, dict[str, Any]]]:
+        for episode in self._read(path):
+            yield episode.instr_id, dataclasses.asdict(episode) | {"path": list(episode.path)}
+
+    def _read(self, path: str) -> list[Episode]:
         episodes = read_annotations(path)
         check_task(episodes, self.task, path)
-        for episode in episodes:
-            yield episode.instr_id, dataclasses.asdict(episode) | {"path": list(episode.path)}
+        return episodes
 
 
 class R2RBuilder(AnnotationsBuilder):

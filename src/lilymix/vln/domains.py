@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lilymix.errors import LilymixError
+from lilymix.errors import LilymixError, check_all
 from lilymix.fingerprints import stable_seed
 from lilymix.textfiles import StrPath
 from lilymix.tours.dataset import TourDataset
@@ -37,7 +37,7 @@ class TourDomain:
 def open_domains(sources: StrPath | Sequence[StrPath]) -> list[TourDomain]:
     """Open `[NAME=]SOURCE` folders or Hub ids, in the order of their names, and check that they can be mixed."""
     given = [sources] if isinstance(sources, str | os.PathLike) else sources
-    domains = sorted(map(_open_domain, given), key=lambda domain: domain.name)
+    domains = sorted(check_all(_open_domain, given), key=lambda domain: domain.name)
     if not domains:
         raise LilymixError("Give at least one dataset that `lilymix tours build` wrote.")
     for previous, domain in pairwise(domains):

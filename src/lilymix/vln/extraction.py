@@ -1,6 +1,7 @@
 """Extract CLIP view and object features from the images of Matterport3D's viewpoints."""
 
 import io
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -12,7 +13,7 @@ import numpy as np
 from scipy.special import log_softmax
 from tqdm.auto import tqdm
 
-from lilymix.errors import LilymixError
+from lilymix.errors import LilymixError, check_all, format_list
 from lilymix.fingerprints import digest, file_stamp
 from lilymix.hub.output import OutputFolder, replace_file
 from lilymix.options import option
@@ -21,8 +22,10 @@ from lilymix.tours.encoder import DEFAULT_ENCODER, ImageEncoder, locate_encoder,
 from lilymix.tours.vocabulary import OBJECTS, ROOMS
 from lilymix.vln.graphs import Graph, Graphs
 from lilymix.vln.objects import BoundingBoxes, VisibleObject
-from lilymix.vln.panoramas import Panorama, find_panoramas
+from lilymix.vln.panoramas import Panorama, check_image, find_panoramas
 from lilymix.vln.views import VIEW_COUNT, VIEW_HEIGHT, VIEW_WIDTH, box_direction
+
+logger = logging.getLogger(__name__)
 
 VIEWS_FILE, OBJECTS_FILE = "views.hdf5", "objects.hdf5"
 FORMAT_VERSION = 1
@@ -57,37 +60,42 @@ class _Building:
 
 
 def _find_buildings(images: Path, graphs: Graphs, boxes: BoundingBoxes | None) -> list[_Building]:
-    buildings = []
-    for scan in graphs.files:
-        if not (images / scan).is_dir():
-            continue
-        graph, found = graphs[scan], find_panoramas(images / scan)
-        for name, neighbours in zip(graph.viewpoints, graph.neighbours, strict=True):
-            if name not in found and len(neighbours):
-                raise LilymixError(
-                    f"{images / scan} has no whole panorama of viewpoint {name}. It needs {name}_skybox0_sami.jpg to "
-                    f"_skybox5_sami.jpg (unzip matterport_skybox_images.zip), {name}_skybox_small.jpg, or the views "
-                    f"{name}/0.jpg to 35.jpg."
-                )
-        panoramas = {name: found[name] for name in graph.viewpoints if name in found}
-        objects = {name: boxes.visible(scan, name) for name in panoramas} if boxes else {}
-        for name, things in objects.items():
-            for object_id, thing in things.items():
-                shown = zip(thing.views, thing.boxes, strict=False)
-                if len(thing.views) != len(thing.boxes) or not all(
-                    0 <= v < VIEW_COUNT and len(b) == 4 for v, b in shown
-                ):
-                    raise LilymixError(
-                        f"In the bounding boxes of {scan}_{name}, object {object_id} needs one bbox2d of four numbers "
-                        "for each view, from 0 to 35, in its visible_pos."
-                    )
-        buildings.append(_Building(graph, panoramas, objects))
-    if not buildings:
+    scans = [scan for scan in graphs.files if (images / scan).is_dir()]
+    if not scans:
         raise LilymixError(
             f"{images} has no subfolder named after a building in {graphs.folder}. Give the folder of scans, such as "
             "v1/scans."
         )
-    return buildings
+    if others := sorted(f.name for f in images.iterdir() if f.is_dir() and f.name not in scans and f.name[0] != "."):
+        logger.warning("Not read, for want of a graph in %s: %s.", graphs.folder, format_list(others))
+    return check_all(lambda scan: _find_building(images / scan, graphs[scan], boxes), scans)
+
+
+def _find_building(folder: Path, graph: Graph, boxes: BoundingBoxes | None) -> _Building:
+    found = find_panoramas(folder)
+    linked = (name for name, neighbours in zip(graph.viewpoints, graph.neighbours, strict=True) if len(neighbours))
+    if missing := [name for name in linked if name not in found]:
+        name = missing[0]
+        raise LilymixError(
+            f"{folder} has no whole panorama of viewpoint {format_list(missing)}. It needs {name}_skybox0_sami.jpg to "
+            f"_skybox5_sami.jpg (unzip matterport_skybox_images.zip), {name}_skybox_small.jpg, or the views "
+            f"{name}/0.jpg to 35.jpg."
+        )
+    panoramas = {name: found[name] for name in graph.viewpoints if name in found}
+    objects = check_all(lambda name: (name, _checked_objects(boxes, graph.scan, name)), panoramas) if boxes else []
+    return _Building(graph, panoramas, dict(objects))
+
+
+def _checked_objects(boxes: BoundingBoxes, scan: str, viewpoint: str) -> dict[str, VisibleObject]:
+    things = boxes.visible(scan, viewpoint)
+    for object_id, thing in things.items():
+        shown = zip(thing.views, thing.boxes, strict=False)
+        if len(thing.views) != len(thing.boxes) or not all(0 <= v < VIEW_COUNT and len(b) == 4 for v, b in shown):
+            raise LilymixError(
+                f"In the bounding boxes of {scan}_{viewpoint}, object {object_id} needs one bbox2d of four numbers "
+                "for each view, from 0 to 35, in its visible_pos."
+            )
+    return things
 
 
 def crop_object(views: Sequence[np.ndarray], thing: VisibleObject) -> np.ndarray:
@@ -105,7 +113,11 @@ def _rendered(building: _Building) -> Iterator[tuple[str, list[np.ndarray]]]:
     graph, names = building.graph, list(building.panoramas)
 
     def render(name: str) -> list[np.ndarray]:
-        return building.panoramas[name].views(graph.poses[graph.index[name], :3, :3])
+        try:
+            return building.panoramas[name].views(graph.poses[graph.index[name], :3, :3])
+        except LilymixError:
+            check_all(check_image, (file for panorama in building.panoramas.values() for file in panorama.files))
+            raise
 
     with ThreadPoolExecutor(1) as pool:
         pending = [pool.submit(render, name) for name in names[:1]]
@@ -173,8 +185,7 @@ def extract_features(images: str | Path, settings: ExtractionSettings) -> Extrac
             pieces[0].parent.mkdir(exist_ok=True)
             total = sum(len(building.panoramas) for building, _ in todo)
             with tqdm(total=total, desc="Viewpoints", disable=None if processes.is_main else True) as progress:
-                for building, piece in todo:
-                    replace_file(piece, _extract(building, encoder, progress))
+                check_all(lambda job: replace_file(job[1], _extract(job[0], encoder, progress)), todo)
 
     def publish() -> None:
         if not output.is_current(fingerprint):

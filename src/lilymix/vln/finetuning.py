@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from lilymix.hub.cards import RunRecord
 from lilymix.hub.locations import model_revision, public_name
 from lilymix.models.lily import LilyConfig, LilyForNavigation, LilyForPathRanking
 from lilymix.progress import show_progress
-from lilymix.textfiles import check_names
+from lilymix.textfiles import check_names, read_all
 from lilymix.training import TrainingRun, refuse_diverged
 from lilymix.vln.agent import Agent
 from lilymix.vln.annotations import Episode, Query, check_task, load_split, read_annotations
@@ -92,19 +93,27 @@ def _gather(data: FinetuningData, args: FinetuningConfig) -> _Material:
     """Read and check every input before anything is written."""
     _check_candidate_flags(data, args)
     check_names([args.best_metric], METRICS[data.task], "metric", "metric_for_best_model")
-    training = load_split(data.annotations, data.task, data.train_split)
+    split = partial(load_split, data.annotations, data.task)
+    training, held_out, *augmented = read_all(
+        (split, data.train_split),
+        (split, None if args.eval_strategy == "no" else data.eval_split),
+        *((read_annotations, path) for path in data.augmented or ()),
+    )
+    held_out = held_out or []
     if data.max_train_instructions is not None:
         if data.max_train_instructions < 1:
             raise LilymixError(f"max_train_instructions is {data.max_train_instructions}; it must be above 0.")
         kept = np.random.default_rng(args.seed).permutation(len(training))[: data.max_train_instructions]
         training = [training[index] for index in sorted(kept)]
     files = [(f"{data.annotations} ({data.train_split})", training, data.candidates)]
-    for path, candidate_file in zip_longest(data.augmented or (), data.augmented_candidates or ()):
-        files.append((path, read_annotations(path), candidate_file))
-    held_out = [] if args.eval_strategy == "no" else load_split(data.annotations, data.task, data.eval_split)
+    files += zip_longest(data.augmented or (), augmented, data.augmented_candidates or ())
 
     boxes = data.open_boxes()
     world = data.open_world(with_objects=data.task == "reverie" and args.head == "navigation")
+    scans = {episode.scan for episodes in (training, held_out, *augmented) for episode in episodes}
+    world.graphs.check(scans)
+    if boxes is not None:
+        boxes.check((scan, name) for scan in scans for name in world.graphs[scan].viewpoints)
     lessons: list[Lesson] = []
     for source, episodes, candidate_file in files:
         check_task(episodes, data.task, source)

@@ -1,7 +1,7 @@
 """Navigation graphs from Matterport3D's connectivity files. Headings are atan2(dx, dy) in radians, right positive."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import dijkstra
 
-from lilymix.errors import LilymixError
+from lilymix.errors import LilymixError, check_all
 from lilymix.textfiles import read_json
 
 SUFFIX = "_connectivity.json"
@@ -129,6 +129,10 @@ class Graphs:
                 "Matterport3DSimulator repository."
             )
         self._graphs: dict[str, Graph] = {}
+
+    def check(self, scans: Iterable[str]) -> None:
+        """Read these graphs now, and name every one that is faulty or missing."""
+        check_all(self.__getitem__, sorted(set(scans)))
 
     def __getitem__(self, scan: str) -> Graph:
         if scan not in self._graphs:

@@ -1,10 +1,11 @@
 """REVERIE's bounding boxes: which objects can be seen from each viewpoint, and where."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lilymix.errors import LilymixError
+from lilymix.errors import LilymixError, check_all
 from lilymix.textfiles import read_json
 
 
@@ -54,6 +55,10 @@ class BoundingBoxes:
     @property
     def files(self) -> list[Path]:
         return sorted(self._files.values()) or [self.path]
+
+    def check(self, places: Iterable[tuple[str, str]]) -> None:
+        """Read the boxes of these scans and viewpoints now, and name every faulty file."""
+        check_all(lambda place: self.visible(*place), sorted(set(places)))
 
     def visible(self, scan: str, viewpoint: str) -> dict[str, VisibleObject]:
         """The objects in sight of a viewpoint, by id."""

@@ -39,6 +39,10 @@ class Panorama:
         return [render_view(faces, rotation, view) for view in range(VIEW_COUNT)]
 
 
+def check_image(path: Path) -> None:
+    _read_image(path)
+
+
 def _read_image(path: Path) -> np.ndarray:
     limit = f"the limit is {MAX_PIXELS:,} pixels. Scale it down."
     try:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lilymix.errors import LilymixError
+from lilymix.textfiles import read_all
 from lilymix.vln.annotations import Episode, read_annotations
 from lilymix.vln.graphs import Graphs
 from lilymix.vln.metrics import mean_metrics, r2r_metrics, reverie_metrics
@@ -80,6 +81,9 @@ def score_predictions(
             f"{source}: {len(unknown):,} instructions are not in the annotations ({_some(unknown)}). "
             "Check the split and its version, or score the others with --partial."
         )
+    graphs.check(episode.scan for episode in scored)
+    if boxes is not None:
+        boxes.check((e.scan, name) for e in scored if e.object_id for name in predictions[e.instr_id].path)
     metrics = mean_metrics([score_episode(predictions[e.instr_id], e, graphs, boxes, source) for e in scored])
     if "rgs" in metrics and all(prediction.object_id is None for prediction in predictions.values()):
         logger.warning("%s: no record has %s, so rgs and rgspl are left out.", source, " or ".join(OBJECT_KEYS))
@@ -95,11 +99,10 @@ def score_file(
     partial: bool = False,
 ) -> Scores:
     """Score a leaderboard file. The annotations decide the task: REVERIE's name a target object."""
-    return score_predictions(
-        read_predictions(predictions),
-        read_annotations(annotations),
-        Graphs(connectivity),
-        None if bboxes is None else BoundingBoxes(bboxes),
-        partial=partial,
-        source=str(predictions),
+    inputs = read_all(
+        (read_predictions, predictions),
+        (read_annotations, annotations),
+        (Graphs, connectivity),
+        (BoundingBoxes, bboxes),
     )
+    return score_predictions(*inputs, partial=partial, source=str(predictions))

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
-from lilymix.errors import LilymixError
+from lilymix.errors import LilymixError, check_all
 from lilymix.models.lily import Node
 from lilymix.vln.feature_store import FeatureStore, Sight
 from lilymix.vln.graphs import Graph, Graphs
@@ -42,10 +43,8 @@ class World:
         self._surroundings: dict[tuple[str, int], Surroundings] = {}
 
     def check_covers(self, scans: Iterable[str]) -> None:
-        for scan in sorted(set(scans)):
-            self.views.check_covers(self.graphs[scan])
-            if self.objects is not None:
-                self.objects.check_covers(self.graphs[scan])
+        stores = [self.views] if self.objects is None else [self.views, self.objects]
+        check_all(lambda job: job[1].check_covers(self.graphs[job[0]]), product(sorted(set(scans)), stores))
 
     def surroundings(self, graph: Graph, node: int) -> Surroundings:
         if (graph.scan, node) not in self._surroundings:

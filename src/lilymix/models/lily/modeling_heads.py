@@ -171,8 +171,7 @@ class LilyForNavigation(LilyPreTrainedModel):
         """Make S decisions about B instructions. The first six arguments are `LilyModel`'s, with S visual rows.
 
         Args:
-            token_kinds: (S, N) of HISTORY, STOP, MOVE and RETURN (a move to a visited viewpoint). By default the
-                first token stops and the others move.
+            token_kinds: (S, N) of HISTORY, STOP, MOVE and RETURN (a move to a visited viewpoint).
             odometry: (S, N, 4): the step's length and rise, then the distance walked and the straight line from the
                 start after it, in units of 3 m.
             instruction_ids: (S,) in rising order: each decision's instruction. By default row i has instruction i.
@@ -189,7 +188,11 @@ class LilyForNavigation(LilyPreTrainedModel):
             raise ValueError("Lily needs visual_features, visual_locations and node_ids.")
         mask = (torch.ones_like(node_ids) if visual_attention_mask is None else visual_attention_mask).bool()
         if token_kinds is None:
-            token_kinds = functional.pad(torch.full_like(node_ids[:, 1:], MOVE), (1, 0), value=STOP)
+            raise ValueError(
+                "LilyForNavigation chooses among steps, and needs token_kinds to say which tokens are the options. "
+                "The processor's output is a whole path: score that with LilyForPathRanking or LilyForPreTraining. "
+                "To walk, use `lilymix vln predict` or lilymix.vln.agent.Agent."
+            )
         if odometry is None:
             odometry = visual_locations.new_zeros(*mask.shape, ODOMETRY_SIZE)
         views = Packing.from_mask(mask)

@@ -92,6 +92,16 @@ def test_shuffled_targets_are_not_taken_for_targets(tmp_path):
     assert delta_encoding(RobotSteps(built_dataset(tmp_path, domains)))["action_origins"] == [[1, 0], [-1, -1]]
 
 
+@pytest.mark.parametrize("drifting", [False, True])
+def test_the_policies_do_not_see_noise_that_widens_a_state(tmp_path, drifting):
+    rng, episodes = np.random.default_rng(0), steer(40, 0.1, seed=0)
+    for episode in episodes:
+        noise = rng.normal(size=(40, 250))
+        episode["state"] = np.hstack([noise.cumsum(0) if drifting else noise, episode["state"]])
+    (seen,) = delta_encoding(RobotSteps(built_dataset(tmp_path, {"wide": episodes})))["state_statistics"]["mask"]
+    assert seen[-2:] == [True, True] and sum(seen) <= 4
+
+
 def test_the_kind_of_action_that_the_user_gave_is_followed(tmp_path):
     copies = [episode | {"action": episode["state"]} for episode in steer(4, 0.1, seed=0)]
     rng = np.random.default_rng(0)

@@ -9,6 +9,7 @@ import numpy as np
 
 from lilymix.imitation.encoding import as_config, stored_encoding
 from lilymix.imitation.steps import RobotSteps
+from lilymix.robots.relevance import relevant_states
 from lilymix.robots.statistics import Moments, Statistics
 
 SAMPLE_RUNS = 200
@@ -31,14 +32,18 @@ def subtract_origins(actions: np.ndarray, states: np.ndarray, origins: np.ndarra
 
 
 def delta_encoding(steps: RobotSteps) -> dict[str, Any]:
-    """`PolicyConfig` fields with each domain's origins and its own statistics, from the rows of `steps`."""
-    origins, affines = [], []
+    """`PolicyConfig` fields with each domain's origins, statistics and relevant states, from the rows of `steps`."""
+    encoding, origins, affines = stored_encoding(steps), [], []
     for domain, record in enumerate(steps.records):
         rows = sample_runs(steps.domain_rows(domain))
         actions, states = steps.actions[rows], steps.states[rows]
         binary = np.pad(record.action_statistics.binary, (0, actions.shape[1] - record.action_width))
         origins.append(np.full(actions.shape[1], -1))
         if states.shape[1]:
+            bounds = np.flatnonzero(np.diff(steps.row_episodes[rows])) + 1
+            episodes = list(zip(np.split(actions, bounds), np.split(states, bounds), strict=True))
+            seen = encoding["state_statistics"]["mask"]
+            seen[domain] = (seen[domain] & relevant_states(episodes)).tolist()
             origins[-1][: record.action_width] = [-1 if state is None else state for state in record.repeats_state]
         deltas = subtract_origins(actions, states, origins[-1])
         live = Statistics.from_moments(Moments.of(deltas)).live & (deltas.std(0) > ROUNDING * actions.std(0))
@@ -47,7 +52,7 @@ def delta_encoding(steps: RobotSteps) -> dict[str, Any]:
         tamed = np.where(tamed.std(0) > ROUNDING * deltas.std(0), tamed, deltas)
         offset = np.where(binary & live, 0.0, tamed.mean(0))
         affines.append((offset, np.where(live & ~binary, tamed.std(0), 1.0), live))
-    return stored_encoding(steps) | {
+    return encoding | {
         "action_origins": np.array(origins).tolist(),
         "action_statistics": as_config(affines),
     }

@@ -4,8 +4,12 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 # The tests use tiny models, which gain more from a second process than from a second thread or a GPU.
 PYTEST := OMP_NUM_THREADS=1 CUDA_VISIBLE_DEVICES= $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+LOWEST_TESTS ?= tests/test_adopt.py tests/test_stored_formats.py tests/test_textfiles.py tests/test_training.py tests/hub \
+	tests/mixing tests/models tests/robots/readers tests/imitation/test_rollouts.py tests/tours/test_fetch.py \
+	tests/tours/test_filters.py tests/tours/test_tracking.py tests/tours/test_video.py tests/vln/test_extraction.py \
+	tests/vln/test_feature_store.py tests/vln/test_scoring.py
 
-.PHONY: install demo test test-all lint cards
+.PHONY: install demo test test-lowest test-all lint cards
 
 install: $(INSTALLED)
 
@@ -20,8 +24,14 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(PYTEST) -m "not slow"
 
+# The tests that lean most on the libraries, with every dependency at its lower bound.
+test-lowest: $(INSTALLED)
+	$(BIN)/python tests/support/lowest.py $(VENV)/lowest
+	PYTHONPATH="$(CURDIR)/src" PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
+		$(subst $(BIN),$(VENV)/lowest/bin,$(PYTEST)) -p xdist -m "not slow" $(LOWEST_TESTS)
+
 # Everything: the tests above, then the install, example and fault tests.
-test-all: test
+test-all: test test-lowest
 	$(PYTEST) -m slow
 
 lint: $(INSTALLED)

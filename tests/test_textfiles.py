@@ -56,3 +56,15 @@ def test_any_number_like_word_in_yaml_is_spelt_as_it_was_typed(tmp_path_factory,
     (file := tmp_path_factory.getbasetemp() / "any.yaml").write_text(f"{word}: {word}")
     ((key, value),) = read_yaml(file).items()
     assert key == str(value) == word
+
+
+def test_yaml_that_was_pasted_with_no_break_spaces_reads_the_same(tmp_path):
+    (tmp_path / "a.yaml").write_text("seed: 1\nnames:\n  - a\n".replace(" ", "\xa0"), encoding="utf-8")
+    assert read_yaml(tmp_path / "a.yaml") == {"seed": 1, "names": ["a"]}
+
+
+@pytest.mark.parametrize("line", ["\x1b[32mlounge\x1b[0m", "lounge\0"])
+def test_a_control_character_in_a_list_is_named_and_reaches_no_label(tmp_path, line):
+    (tmp_path / "rooms.txt").write_text(f"kitchen\n{line}\n")
+    with pytest.raises(LilymixError, match="line 2 holds the control character"):
+        read_lines(tmp_path / "rooms.txt")

@@ -35,7 +35,11 @@ def read_text(path: StrPath) -> str:
 
 def read_lines(path: StrPath) -> list[str]:
     """The lines that hold something, without the spaces around them."""
-    return [stripped for line in read_text(path).split("\n") if (stripped := line.strip())]
+    lines = [line.strip() for line in read_text(path).split("\n")]
+    for number, line in enumerate(lines, start=1):
+        if control := re.search(r"[\x00-\x08\x0e-\x1f]", line):
+            raise LilymixError(f"{path}: line {number} holds the control character {control[0]!a}. Save plain UTF-8.")
+    return list(filter(None, lines))
 
 
 def read_json(path: StrPath) -> Any:
@@ -88,8 +92,10 @@ def read_yaml(path: StrPath) -> Any:
 
     # PyYAML takes 1e-5 for text.
     Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), None)
+    # Text that is pasted from a web page has no-break spaces, which nobody can see, where YAML needs plain ones.
+    text = re.sub(r"(?m)(^-?|:)[ \xa0]+(-\xa0)?", lambda match: match[0].replace("\xa0", " "), read_text(path))
     try:
-        return yaml.load(read_text(path), Loader)
+        return yaml.load(text, Loader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise LilymixError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
 

@@ -29,6 +29,12 @@ def test_a_pose_file_as_people_save_it(tmp_path_factory, turns, values, separato
     assert read_headings(path) == pytest.approx(headings, abs=1e-3)
 
 
+def test_a_spreadsheets_quotes_semicolons_and_decimal_commas(tmp_path):
+    lines = [f'"{line}"'.replace(".", ",") for line in pose_lines([10, 40], separator='";"')]
+    (tmp_path / "poses.csv").write_text("\n".join(lines))
+    assert read_headings(tmp_path / "poses.csv") == pytest.approx([0, 30])
+
+
 def test_a_lost_pose_has_no_heading(tmp_path):
     first, last = pose_lines([10, 40])
     (tmp_path / "poses.txt").write_text("\n".join([first, "-inf " * 16, last]))
@@ -41,6 +47,8 @@ def test_a_lost_pose_has_no_heading(tmp_path):
         ("", "holds no poses"),
         ("0 1 2 3 0 0 0 1", "line 1 has 8 values"),
         ("\n" + "x " * 16, "line 2 holds something other"),
+        ("#N/A," + "0," * 15, "line 1 holds something other"),
+        ("#DIV/0!," + "0," * 15, "line 1 holds something other"),
         ("5 " * 16, "pose 1 is not a rotation"),
         ("-1 0 0 0 0 1 0 0 0 0 1 0", "pose 1 is not a rotation"),
     ],

@@ -1,5 +1,6 @@
 """Camera poses that come with a video, as true headings for the inverse action model."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from lilymix.textfiles import StrPath, read_text
 from lilymix.tours.geometry import pose_headings
 from lilymix.tours.sources import Source
 
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # a spreadsheet's #N/A or #DIV/0! is a faulty cell
 _FORMAT = "Each line is one frame's camera-to-world matrix, row by row: 16 numbers, or the first 12."
 
 
@@ -18,7 +20,9 @@ def read_headings(path: StrPath) -> np.ndarray:
     """A pose file's headings (N,) in degrees, right positive; NaN where the pose is not finite, as when it was lost."""
     rows = []
     for number, line in enumerate(read_text(path).split("\n"), start=1):
-        words = line.partition("#")[0].replace(",", " ").split()
+        cells = _COMMENT.split(line)[0].replace('"', "")
+        # A spreadsheet that writes decimal commas puts semicolons between its cells.
+        words = (cells.replace(",", ".").replace(";", " ") if ";" in cells else cells.replace(",", " ")).split()
         if not words:
             continue
         if len(words) not in (12, 16):

@@ -5,6 +5,7 @@ from lilymix.errors import LilymixError
 from lilymix.hub.locations import load_pretrained
 from lilymix.hub.push import push_folder
 from lilymix.hub.stored import open_dataset
+from lilymix.tours.encoder import DEFAULT_ENCODER, locate_encoder
 from tests.support.folders import contents, write_numbers
 from tests.support.hub import READ_TOKEN, Refusal, Repo
 from tests.support.lily import save_tiny_lily
@@ -155,6 +156,12 @@ def test_a_refused_download_gives_the_servers_reason(hub, tmp_path, part, refusa
         open_dataset("lab/numbers")
     with pytest.raises(LilymixError, match=f"lab/lily.*{said}"):
         load_pretrained(LilyModel, "lab/lily")
+
+
+def test_a_refused_encoder_gives_the_servers_reason(hub):
+    hub.refusals["timm/"] = Refusal(403, "GatedRepo", "You are not on the list")
+    with pytest.raises(LilymixError, match="403: You are not on the list"):
+        locate_encoder(DEFAULT_ENCODER)
 
 
 def test_a_shard_that_was_replaced_on_the_hub_is_refused(hub, tmp_path):

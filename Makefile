@@ -6,8 +6,8 @@ INSTALLED := $(VENV)/.installed
 PYTEST := OMP_NUM_THREADS=1 CUDA_VISIBLE_DEVICES= $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 LOWEST_TESTS ?= tests/test_adopt.py tests/test_stored_formats.py tests/test_textfiles.py tests/test_training.py tests/hub \
 	tests/mixing tests/models tests/robots/readers tests/imitation/test_rollouts.py tests/tours/test_fetch.py \
-	tests/tours/test_filters.py tests/tours/test_tracking.py tests/tours/test_video.py tests/vln/test_extraction.py \
-	tests/vln/test_feature_store.py tests/vln/test_scoring.py
+	tests/tours/labels/test_filters.py tests/tours/motion/test_tracking.py tests/tours/video/test_frames.py tests/vln/features/test_extraction.py \
+	tests/vln/features/test_store.py tests/vln/test_scoring.py
 
 .PHONY: install demo test test-lowest test-all lint cards
 
@@ -38,6 +38,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy src
+	$(BIN)/lint-imports
 
 cards: $(INSTALLED)
 	$(BIN)/python model_cards/render.py

@@ -28,6 +28,7 @@ from benchmarks.metaworld_operators import SCENARIOS, write_scenario
 from benchmarks.metaworld_shortcuts import check_against_stock, quick_task
 from lilymix.fingerprints import digest
 from lilymix.hub.output import replace_file
+from lilymix.hub.weights_file import WEIGHTS_FILE
 from lilymix.imitation.learning import learn_mixture
 from lilymix.imitation.learning_config import LearnConfig
 from lilymix.imitation.named_weights import resolve_weights
@@ -35,7 +36,7 @@ from lilymix.imitation.policy_config import PolicyTrainingConfig
 from lilymix.imitation.policy_training import train_policy
 from lilymix.imitation.rollouts import Evaluation, RolloutSettings, load_policy, roll_out
 from lilymix.imitation.subset import choose_episodes, make_subset
-from lilymix.mixing.weights import WEIGHTS_FILE, MixtureWeights
+from lilymix.mixing.weights import MixtureWeights
 from lilymix.robots.build import build_robots
 from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.settings import RobotsSettings

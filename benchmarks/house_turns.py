@@ -16,10 +16,10 @@ from lilymix.demo.walks import TrueVisit, Walk, plan_walk, write_tour
 from lilymix.hub.stored import open_dataset
 from lilymix.tours.build import build_tours
 from lilymix.tours.dataset import TourDataset
+from lilymix.tours.motion.turns import action_of, net_angle
 from lilymix.tours.schema import KIND, ROOM_NODE
 from lilymix.tours.settings import TourSettings
 from lilymix.tours.tour import Tour, Visit
-from lilymix.tours.turns import action_of, net_angle
 
 OUTPUT = Path(__file__).parent / "output" / "house_turns"
 SYNONYMS = {"lounge": "living room", "family room": "living room"}

@@ -7,10 +7,10 @@ import h5py
 import numpy as np
 
 from lilymix.textfiles import read_json, read_lines
-from lilymix.vln.graphs import Graphs
-from lilymix.vln.objects import BoundingBoxes
-from lilymix.vln.views import VIEW_HEADINGS, VIEW_STEP, box_direction
-from lilymix.vln.world import angle_between
+from lilymix.vln.agents.world import angle_between
+from lilymix.vln.matterport.graphs import Graphs
+from lilymix.vln.matterport.objects import BoundingBoxes
+from lilymix.vln.matterport.views import VIEW_HEADINGS, VIEW_STEP, box_direction
 
 NAME_WIDTH = 64
 

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from benchmarks.lily_speed import timed
-from lilymix.vln.batches import PretrainingSamples
+from lilymix.vln.checkpoints.for_pretraining import starting_model
 from lilymix.vln.domains import open_domains
 from lilymix.vln.pretraining_config import PretrainingConfig
-from lilymix.vln.pretraining_start import starting_model
 from lilymix.vln.pretraining_trainer import LilyTrainer
+from lilymix.vln.samples.batches import PretrainingSamples
 
 
 def main() -> None:

@@ -15,13 +15,13 @@ from lilymix.demo.walks import write_tour
 from lilymix.hub.work_folder import work_folder
 from lilymix.tours.build import build_tours
 from lilymix.tours.settings import NO_DETECTOR, TourSettings
-from lilymix.vln.batches import held_out_samples
+from lilymix.vln.checkpoints.initialization import load_lily
 from lilymix.vln.domains import open_domains
-from lilymix.vln.initialization import load_lily
 from lilymix.vln.pretrain import pretrain
 from lilymix.vln.pretraining_config import PretrainingConfig
 from lilymix.vln.pretraining_trainer import LilyTrainer
-from lilymix.vln.samples import JUDGMENT_NEGATIVES
+from lilymix.vln.samples.batches import held_out_samples
+from lilymix.vln.samples.examples import JUDGMENT_NEGATIVES
 
 FIRST_TRAINING_HOUSE, FIRST_UNSEEN_HOUSE = 0, 1000
 MEASURES = {

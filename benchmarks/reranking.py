@@ -18,12 +18,12 @@ from transformers import BertTokenizer
 
 from lilymix.devices import autocast, default_device, fast_dtype
 from lilymix.models.lily import LilyConfig, LilyForPathRanking, LilyProcessor
-from lilymix.vln.annotations import Query
-from lilymix.vln.feature_store import open_features
-from lilymix.vln.graphs import Graphs
-from lilymix.vln.predictions import Candidates
-from lilymix.vln.ranking import Ranker
-from lilymix.vln.world import World
+from lilymix.vln.agents.ranking import Ranker
+from lilymix.vln.agents.world import World
+from lilymix.vln.features.store import open_features
+from lilymix.vln.matterport.annotations import Query
+from lilymix.vln.matterport.graphs import Graphs
+from lilymix.vln.matterport.predictions import Candidates
 
 SIDE, WORDS = 7, 32
 

@@ -32,7 +32,7 @@ from lilymix.robots.build import build_robots
 from lilymix.robots.settings import RobotsSettings
 from lilymix.textfiles import read_json
 from lilymix.tours.schema import HASHES
-from lilymix.vln.graphs import Graphs
+from lilymix.vln.matterport.graphs import Graphs
 from tests.support.frames import ROOMS, make_frames, write_tables
 from tests.support.navigation import write_graph
 from tests.support.robot_formats import write_rlds

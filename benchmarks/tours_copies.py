@@ -15,11 +15,11 @@ import numpy as np
 from benchmarks.ten_times import DATA
 from lilymix.demo.houses import make_house
 from lilymix.demo.walks import write_tour
-from lilymix.tours.footage import footage_groups, picture_hash
-from lilymix.tours.labelling import tracked_frames
+from lilymix.tours.motion.tracking import TRACKING_FPS, TRACKING_SIZE
+from lilymix.tours.pipeline.labelling import tracked_frames
 from lilymix.tours.settings import TourSettings
-from lilymix.tours.sources import Source
-from lilymix.tours.tracking import TRACKING_FPS, TRACKING_SIZE
+from lilymix.tours.video.hashes import footage_groups, picture_hash
+from lilymix.tours.video.sources import Source
 from tests.support.tours import write_video
 
 OUTPUT = Path(__file__).parent / "output" / "tours_copies"

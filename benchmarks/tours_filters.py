@@ -11,13 +11,13 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from lilymix.tours.labelling import FrameLabeller
-from lilymix.tours.recipe import Recipe
-from lilymix.tours.rooms import kind_evidence
+from lilymix.tours.labels.rooms import kind_evidence
+from lilymix.tours.labels.vocabulary import ROOMS
+from lilymix.tours.pipeline.labelling import FrameLabeller
+from lilymix.tours.pipeline.recipe import Recipe
 from lilymix.tours.settings import TourSettings
-from lilymix.tours.sources import find_sources
-from lilymix.tours.video import read_frames
-from lilymix.tours.vocabulary import ROOMS
+from lilymix.tours.video.frames import read_frames
+from lilymix.tours.video.sources import find_sources
 
 # The seconds of people_come_and_go.mp4 in which any part of a person shows, model-labelled from a contact sheet.
 PERSON_SECONDS = [*range(6, 20), *range(23, 45), *range(51, 70)]

@@ -16,10 +16,10 @@ from lilymix.demo.houses import make_house
 from lilymix.demo.walks import write_tour
 from lilymix.hub.work_folder import work_folder
 from lilymix.tours.build import REPORT, build_tours
-from lilymix.tours.recipe import Recipe
+from lilymix.tours.pipeline.recipe import Recipe
+from lilymix.tours.pipeline.store import VideoStore
 from lilymix.tours.settings import TourSettings
-from lilymix.tours.sources import Source, find_sources
-from lilymix.tours.store import VideoStore
+from lilymix.tours.video.sources import Source, find_sources
 
 OUTPUT = SPEED_OUTPUT.with_name("tours_scale")
 

@@ -24,16 +24,16 @@ from PIL import Image
 from lilymix.devices import default_device
 from lilymix.hub.work_folder import work_folder
 from lilymix.models.inverse_action import InverseActionModel
-from lilymix.tours import collection
 from lilymix.tours.build import build_tours
 from lilymix.tours.encoder import BATCH_SIZE, ImageEncoder
-from lilymix.tours.labelling import FrameLabeller, tracked_frames
-from lilymix.tours.recipe import Recipe
+from lilymix.tours.labels.vocabulary import OBJECTS, ROOMS
+from lilymix.tours.motion.tracking import FIELD_OF_VIEW, TRACKING_SIZE, Picture, track
+from lilymix.tours.pipeline import collection
+from lilymix.tours.pipeline.labelling import FrameLabeller, tracked_frames
+from lilymix.tours.pipeline.recipe import Recipe
+from lilymix.tours.pipeline.store import VideoStore
 from lilymix.tours.settings import TourSettings
-from lilymix.tours.sources import find_sources
-from lilymix.tours.store import VideoStore
-from lilymix.tours.tracking import FIELD_OF_VIEW, TRACKING_SIZE, Picture, track
-from lilymix.tours.vocabulary import OBJECTS, ROOMS
+from lilymix.tours.video.sources import find_sources
 
 OUTPUT = Path(__file__).parent / "output" / "tours_speed"
 # One minute: a hand-held walk, a rendered walk, and a person who comes and goes.

@@ -15,14 +15,14 @@ import torch
 from PIL import Image
 
 from lilymix.models.inverse_action import InverseActionModel
-from lilymix.tours.action_training import train_build_model
-from lilymix.tours.heading import MIN_CONFIDENCE, HeadingTrack
-from lilymix.tours.poses import read_headings
+from lilymix.tours.action_model.poses import read_headings
+from lilymix.tours.action_model.training import train_build_model
+from lilymix.tours.motion.heading import MIN_CONFIDENCE, HeadingTrack
+from lilymix.tours.motion.tracking import TRACKING_FPS, TRACKING_SIZE
+from lilymix.tours.motion.turns import action_of
 from lilymix.tours.schema import UNKNOWN
-from lilymix.tours.sources import find_sources
-from lilymix.tours.tracking import TRACKING_FPS, TRACKING_SIZE
-from lilymix.tours.turns import action_of
-from lilymix.tours.video import read_frames
+from lilymix.tours.video.frames import read_frames
+from lilymix.tours.video.sources import find_sources
 from tests.support.motion import dissolve, fade, follow, walk
 
 Images = list[np.ndarray]

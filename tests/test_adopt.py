@@ -12,7 +12,7 @@ from lilymix.errors import LilymixError
 from lilymix.hub.stored import open_dataset, open_unchecked
 from lilymix.robots.dataset import RobotDataset
 from lilymix.tours.dataset import TourDataset
-from lilymix.vln.annotations import load_split
+from lilymix.vln.matterport.annotations import load_split
 from tests.support.folders import contents
 
 FIXTURES = Path(__file__).parent / "fixtures" / "v1"

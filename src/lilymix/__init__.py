@@ -1,45 +1,29 @@
-"""Make and mix training data for embodied agents. Importing this registers the models with the Auto classes."""
+"""Make and mix training data for embodied agents.
 
-from lilymix.errors import LilymixError
-from lilymix.hub.permissions import extend_save_pretrained
-from lilymix.hub.pretrained import extend_push_to_hub
-from lilymix.mixing.group_dro_config import GroupDROConfig
-from lilymix.mixing.group_dro_trainer import GroupDROTrainer
-from lilymix.mixing.weights import MixtureWeights
-from lilymix.models.inverse_action import InverseActionConfig, InverseActionModel
-from lilymix.models.lily import (
-    LilyConfig,
-    LilyForNavigation,
-    LilyForPathRanking,
-    LilyForPreTraining,
-    LilyModel,
-    LilyPreTrainedModel,
-    LilyProcessor,
-)
-from lilymix.models.policy import DiffusionPolicy, DiffusionPolicyConfig, DiscretePolicy, DiscretePolicyConfig
-from lilymix.robots.builder import RobotDomainsBuilder
-from lilymix.tours.builder import YouTubeVLNBuilder
+Each command's function and settings, the datasets, the trainers and the models come from here. `__init__.pyi` lists
+them, and each is imported when it is first used. Importing this also registers the models with the Auto classes.
+"""
 
-extend_push_to_hub(LilyPreTrainedModel, LilyProcessor, InverseActionModel, DiscretePolicy, DiffusionPolicy)
-extend_save_pretrained(LilyPreTrainedModel, InverseActionModel, DiscretePolicy, DiffusionPolicy)
+import ast
+import importlib
+import importlib.metadata
+from pathlib import Path
+from typing import Any
 
-__all__ = [
-    "DiffusionPolicy",
-    "DiffusionPolicyConfig",
-    "DiscretePolicy",
-    "DiscretePolicyConfig",
-    "GroupDROConfig",
-    "GroupDROTrainer",
-    "InverseActionConfig",
-    "InverseActionModel",
-    "LilyConfig",
-    "LilyForNavigation",
-    "LilyForPathRanking",
-    "LilyForPreTraining",
-    "LilyModel",
-    "LilyProcessor",
-    "LilymixError",
-    "MixtureWeights",
-    "RobotDomainsBuilder",
-    "YouTubeVLNBuilder",
-]
+from lilymix.lazy_imports import register_models, submodule
+
+_LISTED = ast.parse(Path(__file__).with_suffix(".pyi").read_bytes()).body
+_MODULES = {name.name: line.module for line in _LISTED if isinstance(line, ast.ImportFrom) for name in line.names}
+__all__ = sorted(_MODULES)
+__version__ = importlib.metadata.version("lilymix")
+
+
+def __getattr__(name: str) -> Any:
+    return getattr(importlib.import_module(_MODULES[name]), name) if name in _MODULES else submodule(__name__, name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+register_models()

@@ -20,13 +20,13 @@ from lilymix.hub.dataset_writer import DatasetWriter
 from lilymix.hub.output import OutputFolder
 from lilymix.hub.stored import StoredDataset, open_dataset, open_unchecked
 from lilymix.robots.dataset import KIND as ROBOTS
-from lilymix.robots.domain import SPLITS, Domain, Episodes
+from lilymix.robots.domain import SPLITS, Domain, EpisodeList
 from lilymix.robots.statistics import Moments, Statistics
 from lilymix.textfiles import StrPath
-from lilymix.tours.pairs import pair_rows
+from lilymix.tours.pipeline.pairs import pair_rows
+from lilymix.tours.pipeline.totals import Totals
 from lilymix.tours.schema import FRAMES_FEATURES, HASHES, PAIRS_FEATURES
 from lilymix.tours.schema import KIND as TOURS
-from lilymix.tours.totals import Totals
 from lilymix.vln.builders import FEATURES as ANNOTATION_FEATURES
 
 logger = logging.getLogger(__name__)
@@ -165,7 +165,7 @@ def _copy_robots(stored: StoredDataset, writer: DatasetWriter) -> dict[str, Any]
                 if split == "train":  # the domains of one source share their statistics
                     own = [Moments.of(values.reshape(len(rows), len(values) // len(rows))) for values in columns]
                     moments.setdefault(domain.source, []).append(own)
-            episodes[split] = Episodes(*zip(*found, strict=True))
+            episodes[split] = EpisodeList(*zip(*found, strict=True))
         if not episodes["train"]:
             logger.warning("Leaving out %s, which has no training episode left.", domain.name)
             continue

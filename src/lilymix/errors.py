@@ -3,6 +3,7 @@
 import errno
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -17,29 +18,54 @@ class LilymixError(Exception):
     """Something that the user can mend. The message names the file, the cause and the way out."""
 
 
-def format_list(names: Sequence[object], most: int = 5) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(str, names[:most])) + more
+class _SeveralErrors(LilymixError):
+    def __init__(self, messages: list[str]) -> None:
+        super().__init__(messages)
+        self.messages = messages
+
+    def __str__(self) -> str:
+        return str(many_faults(f"There are {len(self.messages):,} faults:", self.messages))
+
+
+class Faults:
+    """Gathers the errors of many files, so that one run tells the user of them all."""
+
+    def __init__(self) -> None:
+        self.errors: list[LilymixError] = []
+
+    @contextmanager
+    def gather(self) -> Iterator[None]:
+        """Note an error of this block, and go on after it."""
+        try:
+            yield
+        except LilymixError as error:
+            self.errors.append(error.with_traceback(None))
+
+    def raise_all(self) -> None:
+        messages = dict.fromkeys(text for error in self.errors for text in getattr(error, "messages", [str(error)]))
+        if messages:
+            raise self.errors[0] if len(messages) == 1 else _SeveralErrors(list(messages))
 
 
 def check_all(check: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """`check` of every item. If some are faulty, one error names them all, so that one run finds them all."""
-    results, faults = [], {}
+    """`check` of every item, or one error that names all that are faulty."""
+    results, faults = [], Faults()
     for item in items:
-        try:
+        with faults.gather():
             results.append(check(item))
-        except LilymixError as error:
-            faults[str(error)] = error
-    if len(faults) == 1:
-        raise faults.popitem()[1]
-    if faults:
-        raise many_faults(f"There are {len(faults):,} faults:", list(faults))
+    faults.raise_all()
     return results
 
 
 def many_faults(heading: str, messages: Sequence[str]) -> LilymixError:
     more = [f"and {len(messages) - _MOST_FAULTS:,} more"] if len(messages) > _MOST_FAULTS else []
     return LilymixError("\n".join([heading, *messages[:_MOST_FAULTS], *more]).replace("\n", "\n  "))
+
+
+def format_list(items: Iterable[object], most: int = 8) -> str:
+    """The first few of what may be thousands. Control characters in a file's or a key's name are spelt out."""
+    texts = [text if text.isprintable() else ascii(text) for text in map(str, items)]
+    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
 
 
 def first_line(error: BaseException) -> str:

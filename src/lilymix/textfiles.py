@@ -115,6 +115,11 @@ def check_names(given: Iterable[Any], valid: Iterable[str], what: str, where: ob
             raise LilymixError(f"{where}: unknown {what} {name!r}.{hint} Valid names: {', '.join(choices) or 'none'}.")
 
 
+def natural_order(text: str) -> list[tuple[int, str]]:
+    """A sort key that puts `demo_2` before `demo_10`."""
+    return [(int(run[:18]), run) if run.isdecimal() else (-1, run) for run in re.split(r"(\d+)", text)]
+
+
 def _refuse_repeats(keys: Iterable[str], path: StrPath) -> None:
     seen = set()
     for key in keys:

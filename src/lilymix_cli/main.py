@@ -17,6 +17,7 @@ COMMANDS = {
     "actions train": "Train the model that tells the turn between two frames",
     "vln pretrain": "Pre-train Lily on tours",
     "vln convert": "Convert an original Lily, Airbert or ViLBERT checkpoint",
+    "vln annotations": "Turn R2R's or REVERIE's annotation files into a dataset",
     "vln features": "Extract CLIP view and object features from Matterport images",
     "vln finetune": "Fine-tune Lily on R2R or REVERIE",
     "vln predict": "Write a leaderboard file",

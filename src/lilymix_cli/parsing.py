@@ -22,15 +22,25 @@ __all__ = ["CommandParser", "command_line", "say"]
 _TRUTH = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
 
 
+class _Extend(argparse.Action):
+    """A flag that may be repeated. Unlike argparse's own, it replaces its default, which a file may have set."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
+        given = getattr(namespace, self.dest)
+        setattr(namespace, self.dest, values if given is self.default else given + values)
+
+
 class CommandParser(HfArgumentParser):
     """A command's parser. Each field of the dataclasses is a flag, and a key of the `--config` file."""
 
     def __init__(self, command: str, *settings: type) -> None:
         self.command = command
         self._list_flags: list[str] = []
-        super().__init__(
-            list(settings), prog=f"lilymix {command}", description=COMMANDS.get(command), allow_abbrev=False
-        )
+        super().__init__(prog=f"lilymix {command}", description=COMMANDS.get(command), allow_abbrev=False)
+        self.register("action", "extend", _Extend)
+        self.dataclass_types = list(settings)
+        for kind in settings:
+            self._add_dataclass_arguments(kind)
         self.add_argument("--config", metavar="YAML", help="A file of flags and their values. Flags override it.")
 
     def parse(self, argv: list[str]) -> tuple[Any, ...]:
@@ -39,9 +49,7 @@ class CommandParser(HfArgumentParser):
         finder = argparse.ArgumentParser(prog=self.prog, usage=self.usage, add_help=False, allow_abbrev=False)
         finder.add_argument("--config")
         config = finder.parse_known_args(argv)[0].config
-        from_file = {} if config is None else self._read_config(config)
-        # A repeatable flag would add to its default, so the file's values go in afterwards.
-        self.set_defaults(**dict.fromkeys(from_file))
+        self.set_defaults(**({} if config is None else self._read_config(config)))
 
         flags = self._option_string_actions
         self._list_flags = [word for word in argv if word in flags and flags[word].nargs in ("+", "*")]
@@ -50,7 +58,6 @@ class CommandParser(HfArgumentParser):
             close = difflib.get_close_matches(unknown[0].partition("=")[0], flags, n=1)
             self.error(f"unknown argument {unknown[0]}." + (f" Did you mean {close[0]}?" if close else ""))
         values = vars(namespace)
-        values.update({key: value for key, value in from_file.items() if values[key] is None})
         try:
             settings = [
                 kind(**{field.name: values.pop(field.name) for field in dataclasses.fields(kind) if field.init})
@@ -120,7 +127,7 @@ def _convert(action: argparse.Action, value: Any) -> Any:
 
     if action.nargs == 0 or action.type is string_to_bool:
         return _TRUTH[word] if (word := str(value).lower()) in _TRUTH else _refuse("it is true or false")
-    if action.nargs in ("+", "*") or isinstance(action, argparse._AppendAction):
+    if action.nargs in ("+", "*"):
         return [one(item) for item in (value if isinstance(value, list) else [value])]
     return one(value)
 

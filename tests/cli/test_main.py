@@ -72,7 +72,7 @@ def test_a_config_file_sets_flags_and_the_command_line_overrides_it(tmp_path):
 def test_a_repeatable_flag_replaces_the_files_list_and_no_is_a_word(tmp_path):
     (tmp_path / "run.yaml").write_text("cameras: [top]\nsave_strategy: no")
     parser = CommandParser("mix learn", RunConfig)
-    parser.add_argument("--cameras", action="append")
+    parser.add_argument("--cameras", nargs="+", action="extend")
     args, extra = parser.parse(["--config", str(tmp_path / "run.yaml"), "--cameras", "wrist"])
     assert (args.save_strategy, extra.cameras) == ("no", ["wrist"])
 

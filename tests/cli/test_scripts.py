@@ -16,10 +16,11 @@ ABSENT = {
 
 
 @pytest.mark.parametrize("script", ABSENT)
-def test_a_missing_input_is_named_without_a_traceback(script, tmp_path, monkeypatch):
+def test_a_missing_input_is_named_without_a_traceback(script, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [script, *ABSENT[script]])
     monkeypatch.setattr("logging.basicConfig", lambda **settings: None)
-    with pytest.raises(SystemExit, match="absent"):
+    with pytest.raises(SystemExit) as stop:
         runpy.run_path(str(ROOT / script), run_name="__main__")
+    assert stop.value.code and "absent" in f"{stop.value.code} {capsys.readouterr().err}"
     assert list(tmp_path.iterdir()) == []

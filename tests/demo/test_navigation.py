@@ -10,11 +10,11 @@ from lilymix.demo.houses import make_house
 from lilymix.demo.navigation import SPLITS, export_navigation
 from lilymix.demo.rendering import Camera, Renderer
 from lilymix.errors import LilymixError
-from lilymix.vln.annotations import load_split
-from lilymix.vln.feature_files import read_features
-from lilymix.vln.graphs import Graphs
-from lilymix.vln.objects import BoundingBoxes
-from lilymix.vln.views import box_direction
+from lilymix.vln.features.files import read_features
+from lilymix.vln.matterport.annotations import load_split
+from lilymix.vln.matterport.graphs import Graphs
+from lilymix.vln.matterport.objects import BoundingBoxes
+from lilymix.vln.matterport.views import box_direction
 
 SEEDS = (9, 2)  # small houses
 

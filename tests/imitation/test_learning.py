@@ -8,8 +8,8 @@ from transformers import AutoModel
 
 from lilymix.errors import LilymixError
 from lilymix.imitation import learning
+from lilymix.imitation.data.steps import RobotSteps
 from lilymix.imitation.learning_config import LearnConfig
-from lilymix.imitation.steps import RobotSteps
 from lilymix.mixing.mixture_trainer import MixtureTrainer
 from lilymix.mixing.weights import MixtureWeights
 from tests.support.folders import contents

@@ -66,9 +66,10 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path, text, message):
         st.sampled_from(["weights", "domains", "history", "run", "format_version"]), JSON_VALUES, max_size=3
     )
 )
-def test_any_content_is_a_mixture_or_a_clear_error(content):
+def test_any_content_is_a_mixture_or_a_clear_error(tmp_path_factory, content):
+    (file := tmp_path_factory.getbasetemp() / "the file").write_text(json.dumps(content))
     try:
-        mixture = MixtureWeights.from_dict(content, "the file")
+        mixture = MixtureWeights.from_pretrained(file)
     except LilymixError as error:
         assert str(error).startswith("the file")
     else:

@@ -4,7 +4,7 @@ from diffusers import DDIMScheduler, DDPMScheduler
 from transformers import AutoModel
 
 from lilymix.models.policy import DiffusionPolicy, DiffusionPolicyConfig
-from lilymix.models.policy.noise_schedule import add_noise, denoise, signal_shares
+from lilymix.models.policy.noise_schedule import add_noise, alphas_cumprod, denoise
 
 SCHEDULE = {"num_train_timesteps": 100, "beta_schedule": "squaredcos_cap_v2", "prediction_type": "v_prediction"}
 BOUNDS = (torch.tensor(-1.0), torch.tensor(1.0))
@@ -45,7 +45,7 @@ def test_training_targets_equal_diffusers():
     scheduler = DDPMScheduler(**SCHEDULE)
     clean, noise = torch.randn(2, 3, 4, 2, generator=seeded())
     steps = torch.tensor([0, 50, 99])
-    noisy, velocity = add_noise(clean, noise, signal_shares(100)[steps])
+    noisy, velocity = add_noise(clean, noise, alphas_cumprod(100)[steps])
     torch.testing.assert_close(noisy, scheduler.add_noise(clean, noise, steps))
     torch.testing.assert_close(velocity, scheduler.get_velocity(clean, noise, steps))
 

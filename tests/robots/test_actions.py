@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lilymix.errors import LilymixError
-from lilymix.robots.presets import PRESETS, absolute_gripper, binary_gripper
-from lilymix.robots.resampling import Resampling, merging_rules
+from lilymix.robots.sources.presets import PRESETS, absolute_gripper, binary_gripper
+from lilymix.robots.sources.resampling import Resampling, merging_rules
 from tests.support.robot_formats import build, plan, stored_episodes, write_rlds, write_robomimic
 from tests.support.robots import make_episodes, numbered_frames, write_lerobot
 

@@ -8,10 +8,11 @@ import pytest
 
 from lilymix.errors import LilymixError
 from lilymix.hub.output import OutputFolder
-from lilymix.robots import planning, rows
 from lilymix.robots.builder import RobotDomainsBuilder
 from lilymix.robots.dataset import RobotDataset
-from lilymix.robots.domain import Episodes
+from lilymix.robots.domain import EpisodeList
+from lilymix.robots.planning import domains as planning
+from lilymix.robots.planning import rows
 from lilymix.robots.subsets import write_episodes
 from tests.support.folders import contents
 from tests.support.processes import ROOT
@@ -207,7 +208,7 @@ def test_a_subset_has_its_own_sizes_and_the_sources_numbering(tmp_path):
     chosen = whole.episodes["train"].index[1::2]
     subset = write_episodes(
         dataset,
-        {"a": whole.episodes["train"].only(set(chosen)), "b": Episodes()},
+        {"a": whole.episodes["train"].only(set(chosen)), "b": EpisodeList()},
         tmp_path / "subset",
         weights={"a": 1.0},
     )

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from lilymix.robots.readers.tfrecord import masked_crc
+from lilymix.robots.readers.rlds.tfrecord import masked_crc
 from tests.support.robot_formats import as_rlds, write_rlds, write_robomimic
 from tests.support.robots import image_file, make_episodes, vectors, write_lerobot
 

@@ -10,10 +10,10 @@ import pytest
 from PIL import Image
 
 from lilymix.robots.domain import SPLITS
-from lilymix.robots.readers.tfrecord import index_records, read_example
+from lilymix.robots.readers.rlds.tfrecord import index_records, read_example
 from tests.support.robot_formats import build, plan
 
-# Episodes, steps, action width, kind, and the dimensions that are binary grippers.
+# EpisodeList, steps, action width, kind, and the dimensions that are binary grippers.
 EXPECTED = {
     "aggr_dataset": (19, 2280, 7, "relative", []),
     "bctraj_10train_1valid": (11, 1320, 7, "relative", []),

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from lilymix.fingerprints import stable_seed
-from lilymix.tours.pairs import pairs_table
+from lilymix.tours.pipeline.pairs import pairs_table
 from lilymix.tours.schema import FRAMES_FEATURES, KIND, PAIRS_FEATURES
 from lilymix.tours.templates import default_templates
 

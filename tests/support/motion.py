@@ -7,9 +7,9 @@ import numpy as np
 from lilymix.demo.houses import make_house
 from lilymix.demo.rendering import Renderer
 from lilymix.demo.walks import plan_walk
-from lilymix.tours.action_data import make_examples, sample_windows
-from lilymix.tours.action_training import fit_head, new_model
-from lilymix.tours.heading import HeadingTracker
+from lilymix.tours.action_model.examples import make_examples, sample_windows
+from lilymix.tours.action_model.training import fit_head, new_model
+from lilymix.tours.motion.heading import HeadingTracker
 
 
 @cache

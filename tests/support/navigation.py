@@ -11,10 +11,10 @@ import math
 import h5py
 import numpy as np
 
-from lilymix.vln.feature_store import open_features
-from lilymix.vln.graphs import Graphs
+from lilymix.vln.agents.world import World
+from lilymix.vln.features.store import open_features
+from lilymix.vln.matterport.graphs import Graphs
 from lilymix.vln.task_data import FinetuningData
-from lilymix.vln.world import World
 from tests.support.lily import save_tiny_lily
 
 ROOMS = ("kitchen", "bedroom", "office", "bathroom")

@@ -14,7 +14,7 @@ from PIL import Image
 from lilymix.robots.build import build_robots
 from lilymix.robots.domain import SPLITS
 from lilymix.robots.inspection import inspect_robots
-from lilymix.robots.readers.tfrecord import example_class, masked_crc
+from lilymix.robots.readers.rlds.tfrecord import example_class, masked_crc
 from lilymix.robots.settings import RobotsSettings
 from tests.support.robots import frame_number, image_file
 

@@ -18,10 +18,10 @@ from safetensors.torch import save_file
 from lilymix.devices import default_device
 from lilymix.hub.stored import open_dataset
 from lilymix.models.inverse_action import InverseActionConfig, InverseActionModel
-from lilymix.tours import labelling
 from lilymix.tours.build import build_tours
 from lilymix.tours.encoder import ImageEncoder
-from lilymix.tours.people import PersonDetector
+from lilymix.tours.labels.people import PersonDetector
+from lilymix.tours.pipeline import labelling
 from tests.support.processes import python
 
 _builds = {}

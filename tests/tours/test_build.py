@@ -20,10 +20,10 @@ from lilymix.fingerprints import file_digest
 from lilymix.hub.output import OutputFolder
 from lilymix.hub.stored import open_dataset
 from lilymix.hub.switch import files_in
-from lilymix.tours import collection, store
 from lilymix.tours.build import build_tours
 from lilymix.tours.builder import YouTubeVLNBuilder
-from lilymix.tours.collection import is_test_video
+from lilymix.tours.pipeline import collection, store
+from lilymix.tours.pipeline.collection import is_test_video
 from lilymix.tours.settings import TourSettings
 from tests.support.tours import (
     models_loaded_once,  # noqa: F401

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 from lilymix.errors import LilymixError
-from lilymix.tours import fetch, video_lists
+from lilymix.tours import fetch
 from lilymix.tours.fetch import FetchSettings, fetch_tours
-from lilymix.tours.sources import find_sources
+from lilymix.tours.video import lists as video_lists
+from lilymix.tours.video.sources import find_sources
 from tests.support.faults import Command
 from tests.support.folders import contents
 

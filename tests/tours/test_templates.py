@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lilymix.errors import LilymixError
-from lilymix.tours.mining import mine_template
+from lilymix.tours.template_mining import mine_template
 from lilymix.tours.templates import default_templates, load_templates, room_count, template_problem
 
 GOOD = "Leave the {room}, {turn} and stop at the {landmark}."

@@ -7,11 +7,11 @@ from PIL import Image
 from transformers import AutoModel
 
 from lilymix.tours import train_actions
-from lilymix.tours.action_training import new_model
+from lilymix.tours.action_model.training import new_model
 from tests.support.folders import contents
 from tests.support.motion import views
 from tests.support.tours import write_video
-from tests.tours.test_poses import pose_lines
+from tests.tours.action_model.test_poses import pose_lines
 
 QUICK = ("--max_windows", 8, "--max_steps", 6, "--save_steps", 3, "--disable_tqdm", "true")
 HEADINGS = np.arange(12) * 3.0

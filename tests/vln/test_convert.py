@@ -11,11 +11,11 @@ from safetensors.torch import load_file, save_file
 
 from lilymix.errors import LilymixError
 from lilymix.models.lily import LilyForPreTraining
+from lilymix.vln.checkpoints.initialization import load_lily
+from lilymix.vln.checkpoints.vilbert_config import read_vilbert_config
 from lilymix.vln.convert import convert_checkpoint
-from lilymix.vln.initialization import load_lily
 from lilymix.vln.pretrain import pretrain
 from lilymix.vln.pretraining_config import PretrainingConfig
-from lilymix.vln.vilbert_config import read_vilbert_config
 from tests.support.folders import contents
 from tests.support.frames import write_tours
 from tests.support.lily import random_path, save_tiny_lily, tiny_processor, tiny_tokenizer

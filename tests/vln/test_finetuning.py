@@ -11,15 +11,15 @@ from lilymix.errors import LilymixError
 from lilymix.hub.cards import RunRecord
 from lilymix.models.lily import LilyForNavigation, LilyForPathRanking
 from lilymix.textfiles import read_json
-from lilymix.vln.agent import Agent
-from lilymix.vln.annotations import load_split
+from lilymix.vln.agents.ranking_batches import PathBatches
+from lilymix.vln.agents.search import Agent
+from lilymix.vln.checkpoints.initialization import blank_ranking_head, load_lily
 from lilymix.vln.finetuning import finetune
 from lilymix.vln.finetuning_config import FinetuningConfig
 from lilymix.vln.finetuning_trainers import PathTrainer
-from lilymix.vln.initialization import blank_ranking_head, load_lily
+from lilymix.vln.matterport.annotations import load_split
+from lilymix.vln.matterport.predictions import read_candidates, read_predictions
 from lilymix.vln.predict import PredictionSettings, predict
-from lilymix.vln.predictions import read_candidates, read_predictions
-from lilymix.vln.ranking_batches import PathBatches
 from lilymix.vln.scoring import Scores, score_file
 from lilymix.vln.task_data import FinetuningData
 from tests.support.folders import contents

@@ -11,7 +11,7 @@ from transformers import AutoModel, AutoProcessor
 from lilymix.errors import LilymixError
 from lilymix.models.lily import LilyForPreTraining
 from lilymix.vln import pretraining_trainer
-from lilymix.vln.initialization import new_lily
+from lilymix.vln.checkpoints.initialization import new_lily
 from lilymix.vln.pretrain import pretrain
 from lilymix.vln.pretraining_config import PretrainingConfig
 from lilymix.vln.pretraining_trainer import LilyTrainer
@@ -135,7 +135,7 @@ def test_accumulation_and_interruption_do_not_change_the_result(tours, start, tm
 def test_a_new_model_of_each_size_trains_from_the_command(tours, tmp_path, cli, monkeypatch, size):
     if size == "base":
         narrow = dict.fromkeys(["visual_hidden_size", "visual_intermediate_size", "cross_hidden_size"], 16)
-        monkeypatch.setattr("lilymix.vln.pretraining_start.new_lily", partial(new_lily, **narrow))
+        monkeypatch.setattr("lilymix.vln.checkpoints.for_pretraining.new_lily", partial(new_lily, **narrow))
     bert = save_tiny_bert(tmp_path / "bert")
     done = cli(
         "vln", "pretrain", "--dataset", tours, *flags(output_dir=tmp_path / "lily", model_size=size, text_model=bert)

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from lilymix.errors import LilymixError
 from lilymix.textfiles import read_json
-from lilymix.vln.graphs import Graphs
+from lilymix.vln.matterport.graphs import Graphs
+from lilymix.vln.matterport.predictions import read_candidates, read_predictions
 from lilymix.vln.metrics import dynamic_time_warping, load_metric, r2r_metrics
-from lilymix.vln.predictions import read_candidates, read_predictions
 from lilymix.vln.scoring import score_file
 from tests.support.navigation import write_graph, write_json
 

@@ -4,10 +4,10 @@ import pytest
 
 from lilymix.errors import LilymixError
 from lilymix.mixing.weights import MixtureWeights
-from lilymix.vln.batches import PretrainingSamples
 from lilymix.vln.pretrain import pretrain
 from lilymix.vln.pretraining_config import PretrainingConfig
 from lilymix.vln.pretraining_trainer import LilyTrainer
+from lilymix.vln.samples.batches import PretrainingSamples
 from tests.support.folders import contents
 from tests.support.frames import make_frames, write_tables, write_tours
 from tests.support.lily import save_tiny_lily

@@ -22,7 +22,7 @@ from lilymix.fingerprints import digest
 from lilymix.hub.output import OutputFolder
 from lilymix.tours.encoder import DEFAULT_ENCODER, ImageEncoder
 from lilymix.tours.templates import TemplateBank, default_templates
-from lilymix.vln.views import FOCAL_LENGTH, VIEW_ELEVATIONS, VIEW_HEADINGS, VIEW_HEIGHT, VIEW_WIDTH
+from lilymix.vln.matterport.views import FOCAL_LENGTH, VIEW_ELEVATIONS, VIEW_HEADINGS, VIEW_HEIGHT, VIEW_WIDTH
 
 SPLITS = ("train", "val_seen", "val_unseen")
 FORMAT_VERSION = 1

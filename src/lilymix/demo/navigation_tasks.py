@@ -12,8 +12,8 @@ from numpy.random import Generator
 from lilymix.demo.houses import House
 from lilymix.demo.rendering import EYE_HEIGHT
 from lilymix.tours.instructions import describe_route
+from lilymix.tours.motion.turns import action_of, net_angle
 from lilymix.tours.templates import TemplateBank
-from lilymix.tours.turns import action_of, net_angle
 
 Record = dict[str, Any]
 

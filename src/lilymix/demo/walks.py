@@ -12,7 +12,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from lilymix.demo.houses import House, doorstep
 from lilymix.demo.rendering import EYE_HEIGHT, Camera, Renderer
-from lilymix.tours.turns import action_of, net_angle
+from lilymix.tours.motion.turns import action_of, net_angle
 
 FPS = 5
 _WALKING_SPEED = 0.9  # m/s

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
-from transformers import PreTrainedModel
 
 from lilymix.hub.cards import RECORD_FILE, join_card, render_card, render_model_card, split_card
 from lilymix.hub.output import CARD
@@ -30,7 +29,7 @@ def _extended(push: Callable[..., Any]) -> Callable[..., Any]:
                 return push(self, repo_id, private=private, **kwargs)
 
         repo_id = check_access(repo_id, "model", private is not False, token)
-        api, is_model = HfApi(token=token), isinstance(self, PreTrainedModel)
+        api, is_model = HfApi(token=token), hasattr(self, "config")
         with hub_errors(repo_id):
             if revision is not None:
                 api.create_branch(repo_id, branch=revision, exist_ok=True)

@@ -19,11 +19,11 @@ from lilymix.hub.locations import locate
 from lilymix.hub.output import CARD
 from lilymix.hub.refusals import upload_refusal
 from lilymix.hub.stored import open_dataset, read_card_header
+from lilymix.hub.weights_file import KIND, WEIGHTS_FILE, read_weights_file
 from lilymix.textfiles import StrPath, read_json, read_text
 
 logger = logging.getLogger(__name__)
 
-WEIGHTS_FILE = "weights.json"
 _MODEL_FILES = (
     "config.json",
     "model.safetensors",
@@ -159,9 +159,7 @@ def _find_artefact(folder: Path) -> _Artefact:
         code = {file.name for file in (Path(__file__).parents[1] / "models").glob("*/[!_]*.py")}
         return _Artefact("model", config["model_type"], files + [name for name in names if name in code], _OLD_MODEL)
     if (folder / WEIGHTS_FILE).is_file():
-        from lilymix.mixing.weights import KIND, MixtureWeights  # it pushes through this module
-
-        MixtureWeights.from_pretrained(folder)  # refuses a file that nobody could load
+        read_weights_file(folder)  # refuses a file that nobody could load
         return _Artefact("model", KIND, [WEIGHTS_FILE])
     raise LilymixError(
         f"{folder} holds no lilymix dataset, model or {WEIGHTS_FILE}. Give the --output_dir of a lilymix command."

@@ -9,11 +9,12 @@ from typing import Any
 
 from lilymix.errors import LilymixError
 from lilymix.hub.output import CARD
+from lilymix.hub.weights_file import WEIGHTS_FILE, read_shares
 from lilymix.imitation.named_weights import Weights, resolve_weights
 from lilymix.imitation.subset import choose_episodes, cut_from
-from lilymix.mixing.weights import WEIGHTS_FILE, MixtureWeights, percent, read_shares
+from lilymix.mixing.weights import MixtureWeights, percent
 from lilymix.robots.dataset import RobotDataset
-from lilymix.robots.domain import Episodes
+from lilymix.robots.domain import EpisodeList
 from lilymix.textfiles import StrPath, check_names, read_json
 
 logger = logging.getLogger(__name__)
@@ -96,7 +97,7 @@ def octo_mixture(weights: Mapping[str, float], sizes: Mapping[str, float]) -> li
     return [(name, factor / largest) for name, factor in factors.items()]
 
 
-def lerobot_episodes(dataset: RobotDataset, chosen: Mapping[str, Episodes]) -> dict[str, dict[str, Any]]:
+def lerobot_episodes(dataset: RobotDataset, chosen: Mapping[str, EpisodeList]) -> dict[str, dict[str, Any]]:
     """By source, the `episodes` for LeRobot in the source's own numbering, and each domain's share of their steps."""
     total = sum(sum(episodes.steps) for episodes in chosen.values())
     sources: dict[str, dict[str, Any]] = {}
@@ -136,7 +137,7 @@ def recorded_steps(dataset: RobotDataset) -> dict[str, float]:
 
 def _listed_episodes(
     dataset: RobotDataset, weights: Mapping[str, float], fraction: float | None, seed: int, whole: bool
-) -> dict[str, Episodes]:
+) -> dict[str, EpisodeList]:
     if whole:
         return {name: domain.episodes["train"] for name, domain in dataset.domains.items()}
     if fraction is None:
@@ -148,17 +149,17 @@ def _listed_episodes(
     return choose_episodes(dataset, weights, fraction, seed)
 
 
-def _uncut(dataset: RobotDataset, chosen: dict[str, Episodes]) -> dict[str, Episodes]:
+def _uncut(dataset: RobotDataset, chosen: dict[str, EpisodeList]) -> dict[str, EpisodeList]:
     """LeRobot takes an episode whole or not at all, so a part of one becomes whichever is nearer."""
     largest = max(chosen, key=lambda name: sum(chosen[name].steps))
     for name, steps in cut_from(dataset, chosen).items():
         if chosen.get(name):
             is_nearer = 2 * chosen[name].steps[0] >= steps or name == largest
-            chosen[name] = replace(chosen[name], steps=(steps,)) if is_nearer else Episodes()
+            chosen[name] = replace(chosen[name], steps=(steps,)) if is_nearer else EpisodeList()
     return chosen
 
 
-def _warn_of_missed_weights(listed: Mapping[str, Episodes], weights: Mapping[str, float]) -> None:
+def _warn_of_missed_weights(listed: Mapping[str, EpisodeList], weights: Mapping[str, float]) -> None:
     total = sum(sum(episodes.steps) for episodes in listed.values())
     shares = {name: sum(episodes.steps) / total for name, episodes in listed.items()}
     missed = [name for name, share in shares.items() if abs(share - weights[name]) > 0.02 or share == 0 < weights[name]]

@@ -6,18 +6,19 @@ import logging
 import numpy as np
 import torch
 
-from lilymix.errors import LilymixError, first_line
+from lilymix.errors import LilymixError
 from lilymix.hub.cards import RunRecord
-from lilymix.hub.locations import public_name
+from lilymix.hub.locations import downloading, public_name
 from lilymix.hub.output import CARD
-from lilymix.imitation.frozen_features import encode_frames
+from lilymix.hub.weights_file import KIND, WEIGHTS_FILE
+from lilymix.imitation.data.steps import RobotSteps
 from lilymix.imitation.learning_config import LearnConfig, read_bounds
 from lilymix.imitation.named_weights import resolve_weights
-from lilymix.imitation.remix import Outcome, Problem, remix
-from lilymix.imitation.report import REPORT_FILE, mixture_report
-from lilymix.imitation.steps import RobotSteps
-from lilymix.imitation.summary import summarize
-from lilymix.mixing.weights import KIND, WEIGHTS_FILE, MixtureWeights, weights_folder
+from lilymix.imitation.remix.frozen_features import encode_frames
+from lilymix.imitation.remix.report import REPORT_FILE, mixture_report
+from lilymix.imitation.remix.run import RemixInputs, SeedResult, remix
+from lilymix.imitation.remix.summary import summarize
+from lilymix.mixing.weights import MixtureWeights, weights_folder
 from lilymix.models.policy import DiscretePolicy
 from lilymix.models.policy.cameras import FrozenCamera, TrainedCamera
 from lilymix.robots.dataset import RobotDataset
@@ -67,7 +68,7 @@ def learn_mixture(dataset: StrPath | RobotDataset, args: LearnConfig | None = No
         if resolved.images and not resolved.train_backbone:
             frozen = encode_frames(steps, resolved, run.scratch / "frames")
             steps.features = frozen.values
-        problem = Problem(run, resolved, steps, frozen, prior, [_tasks(robots, name) for name in steps.names])
+        problem = RemixInputs(run, resolved, steps, frozen, prior, [_tasks(robots, name) for name in steps.names])
         outcomes = []
         for index in range(resolved.seeds):
             logger.info("Seed %d of %d: a reference of %d steps.", index + 1, resolved.seeds, resolved.max_steps)
@@ -91,14 +92,9 @@ def _check_backbone(args: LearnConfig) -> None:
     if args.backbone is None or args.image_size is None:
         return
     frame = torch.zeros(1, 1, 3, args.image_size, args.image_size, dtype=torch.uint8)
-    try:
-        with torch.no_grad():
-            (TrainedCamera if args.train_backbone else FrozenCamera)(args.backbone, 1, args.image_size, True)(frame)
-    except Exception as error:  # timm reports an unknown name, a failed download and a wrong size each in its own way
-        raise LilymixError(
-            f"Cannot use the backbone {args.backbone!r} at {args.image_size} px ({first_line(error)}). Name a "
-            "pretrained convolutional timm model that can be downloaded, or use `--backbone small` or --no_images."
-        ) from error
+    way_out = "Name a pretrained convolutional timm model, or use `--backbone small` or --no_images."
+    with downloading(f"Cannot use the backbone {args.backbone!r} at {args.image_size} px.", way_out), torch.no_grad():
+        (TrainedCamera if args.train_backbone else FrozenCamera)(args.backbone, 1, args.image_size, True)(frame)
 
 
 def _tasks(dataset: RobotDataset, name: str) -> frozenset[str]:
@@ -107,14 +103,14 @@ def _tasks(dataset: RobotDataset, name: str) -> frozenset[str]:
     return frozenset(texts - {""})  # two domains that name no task are not known to share one
 
 
-def _reference_results(outcome: Outcome) -> dict[str, float]:
+def _reference_results(outcome: SeedResult) -> dict[str, float]:
     reference, checkpoint = outcome.reference, outcome.common_checkpoint
     losses = reference.by_domain(reference.losses[checkpoint])
     scored = {name: float(loss) for name, loss in zip(reference.trial.config.domains, losses, strict=True) if loss >= 0}
     return {"step": reference.steps[checkpoint]} | {f"held-out nats, {name}": loss for name, loss in scored.items()}
 
 
-def _save_reference(problem: Problem, outcome: Outcome, record: RunRecord) -> None:
+def _save_reference(problem: RemixInputs, outcome: SeedResult, record: RunRecord) -> None:
     """Save the common checkpoint. A frozen camera, which training did without, is put in front of it."""
     policy = outcome.reference.policy(outcome.common_checkpoint)
     if problem.frozen is not None:

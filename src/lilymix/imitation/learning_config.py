@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from lilymix.errors import LilymixError
-from lilymix.imitation.frames import decoding_workers
+from lilymix.hub.weights_file import read_shares
+from lilymix.imitation.data.frames import decoding_workers
 from lilymix.mixing.bounds import bound_weights
 from lilymix.mixing.group_dro_config import check_update_settings
 from lilymix.mixing.sampler import global_batch_size
-from lilymix.mixing.weights import read_shares
 from lilymix.options import option
 from lilymix.robots.dataset import RobotDataset
 from lilymix.textfiles import check_names

@@ -10,15 +10,16 @@ import numpy as np
 import torch
 from transformers import set_seed
 
-from lilymix.errors import LilymixError, first_line
+from lilymix.errors import LilymixError
 from lilymix.hub.cards import RunRecord
+from lilymix.hub.locations import downloading
+from lilymix.imitation.data.concat import ConcatSteps
+from lilymix.imitation.data.frames import decoding_workers
+from lilymix.imitation.data.holdout import align_duplicates
+from lilymix.imitation.data.steps import RobotSteps
 from lilymix.imitation.diffusion_trainer import DiffusionTrainer
-from lilymix.imitation.frames import decoding_workers
-from lilymix.imitation.holdout import align_twins
 from lilymix.imitation.named_weights import resolve_weights
 from lilymix.imitation.policy_config import PolicyTrainingConfig
-from lilymix.imitation.policy_steps import JoinedSteps
-from lilymix.imitation.steps import RobotSteps
 from lilymix.mixing.sampler import keep_batch
 from lilymix.models.policy.configuration_diffusion import DiffusionPolicyConfig
 from lilymix.models.policy.modeling_diffusion import DiffusionPolicy
@@ -83,8 +84,8 @@ def train_policy(dataset: StrPath, args: PolicyTrainingConfig) -> TrainedPolicy:
 
 def _fit(
     model: DiffusionPolicy,
-    steps: JoinedSteps,
-    held_out: JoinedSteps,
+    steps: ConcatSteps,
+    held_out: ConcatSteps,
     probabilities: list[float],
     updates: int,
     run: TrainingRun[PolicyTrainingConfig],
@@ -155,7 +156,7 @@ def _image_size(records: Sequence[Domain], args: PolicyTrainingConfig) -> int | 
 
 def _read(
     parts: Sequence[_Part], image_size: int | None, args: PolicyTrainingConfig
-) -> tuple[JoinedSteps, JoinedSteps]:
+) -> tuple[ConcatSteps, ConcatSteps]:
     """The training steps and the held-out ones."""
     read = [
         RobotSteps(
@@ -172,13 +173,13 @@ def _read(
         for part in parts
     ]
     held = [~steps.episode_is_training[steps.row_episodes] for steps in read]
-    align_twins(read, held)
+    align_duplicates(read, held)
     training = [steps.select(np.flatnonzero(~mask), args.augment) for steps, mask in zip(read, held, strict=True)]
     held_out = [steps.select(np.flatnonzero(mask)) for steps, mask in zip(read, held, strict=True)]
-    return JoinedSteps(training), JoinedSteps(held_out)
+    return ConcatSteps(training), ConcatSteps(held_out)
 
 
-def _new_policy(steps: JoinedSteps, image_size: int | None, args: PolicyTrainingConfig) -> DiffusionPolicy:
+def _new_policy(steps: ConcatSteps, image_size: int | None, args: PolicyTrainingConfig) -> DiffusionPolicy:
     on_cpu = args.device.type == "cpu"
     backbone = None if image_size is None else args.backbone or ("small" if on_cpu else GPU_BACKBONE)
     encoding = steps.encoding()
@@ -187,7 +188,7 @@ def _new_policy(steps: JoinedSteps, image_size: int | None, args: PolicyTraining
     robots = set(encoding["robots"][-len(intended) :])
     unambiguous = len(intended) == 1 or (len(robots) == 1 and not args.domain_embedding)
     set_seed(args.seed)
-    try:
+    with downloading("Cannot make this policy:", "Check its settings."):
         config = DiffusionPolicyConfig(
             **encoding,
             default_domain=intended[0] if unambiguous else None,
@@ -204,8 +205,6 @@ def _new_policy(steps: JoinedSteps, image_size: int | None, args: PolicyTraining
             inference_steps=args.inference_steps,
         )
         return DiffusionPolicy.with_pretrained_backbone(config)
-    except (ValueError, RuntimeError) as error:  # timm reports an unknown backbone as a RuntimeError
-        raise LilymixError(f"Cannot make this policy: {first_line(error)}") from error
 
 
 def _count_updates(examples: int, args: PolicyTrainingConfig) -> int:
@@ -219,17 +218,18 @@ def _count_updates(examples: int, args: PolicyTrainingConfig) -> int:
 
 
 @torch.no_grad()
-def _validation_losses(model: DiffusionPolicy, steps: JoinedSteps, batch_size: int) -> dict[str, float]:
+def _validation_losses(model: DiffusionPolicy, steps: ConcatSteps, batch_size: int) -> dict[str, float]:
     """The mean denoising loss on evenly spread held-out steps of each domain that has any, under fixed noise."""
     model.eval()
     domains, losses = steps.domains, {}
     for index in np.unique(domains):
         rows = np.flatnonzero(domains == index)
         rows = rows[:: math.ceil(len(rows) / VALIDATION_STEPS)]
-        generator, total = torch.Generator(model.device).manual_seed(0), 0.0
-        for start in range(0, len(rows), batch_size):
-            batch = steps.__getitems__(rows[start : start + batch_size])
-            inputs = {name: values.to(model.device) for name, values in batch.items()}
-            total += model(**inputs, generator=generator).losses.sum().item()
+        generator, config, total = torch.Generator().manual_seed(0), model.config, 0.0
+        noise = torch.randn(len(rows), config.horizon, config.action_width, generator=generator)
+        timesteps = torch.randint(config.diffusion_steps, (len(rows),), generator=generator)
+        for part in np.split(np.arange(len(rows)), range(batch_size, len(rows), batch_size)):
+            batch = steps.__getitems__(rows[part]) | {"noise": noise[part], "timesteps": timesteps[part]}
+            total += model(**{name: values.to(model.device) for name, values in batch.items()}).losses.sum().item()
         losses[steps.names[index]] = total / len(rows)
     return losses

@@ -106,7 +106,7 @@ def load_policy(source: StrPath) -> DiffusionPolicy:
 
 
 @dataclass
-class _Episode:
+class _Rollout:
     """A rollout in progress."""
 
     number: int
@@ -135,12 +135,12 @@ def roll_out(policy: DiffusionPolicy, envs: Sequence["gymnasium.Env"], settings:
     success_keys = SUCCESS_KEYS if settings.success_key is None else (settings.success_key,)
     reported: set[str] = set()
 
-    def begin(number: int, env: "gymnasium.Env") -> _Episode:
+    def begin(number: int, env: "gymnasium.Env") -> _Rollout:
         first = observer.read(env.reset(seed=settings.seed + number)[0])
         generator = torch.Generator().manual_seed(stable_seed("rollout", settings.seed + number))
-        return _Episode(number, env, generator, deque([first] * config.history, config.history))
+        return _Rollout(number, env, generator, deque([first] * config.history, config.history))
 
-    def act(episode: _Episode, actions: np.ndarray) -> bool:
+    def act(episode: _Rollout, actions: np.ndarray) -> bool:
         """Carry out a chunk, and tell whether the episode is over."""
         space = episode.env.action_space
         for action in np.clip(actions, space.low, space.high).astype(space.dtype):
@@ -155,8 +155,8 @@ def roll_out(policy: DiffusionPolicy, envs: Sequence["gymnasium.Env"], settings:
         return False
 
     waiting, idle = deque(range(settings.episodes)), list(envs)
-    running: list[_Episode] = []
-    finished: dict[int, _Episode] = {}
+    running: list[_Rollout] = []
+    finished: dict[int, _Rollout] = {}
     with tqdm(total=settings.episodes, desc="Rollouts", disable=None, leave=False) as progress:
         while waiting or running:
             while waiting and idle:

@@ -15,7 +15,7 @@ from lilymix.imitation.named_weights import Weights, resolve_weights
 from lilymix.mixing.allocation import allocate, draw_episodes
 from lilymix.processes import Processes
 from lilymix.robots.dataset import RobotDataset
-from lilymix.robots.domain import Episodes
+from lilymix.robots.domain import EpisodeList
 from lilymix.robots.subsets import write_episodes
 from lilymix.textfiles import StrPath
 
@@ -59,7 +59,7 @@ def make_subset(dataset: StrPath, weights: Weights, fraction: float, output_dir:
 
 def choose_episodes(
     dataset: RobotDataset, weights: Mapping[str, float], fraction: float, seed: int = 0
-) -> dict[str, Episodes]:
+) -> dict[str, EpisodeList]:
     """Each domain's training episodes in the subset. With one seed, a smaller subset lies within a larger one.
 
     Episodes are whole, except that a domain whose share is less than one gets that many steps from its start.
@@ -88,7 +88,7 @@ def choose_episodes(
     return chosen
 
 
-def cut_from(dataset: RobotDataset, chosen: Mapping[str, Episodes]) -> dict[str, int]:
+def cut_from(dataset: RobotDataset, chosen: Mapping[str, EpisodeList]) -> dict[str, int]:
     """By domain, the recorded length of an episode of which `chosen` holds only the start."""
     earlier = (dataset.metadata.get("subset") or {}).get("cut_from", {})
     whole = {name: dataset.domains[name].episodes["train"].only(set(part.index)) for name, part in chosen.items()}

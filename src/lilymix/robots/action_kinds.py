@@ -29,7 +29,7 @@ class ActionKind:
     """`state` or `next state`, where the action is nothing else."""
 
 
-def judge_actions(
+def infer_action_kind(
     episodes: Sequence[Steps],
     statistics: Statistics,
     action_names: Sequence[str],

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from lilymix.errors import LilymixError
+from lilymix.errors import Faults, LilymixError, format_list
 from lilymix.fingerprints import digest
 from lilymix.hub.cards import RunRecord
 from lilymix.hub.dataset_writer import DatasetWriter
@@ -19,13 +19,11 @@ from lilymix.processes import Processes
 from lilymix.robots.builder import RobotDomainsBuilder
 from lilymix.robots.dataset import KIND, RobotDataset
 from lilymix.robots.domain import Domain
-from lilymix.robots.faults import Faults
-from lilymix.robots.names import some
-from lilymix.robots.opening import OpenedSource, open_sources
-from lilymix.robots.planning import DomainPlan, plan_sources
+from lilymix.robots.planning.domains import DomainPlan, plan_sources
+from lilymix.robots.planning.opening import OpenedSource, open_sources
+from lilymix.robots.planning.survey import survey
 from lilymix.robots.settings import RobotsSettings
 from lilymix.robots.subsets import copy_rows
-from lilymix.robots.survey import survey
 from lilymix.textfiles import StrPath, read_json
 
 logger = logging.getLogger(__name__)
@@ -90,7 +88,9 @@ def _build(
     previous, contents = _previous_build(output, keys)
     # Every source is checked before any is written, so that bad input shows early.
     planned = plan_sources([source for source in opened if source.source.name not in contents], settings, alone)
-    if contents and _overlap(contents | _contents(planned)):  # the splits of sources with twins depend on each other
+    if contents and _overlap(
+        contents | _contents(planned)
+    ):  # the splits of sources with duplicates depend on each other
         contents, planned = {}, plan_sources(opened, settings, alone)
     plans = {plan.domain.name: plan for plan in planned}
     reused = [domain for domain in previous.domains.values() if domain.source in contents] if previous else []
@@ -146,7 +146,7 @@ def _stored_sources(folder: Path) -> dict[str, str]:
 def _refuse_removal(names: Sequence[str], folder: Path) -> None:
     if names:
         raise LilymixError(
-            f"{folder} holds domains that this build does not make: {some(names, 20)}. To keep them, give their "
+            f"{folder} holds domains that this build does not make: {format_list(names, 20)}. To keep them, give their "
             "sources and flags as well, or choose another --output_dir. To remove them, pass --overwrite."
         )
 
@@ -154,7 +154,7 @@ def _refuse_removal(names: Sequence[str], folder: Path) -> None:
 def _raise_with_other_faults(error: LilymixError, plans: Sequence[DomainPlan], settings: RobotsSettings) -> None:
     """Damage within a frame shows only when it is decoded, so decode all that were still to be written."""
     faults = Faults()
-    faults.add([str(error)])
+    faults.errors.append(error)
     logger.warning("The build has stopped at a faulty file. Looking for others in the remaining frames.")
     for plan in (plan for plan in plans if plan.cameras):
         refs, cameras = [ref for refs in plan.refs.values() for ref in refs], list(plan.cameras.values())

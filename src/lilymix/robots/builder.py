@@ -10,9 +10,9 @@ from datasets.builder import Key
 
 from lilymix.errors import LilymixError
 from lilymix.robots.domain import SPLITS
-from lilymix.robots.opening import open_sources
-from lilymix.robots.planning import DomainPlan, plan_sources
-from lilymix.robots.rows import split_tables
+from lilymix.robots.planning.domains import DomainPlan, plan_sources
+from lilymix.robots.planning.opening import open_sources
+from lilymix.robots.planning.rows import split_tables
 from lilymix.robots.settings import RobotsSettings
 from lilymix.textfiles import StrPath, check_names
 

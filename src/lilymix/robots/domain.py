@@ -12,7 +12,7 @@ SPLITS = ("train", "validation")
 
 
 @dataclass(frozen=True)
-class Episodes:
+class EpisodeList:
     """The episodes of one split, in row order."""
 
     index: tuple[int, ...] = ()
@@ -30,10 +30,10 @@ class Episodes:
         steps = np.array(self.steps, dtype=np.int64)
         return np.cumsum(steps) - steps
 
-    def only(self, wanted: set[int]) -> "Episodes":
+    def only(self, wanted: set[int]) -> "EpisodeList":
         """The episodes whose `episode_index` is in `wanted`."""
         kept = [row for row in zip(self.index, self.steps, self.source, strict=True) if row[0] in wanted]
-        return Episodes(*zip(*kept, strict=True))
+        return EpisodeList(*zip(*kept, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +68,7 @@ class Domain:
     """For each action dimension, the state dimension of which it is a target."""
     action_statistics: Statistics
     state_statistics: Statistics
-    episodes: dict[str, Episodes]
+    episodes: dict[str, EpisodeList]
     """By split. Both splits are present; `validation` may be empty."""
     full_size: int
     """Training steps of the whole domain, of which `--max_episodes` stores a sample."""
@@ -118,7 +118,7 @@ class Domain:
         values["action_statistics"] = Statistics.from_dict(stored["action_statistics"])
         values["state_statistics"] = Statistics.from_dict(stored["state_statistics"])
         values["episodes"] = {
-            split: Episodes(**{key: tuple(column) for key, column in stored["episodes"][split].items()})
+            split: EpisodeList(**{key: tuple(column) for key, column in stored["episodes"][split].items()})
             for split in SPLITS
         }
         return cls(**values)

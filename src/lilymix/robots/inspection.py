@@ -3,15 +3,14 @@
 import os
 from collections.abc import Sequence
 
-from lilymix.errors import LilymixError
+from lilymix.errors import LilymixError, format_list
 from lilymix.hub.locations import hub_reference, locate
 from lilymix.hub.output import CARD
 from lilymix.hub.stored import read_card_header
 from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.domain import Domain
-from lilymix.robots.names import some
-from lilymix.robots.opening import open_sources
-from lilymix.robots.planning import plan_sources
+from lilymix.robots.planning.domains import plan_sources
+from lilymix.robots.planning.opening import open_sources
 from lilymix.robots.settings import RobotsSettings
 from lilymix.textfiles import StrPath
 
@@ -85,4 +84,4 @@ def _keys(names: Sequence[str]) -> str:
     for name in names:
         key = name.rpartition("[")[0] if name.endswith("]") else name
         counts[key] = counts.get(key, 0) + 1
-    return some((key if count == 1 else f"{key} ({count})" for key, count in counts.items()), 12) or "none"
+    return format_list((key if count == 1 else f"{key} ({count})" for key, count in counts.items()), 12) or "none"

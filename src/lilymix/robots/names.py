@@ -58,15 +58,3 @@ def camera_columns(keys: Sequence[str]) -> dict[str, str]:
             column += "_2"
         columns[key] = column
     return columns
-
-
-def natural_order(text: str) -> list[tuple[int, str]]:
-    """A sort key that puts `demo_2` before `demo_10`."""
-    return [(int(run[:18]), run) if run.isdecimal() else (-1, run) for run in re.split(r"(\d+)", text)]
-
-
-def some(items: Iterable[object], shown: int = 8) -> str:
-    """List the first few items of what may be thousands."""
-    # These are a dataset's own keys and file names, whose control characters must not reach a terminal.
-    texts = [str(item) if str(item).isprintable() else ascii(str(item)) for item in items]
-    return ", ".join(texts[:shown]) + (f" and {len(texts) - shown:,} more" if len(texts) > shown else "")

@@ -37,4 +37,4 @@ def _centred(stretches: Sequence[np.ndarray]) -> list[np.ndarray]:
     """(T, 2 W) each stretch's values and their changes, less the mean of all."""
     both = [np.hstack([values, np.diff(values, axis=0, prepend=values[:1])]) for values in stretches]
     mean = sum(values.sum(0, dtype=np.float64) for values in both) / sum(map(len, both))
-    return [values - mean.astype(np.float32) for values in both]
+    return [values - np.float32(mean) for values in both]

@@ -13,12 +13,12 @@ from lilymix.hub.cards import RunRecord
 from lilymix.hub.dataset_writer import DatasetWriter
 from lilymix.hub.output import OutputFolder
 from lilymix.robots.dataset import KIND, RobotDataset
-from lilymix.robots.domain import SPLITS, Domain, Episodes
+from lilymix.robots.domain import SPLITS, Domain, EpisodeList
 
 
 def write_episodes(
     dataset: RobotDataset,
-    episodes: Mapping[str, Episodes],
+    episodes: Mapping[str, EpisodeList],
     output_dir: str | PathLike[str],
     weights: Mapping[str, float] | None = None,
     run: RunRecord | None = None,
@@ -66,7 +66,7 @@ def _tables(dataset: RobotDataset, domain: Domain, split: str) -> Iterator[pa.Ta
             yield kept
 
 
-def _narrow(domain: Domain, train: Episodes) -> Domain:
+def _narrow(domain: Domain, train: EpisodeList) -> Domain:
     if unknown := set(train.index) - set(domain.episodes["train"].index):
         raise LilymixError(f"The domain {domain.name!r} has no training episode {min(unknown)}.")
     return replace(

@@ -19,16 +19,16 @@ from lilymix.hub.dataset_writer import DatasetWriter
 from lilymix.hub.output import CARD, OutputFolder, replace_file
 from lilymix.hub.stored import open_dataset
 from lilymix.processes import Processes
-from lilymix.tours import report
 from lilymix.tours.builder import YouTubeVLNBuilder
-from lilymix.tours.collection import SkippedVideo, TourCollection, label_tours
-from lilymix.tours.pairs import pair_rows
-from lilymix.tours.recipe import Recipe
+from lilymix.tours.pipeline import report
+from lilymix.tours.pipeline.collection import SkippedVideo, TourCollection, label_tours
+from lilymix.tours.pipeline.pairs import pair_rows
+from lilymix.tours.pipeline.recipe import Recipe
+from lilymix.tours.pipeline.store import VideoStore
+from lilymix.tours.pipeline.totals import Totals
 from lilymix.tours.schema import KIND
 from lilymix.tours.settings import TourSettings
-from lilymix.tours.sources import find_sources
-from lilymix.tours.store import VideoStore
-from lilymix.tours.totals import Totals
+from lilymix.tours.video.sources import find_sources
 
 logger = logging.getLogger(__name__)
 

@@ -14,13 +14,13 @@ from filelock import FileLock
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest
 from lilymix.processes import Processes
-from lilymix.tours.collection import TourCollection, holds_path, label_tours
-from lilymix.tours.pairs import pairs_table
-from lilymix.tours.recipe import Recipe
+from lilymix.tours.pipeline.collection import TourCollection, holds_path, label_tours
+from lilymix.tours.pipeline.pairs import pairs_table
+from lilymix.tours.pipeline.recipe import Recipe
+from lilymix.tours.pipeline.store import StoredVideo, content_key_or_cause
 from lilymix.tours.schema import FRAMES_FEATURES, PAIRS_FEATURES
 from lilymix.tours.settings import TourSettings
-from lilymix.tours.sources import find_sources
-from lilymix.tours.store import StoredVideo, content_key_or_cause
+from lilymix.tours.video.sources import find_sources
 
 logger = logging.getLogger(__name__)
 

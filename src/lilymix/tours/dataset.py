@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from lilymix.errors import LilymixError
 from lilymix.hub.stored import open_dataset
-from lilymix.tours.footage import stored_hashes
 from lilymix.tours.schema import HASHES, KIND
 from lilymix.tours.templates import TemplateBank
 from lilymix.tours.tour import Tour, visit_rows
+from lilymix.tours.video.hashes import stored_hashes
 
 CACHED_TOURS = 128
 

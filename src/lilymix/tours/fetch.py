@@ -15,9 +15,9 @@ from tqdm.auto import tqdm
 from lilymix.errors import LilymixError
 from lilymix.hub.output import OutputFolder
 from lilymix.textfiles import read_text
-from lilymix.tours.decoding import UnreadableVideo, open_video
-from lilymix.tours.sources import VIDEO_SUFFIXES
-from lilymix.tours.video_lists import ListedVideo, read_video_list
+from lilymix.tours.video.decoding import UnreadableVideo, open_video
+from lilymix.tours.video.lists import ListedVideo, read_video_list
+from lilymix.tours.video.sources import VIDEO_SUFFIXES
 
 logger = logging.getLogger(__name__)
 

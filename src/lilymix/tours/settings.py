@@ -7,8 +7,8 @@ from lilymix.errors import LilymixError
 from lilymix.options import option
 from lilymix.textfiles import check_names
 from lilymix.tours.encoder import DEFAULT_ENCODER
-from lilymix.tours.heading import ACTION_MODES
-from lilymix.tours.tracking import FIELD_OF_VIEW
+from lilymix.tours.motion.heading import ACTION_MODES
+from lilymix.tours.motion.tracking import FIELD_OF_VIEW
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
 NO_DETECTOR = "none"

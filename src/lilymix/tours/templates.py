@@ -18,7 +18,7 @@ import numpy as np
 
 from lilymix.errors import LilymixError
 from lilymix.textfiles import read_lines
-from lilymix.tours.mining import mine_r2r_file
+from lilymix.tours.template_mining import mine_r2r_file
 from lilymix.tours.trajectories import MAX_ROOMS, MIN_ROOMS
 
 SLOT = re.compile(r"\{(room|landmark|turn)\}")

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lilymix.tours.turns import arrival_frame, starting_frame, view_changes
+from lilymix.tours.motion.turns import arrival_frame, starting_frame, view_changes
 
 
 @dataclass(frozen=True)

@@ -23,17 +23,17 @@ from lilymix.hub.output import replace_file
 from lilymix.models.inverse_action import InverseActionConfig, InverseActionModel
 from lilymix.progress import show_progress
 from lilymix.textfiles import StrPath
-from lilymix.tours.action_data import EXAMPLE_KINDS, Examples, Window, make_examples, sample_windows
-from lilymix.tours.action_training import BACKBONE, BATCH_SIZE, LEARNING_RATE, WEIGHT_DECAY, new_model
-from lilymix.tours.copies import find_copies
-from lilymix.tours.decoding import UnreadableVideo, open_video
-from lilymix.tours.heading import MIN_CONFIDENCE
-from lilymix.tours.poses import assign_pose_files, read_headings
-from lilymix.tours.sources import Source, find_sources
-from lilymix.tours.store import content_key_or_cause
-from lilymix.tours.tracking import FIELD_OF_VIEW, TRACKING_FPS, TRACKING_SIZE
-from lilymix.tours.turns import action_of
-from lilymix.tours.video import read_frames
+from lilymix.tours.action_model.examples import EXAMPLE_KINDS, Examples, Window, make_examples, sample_windows
+from lilymix.tours.action_model.poses import assign_pose_files, read_headings
+from lilymix.tours.action_model.training import BACKBONE, BATCH_SIZE, LEARNING_RATE, WEIGHT_DECAY, new_model
+from lilymix.tours.motion.heading import MIN_CONFIDENCE
+from lilymix.tours.motion.tracking import FIELD_OF_VIEW, TRACKING_FPS, TRACKING_SIZE
+from lilymix.tours.motion.turns import action_of
+from lilymix.tours.pipeline.store import content_key_or_cause
+from lilymix.tours.video.decoding import UnreadableVideo, open_video
+from lilymix.tours.video.duplicates import find_copies
+from lilymix.tours.video.frames import read_frames
+from lilymix.tours.video.sources import Source, find_sources
 from lilymix.training import RunConfig, TrainingRun
 
 logger = logging.getLogger(__name__)

@@ -7,9 +7,9 @@ from itertools import pairwise
 import numpy as np
 
 from lilymix.errors import LilymixError
+from lilymix.tours.motion.turns import Turn, turn_between
 from lilymix.tours.schema import ROOM_NODE, TRANSITION_NODE
 from lilymix.tours.tour import Tour, Visit
-from lilymix.tours.turns import Turn, turn_between
 
 MIN_ROOMS, MAX_ROOMS = 2, 7
 MIN_NODES, MAX_NODES = 4, 7

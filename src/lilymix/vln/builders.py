@@ -14,7 +14,7 @@ from lilymix.hub.dataset_writer import DatasetWriter
 from lilymix.hub.output import OutputFolder
 from lilymix.hub.stored import StoredDataset, open_dataset
 from lilymix.textfiles import check_names
-from lilymix.vln.annotations import TASKS, Episode, check_task, find_splits, read_annotations
+from lilymix.vln.matterport.annotations import TASKS, Episode, check_task, find_splits, read_annotations
 
 FEATURES = datasets.Features(
     {

@@ -23,9 +23,9 @@ from lilymix.hub.output import OutputFolder
 from lilymix.models.lily import LilyConfig, LilyForPreTraining, LilyProcessor
 from lilymix.textfiles import StrPath
 from lilymix.training import MODEL_FILES, save_model
-from lilymix.vln.initialization import TEXT_MODELS, blank_ranking_head, make_processor
-from lilymix.vln.vilbert_config import read_vilbert_config
-from lilymix.vln.vilbert_names import transfer_weights
+from lilymix.vln.checkpoints.initialization import TEXT_MODELS, blank_ranking_head, make_processor
+from lilymix.vln.checkpoints.vilbert_config import read_vilbert_config
+from lilymix.vln.checkpoints.vilbert_names import transfer_weights
 
 logger = logging.getLogger(__name__)
 

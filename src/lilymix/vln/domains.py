@@ -13,7 +13,7 @@ from lilymix.errors import LilymixError, check_all
 from lilymix.fingerprints import stable_seed
 from lilymix.textfiles import StrPath
 from lilymix.tours.dataset import TourDataset
-from lilymix.tours.footage import footage_groups
+from lilymix.tours.video.hashes import footage_groups
 
 logger = logging.getLogger(__name__)
 

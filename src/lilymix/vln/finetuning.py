@@ -19,20 +19,20 @@ from lilymix.models.lily import LilyConfig, LilyForNavigation, LilyForPathRankin
 from lilymix.progress import show_progress
 from lilymix.textfiles import check_names, read_all
 from lilymix.training import TrainingRun, refuse_diverged
-from lilymix.vln.agent import Agent
-from lilymix.vln.annotations import Episode, Query, check_task, load_split, read_annotations
+from lilymix.vln.agents.examples import Draws, Lesson, make_lessons
+from lilymix.vln.agents.ranking import Ranker, best_candidate, check_candidates
+from lilymix.vln.agents.ranking_batches import PathBatches
+from lilymix.vln.agents.search import Agent
+from lilymix.vln.agents.world import World
+from lilymix.vln.checkpoints.for_finetuning import masked_model, starting_model
 from lilymix.vln.finetuning_config import FinetuningConfig
-from lilymix.vln.finetuning_models import masked_model, starting_model
 from lilymix.vln.finetuning_trainers import Exam, NavigationTrainer, PathTrainer
-from lilymix.vln.lessons import Draws, Lesson, make_lessons
+from lilymix.vln.matterport.annotations import Episode, Query, check_task, load_split, read_annotations
+from lilymix.vln.matterport.objects import BoundingBoxes
+from lilymix.vln.matterport.predictions import Candidates, Prediction, read_candidates
 from lilymix.vln.metrics import METRICS
-from lilymix.vln.objects import BoundingBoxes
-from lilymix.vln.predictions import Candidates, Prediction, read_candidates
-from lilymix.vln.ranking import Ranker, best_candidate, check_candidates
-from lilymix.vln.ranking_batches import PathBatches
 from lilymix.vln.scoring import is_optional
 from lilymix.vln.task_data import FinetuningData, world_digest
-from lilymix.vln.world import World
 
 logger = logging.getLogger(__name__)
 

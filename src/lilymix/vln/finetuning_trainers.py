@@ -10,15 +10,15 @@ from accelerate.utils import gather_object
 from torch.utils.data import SequentialSampler
 from transformers import Trainer, TrainerControl
 
-from lilymix.vln.agent import Agent
-from lilymix.vln.annotations import Episode, Query
-from lilymix.vln.graphs import Graphs
-from lilymix.vln.lessons import Lesson
-from lilymix.vln.objects import BoundingBoxes
-from lilymix.vln.predictions import Prediction
+from lilymix.vln.agents.examples import Lesson
+from lilymix.vln.agents.search import Agent
+from lilymix.vln.agents.teacher import correct_walk, follow_true_path, object_label
+from lilymix.vln.agents.walks import Walk, observe
+from lilymix.vln.matterport.annotations import Episode, Query
+from lilymix.vln.matterport.graphs import Graphs
+from lilymix.vln.matterport.objects import BoundingBoxes
+from lilymix.vln.matterport.predictions import Prediction
 from lilymix.vln.scoring import score_predictions
-from lilymix.vln.teacher import correct_walk, follow_true_path, object_label
-from lilymix.vln.walks import Walk, observe
 
 # A training walk may be this much longer than the true path: enough for a wrong turn and the way back.
 SPARE_STEPS = 3

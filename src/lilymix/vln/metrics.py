@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from lilymix.textfiles import check_names
-from lilymix.vln.annotations import TASKS
-from lilymix.vln.graphs import Graph
+from lilymix.vln.matterport.annotations import TASKS
+from lilymix.vln.matterport.graphs import Graph
 
 SUCCESS_DISTANCE = 3.0
 METRICS = {

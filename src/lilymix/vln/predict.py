@@ -24,21 +24,21 @@ from lilymix.models.lily import LilyConfig, LilyForNavigation, LilyForPathRankin
 from lilymix.options import option
 from lilymix.processes import Processes
 from lilymix.textfiles import read_json
-from lilymix.vln.agent import MAX_STEPS, Agent
-from lilymix.vln.annotations import Episode, Query, check_task, load_split
-from lilymix.vln.fusion import SCORES, Weighted, other_scores, scoring_record
-from lilymix.vln.initialization import load_lily
-from lilymix.vln.predictions import (
+from lilymix.vln.agents.fusion import SCORES, Weighted, other_scores, scoring_record
+from lilymix.vln.agents.ranking import Ranker, best_candidate, check_candidates, fuse_scores, with_exploration
+from lilymix.vln.agents.search import MAX_STEPS, Agent
+from lilymix.vln.agents.world import World
+from lilymix.vln.checkpoints.initialization import load_lily
+from lilymix.vln.matterport.annotations import Episode, Query, check_task, load_split
+from lilymix.vln.matterport.predictions import (
     Candidates,
     Prediction,
     candidates_json,
     predictions_json,
     read_candidates,
 )
-from lilymix.vln.ranking import Ranker, best_candidate, check_candidates, fuse_scores, with_exploration
 from lilymix.vln.scoring import is_optional, score_predictions
 from lilymix.vln.task_data import TaskData, world_digest
-from lilymix.vln.world import World
 
 PREDICTIONS, CANDIDATES = "predictions.json", "candidates.json"
 # Not a number of batches, so that finished pieces outlast a change of --batch_size.

@@ -15,17 +15,18 @@ from transformers import set_seed
 from lilymix.errors import LilymixError
 from lilymix.hub.cards import RunRecord
 from lilymix.hub.locations import model_revision, public_name
-from lilymix.mixing.weights import WEIGHTS_FILE, MixtureWeights, weights_folder
+from lilymix.hub.weights_file import WEIGHTS_FILE
+from lilymix.mixing.weights import MixtureWeights, weights_folder
 from lilymix.models.lily import LilyForPreTraining
 from lilymix.progress import show_progress
 from lilymix.textfiles import StrPath
 from lilymix.training import MODEL_FILES, TrainingRun
-from lilymix.vln.batches import PretrainingSamples, held_out_samples
+from lilymix.vln.checkpoints.for_pretraining import size_of, starting_model
+from lilymix.vln.checkpoints.initialization import TEXT_MODELS
 from lilymix.vln.domains import TourDomain, open_domains
-from lilymix.vln.initialization import TEXT_MODELS
 from lilymix.vln.pretraining_config import PretrainingConfig
-from lilymix.vln.pretraining_start import size_of, starting_model
 from lilymix.vln.pretraining_trainer import LilyTrainer
+from lilymix.vln.samples.batches import PretrainingSamples, held_out_samples
 from lilymix.vln.tour_weights import learn_tour_weights
 
 logger = logging.getLogger(__name__)

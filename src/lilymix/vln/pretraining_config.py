@@ -10,7 +10,7 @@ from lilymix.errors import LilymixError
 from lilymix.mixing.group_dro_config import GroupDROConfig
 from lilymix.textfiles import check_names
 from lilymix.training import RunConfig
-from lilymix.vln.samples import JUDGMENT_NEGATIVES
+from lilymix.vln.samples.examples import JUDGMENT_NEGATIVES
 
 PAPER_PATHS_PER_VIDEO = 500
 # A new model needs this many paths however few the videos are, and the small one is full long before the paper's count.

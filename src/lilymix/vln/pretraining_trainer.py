@@ -12,8 +12,8 @@ from transformers import EvalPrediction, TrainingArguments
 from lilymix.mixing.mixture_trainer import MixtureTrainer
 from lilymix.mixing.sampler import keep_batch
 from lilymix.models.lily.modeling_pretraining import TASKS, LilyForPreTrainingOutput
-from lilymix.vln.batches import PretrainingSamples
-from lilymix.vln.samples import JUDGMENT_NEGATIVES, Kind
+from lilymix.vln.samples.batches import PretrainingSamples
+from lilymix.vln.samples.examples import JUDGMENT_NEGATIVES, Kind
 
 
 class LilyTrainer(MixtureTrainer):

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from lilymix.errors import LilymixError
 from lilymix.textfiles import read_all
-from lilymix.vln.annotations import Episode, read_annotations
-from lilymix.vln.graphs import Graphs
+from lilymix.vln.matterport.annotations import Episode, read_annotations
+from lilymix.vln.matterport.graphs import Graphs
+from lilymix.vln.matterport.objects import BoundingBoxes
+from lilymix.vln.matterport.predictions import OBJECT_KEYS, Prediction, read_predictions, walk_from_start
 from lilymix.vln.metrics import mean_metrics, r2r_metrics, reverie_metrics
-from lilymix.vln.objects import BoundingBoxes
-from lilymix.vln.predictions import OBJECT_KEYS, Prediction, read_predictions, walk_from_start
 
 logger = logging.getLogger(__name__)
 

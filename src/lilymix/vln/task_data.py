@@ -8,11 +8,11 @@ from lilymix.fingerprints import digest, file_stamp
 from lilymix.hub.locations import public_name
 from lilymix.options import option
 from lilymix.textfiles import check_names
-from lilymix.vln.annotations import TASKS
-from lilymix.vln.feature_store import open_features
-from lilymix.vln.graphs import Graphs
-from lilymix.vln.objects import BoundingBoxes
-from lilymix.vln.world import World
+from lilymix.vln.agents.world import World
+from lilymix.vln.features.store import open_features
+from lilymix.vln.matterport.annotations import TASKS
+from lilymix.vln.matterport.graphs import Graphs
+from lilymix.vln.matterport.objects import BoundingBoxes
 
 
 @dataclass

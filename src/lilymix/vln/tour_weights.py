@@ -13,9 +13,9 @@ from lilymix.models.lily import LilyForPreTraining
 from lilymix.progress import show_progress
 from lilymix.tours.tour import Tour
 from lilymix.training import TrainingRun
-from lilymix.vln.batches import PretrainingSamples
 from lilymix.vln.domains import TourDomain
 from lilymix.vln.pretraining_trainer import mixing, sample_losses
+from lilymix.vln.samples.batches import PretrainingSamples
 
 logger = logging.getLogger(__name__)
 

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
+from lilymix.hub.weights_file import WEIGHTS_FILE
 from lilymix.imitation.learning import REFERENCE_FOLDER, learn_mixture
 from lilymix.imitation.learning_config import LearnConfig
-from lilymix.imitation.report import REPORT_FILE
-from lilymix.mixing.weights import WEIGHTS_FILE, percent
+from lilymix.imitation.remix.report import REPORT_FILE
+from lilymix.mixing.weights import percent
 from lilymix_cli.parsing import CommandParser, say
 
 

@@ -3,14 +3,17 @@
 from lilymix.tours.build import build_tours
 from lilymix.tours.settings import TourSettings
 from lilymix_cli.parsing import CommandParser, command_line, say
+from lilymix_cli.pushing import add_push_arguments, pushing
 
 
 def main(argv: list[str]) -> None:
     parser = CommandParser("tours build", TourSettings)
     parser.add_argument("sources", nargs="+", metavar="SOURCE", help="A video, a folder of videos or of frames.")
     parser.add_argument("--output_dir", default="youtube-vln", help="Where to write the dataset and its report.")
+    add_push_arguments(parser)
     settings, arguments = parser.parse(argv)
-    built = build_tours(arguments.sources, arguments.output_dir, settings)
+    with pushing(arguments):
+        built = build_tours(arguments.sources, arguments.output_dir, settings)
 
     totals = built.totals
     for video in built.skipped:

@@ -1,6 +1,6 @@
 """`lilymix vln features`."""
 
-from lilymix.vln.extraction import ExtractionSettings, extract_features
+from lilymix.vln.features.extraction import ExtractionSettings, extract_features
 from lilymix_cli.parsing import CommandParser, say
 
 

@@ -16,9 +16,7 @@ def main(argv: list[str]) -> None:
         help="A folder or Hub id that `tours build` wrote. Several are mixed as domains.",
     )
     args, extra = parser.parse(argv)
-    # argparse adds the flags' datasets to those of a --config file, which they are meant to replace.
-    from_file = parser.get_default("dataset") or []
-    result = pretrain(extra.dataset[len(from_file) :] or from_file, args)
+    result = pretrain(extra.dataset, args)
     if len(result.weights) > 1:
         say("Weights: " + ", ".join(f"{name} {weight:.1%}" for name, weight in result.weights.items()))
     say(f"Held-out loss: {result.first_loss:.3f} at first, {result.best_loss:.3f} at best in {result.steps} steps.")

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from lilymix.models.lily import Node, encode_locations
-from lilymix.tours.pairs import pairs_table
+from lilymix.tours.pipeline.pairs import pairs_table
 from lilymix.tours.templates import default_templates
 from tests.support.frames import make_frames
 from tests.support.lily import random_path, tiny_processor

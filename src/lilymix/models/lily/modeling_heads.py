@@ -191,7 +191,7 @@ class LilyForNavigation(LilyPreTrainedModel):
             raise ValueError(
                 "LilyForNavigation chooses among steps, and needs token_kinds to say which tokens are the options. "
                 "The processor's output is a whole path: score that with LilyForPathRanking or LilyForPreTraining. "
-                "To walk, use `lilymix vln predict` or lilymix.vln.agent.Agent."
+                "To walk, use `lilymix vln predict` or lilymix.vln.agents.search.Agent."
             )
         if odometry is None:
             odometry = visual_locations.new_zeros(*mask.shape, ODOMETRY_SIZE)

@@ -13,7 +13,7 @@ from transformers.utils import ModelOutput
 from .configuration_diffusion import DiffusionPolicyConfig, check_range
 from .denoisers import ResidualMLP, StepEmbedding, TemporalUNet
 from .modeling_policy import PolicyPreTrainedModel
-from .noise_schedule import add_noise, denoise, signal_shares
+from .noise_schedule import add_noise, alphas_cumprod, denoise
 
 STEP_FEATURES = 32
 
@@ -58,7 +58,7 @@ class DiffusionPolicy(PolicyPreTrainedModel):
 
     def reset_buffers(self) -> None:
         config = self.config
-        init.copy_(self.shares, signal_shares(config.diffusion_steps))
+        init.copy_(self.shares, alphas_cumprod(config.diffusion_steps))
         init.copy_(self.robots, torch.tensor(config.robots or 0, device="cpu"))
         init.copy_(self.action_minimum, torch.tensor(config.action_minimum or -math.inf, device="cpu"))
         init.copy_(self.action_maximum, torch.tensor(config.action_maximum or math.inf, device="cpu"))

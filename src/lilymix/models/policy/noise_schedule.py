@@ -10,7 +10,7 @@ from collections.abc import Callable
 import torch
 
 
-def signal_shares(steps: int) -> torch.Tensor:
+def alphas_cumprod(steps: int) -> torch.Tensor:
     """The share of variance (steps,) that is still signal after each diffusion step."""
     times = torch.linspace(0, 1, steps + 1, dtype=torch.float64, device="cpu")
     curve = torch.cos((times + 0.008) / 1.008 * math.pi / 2) ** 2
@@ -35,7 +35,7 @@ def denoise(
 
     `predict(noisy, step)` gives the velocity and `draw_noise()` unit Gaussian noise, both (B, T, A).
     """
-    shares = signal_shares(train_steps).tolist()
+    shares = alphas_cumprod(train_steps).tolist()
     visited = [round(train_steps * (steps - index) / steps) - 1 for index in range(steps)]
     noisy = draw_noise()
     for step, next_share in zip(visited, [*(shares[step] for step in visited[1:]), 1.0], strict=True):

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from lilymix.errors import LilymixError
+from lilymix.errors import LilymixError, format_list
 from lilymix.robots import keys
 from lilymix.robots.keys import key_parts
 from lilymix.robots.limits import MAX_FILE_STEPS, MAX_RECORD_BYTES, check_limit, check_resolution
-from lilymix.robots.names import some
 from lilymix.robots.readers.base import EpisodeRef, Field, Reader, Record, as_text
 from lilymix.robots.readers.files import reading
 from lilymix.robots.readers.frames import ArrayFrames, EncodedFrames, MissingFrames, is_image_file, is_image_shape
@@ -78,7 +77,9 @@ class ArrayReader(Reader):
             field, count = variants.most_common(1)[0]
             self.fields[key] = replace(field, shared=count == len(self.episodes))
         if misfits := sorted(key for key in self._misfits - self.fields.keys() if key not in keys.BOOKKEEPING):
-            self.findings.append(f"Left out, since they do not have one row for each action: {some(misfits, 20)}.")
+            self.findings.append(
+                f"Left out, since they do not have one row for each action: {format_list(misfits, 20)}."
+            )
 
     def record(self, episode: EpisodeRef, wanted: Sequence[str], arrays: Arrays, attributes: Attributes) -> Record:
         span, steps = episode.location, episode.steps or 0
@@ -116,7 +117,8 @@ def episode_ends(arrays: Arrays, rows: int, where: Path) -> tuple[np.ndarray, li
         ends = np.ravel(arrays[key][...]).astype(np.int64)
         if not len(ends) or (np.diff(ends, prepend=0) < 0).any() or ends[-1] != rows:
             raise LilymixError(
-                f"{where}: {key!r} must rise to the number of steps, {rows:,}, but holds {some(ends[-4:]) or 'nothing'}"
+                f"{where}: {key!r} must rise to the number of steps, {rows:,}, but holds "
+                f"{format_list(ends[-4:]) or 'nothing'}"
                 " at its end. The recording may have been interrupted: mend that array, or cut the others to fit."
             )
         return ends, [key]

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lilymix.robots.faults import Faults
+from lilymix.errors import Faults
 from lilymix.robots.readers.frames import Frames
 
 

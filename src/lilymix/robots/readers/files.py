@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lilymix.errors import LilymixError
 from lilymix.hub.output import PRIVATE, written_files
-from lilymix.robots.names import natural_order
+from lilymix.textfiles import natural_order
 
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 _MAGIC = {"Parquet": b"PAR1", "HDF5": HDF5_MAGIC}

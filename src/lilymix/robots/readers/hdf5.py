@@ -12,15 +12,15 @@ from typing import Any
 import h5py
 import numpy as np
 
-from lilymix.errors import LilymixError
+from lilymix.errors import LilymixError, format_list
 from lilymix.hub.locations import inside
 from lilymix.robots import keys
 from lilymix.robots.limits import MAX_EPISODE_STEPS, check_limit
-from lilymix.robots.names import natural_order, some
 from lilymix.robots.readers.arrays import ArrayReader, Span, episode_ends
 from lilymix.robots.readers.base import EpisodeRef, Record, as_text, frame_rate
 from lilymix.robots.readers.files import reading
 from lilymix.robots.readers.frames import EncodedFrames
+from lilymix.textfiles import natural_order
 
 HDF5_SUFFIXES = (".hdf5", ".h5", ".hdf")
 TASK = "task"
@@ -82,7 +82,7 @@ class HDF5Reader(ArrayReader):
                 "data/demo_N/actions, or an `action` array beside the observations; name another with --action."
             )
         if skipped:
-            self.findings.append(f"Skipped, for having no actions: {some(skipped, 20)}.")
+            self.findings.append(f"Skipped, for having no actions: {format_list(skipped, 20)}.")
         if len({episode.number for episode in self.episodes}) < len(self.episodes):
             self.episodes = [replace(episode, number=number) for number, episode in enumerate(self.episodes)]
         self.settle_fields()
@@ -90,7 +90,7 @@ class HDF5Reader(ArrayReader):
         if not self._names_its_task and keys.TASK.among(texts, part=-1):
             del self.fields[TASK]  # the demos' own words say more than the environment's name
         if self._from_opencv:
-            names = some(path.relative_to(root).as_posix() for path in paths if path in self._from_opencv)
+            names = format_list(path.relative_to(root).as_posix() for path in paths if path in self._from_opencv)
             self.jpeg_finding = (
                 f"ALOHA's recorder hands RGB frames to OpenCV, which takes them for BGR, so red and blue were swapped "
                 f"back in the JPEG images of {names}. If they look wrong now, pass --jpeg_channels rgb."
@@ -118,7 +118,7 @@ class HDF5Reader(ArrayReader):
         held_out = set().union(*(demos for key, demos in masks.items() if key.isalpha() and keys.is_held_out(key)))
         if repeated := held_out & masks.get("train", set()):
             self.findings.append(
-                f"The validation filter key of {relative} repeats training episodes ({some(sorted(repeated))}), "
+                f"The validation filter key of {relative} repeats training episodes ({format_list(sorted(repeated))}), "
                 "so a new split was drawn."
             )
             held_out = set()
@@ -149,7 +149,9 @@ class HDF5Reader(ArrayReader):
         if isinstance(header.get("total"), int | np.integer) and header["total"] != total:
             self.findings.append(f"{relative} gives its total as {header['total']:,} steps; its demos have {total:,}.")
         if unknown := set().union(*masks.values()) - {name.rpartition("/")[2] for name in names}:
-            self.findings.append(f"The filter keys of {relative} list demos that it lacks: {some(sorted(unknown))}.")
+            self.findings.append(
+                f"The filter keys of {relative} list demos that it lacks: {format_list(sorted(unknown))}."
+            )
 
 
 def _child(group: h5py.Group, name: str) -> Any:

@@ -7,8 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from lilymix.errors import LilymixError
-from lilymix.robots.names import some
+from lilymix.errors import LilymixError, format_list
 from lilymix.robots.readers.arrays import ArrayReader, Span, episode_ends
 from lilymix.robots.readers.base import EpisodeRef, Record, frame_rate
 from lilymix.robots.readers.files import reading, walk
@@ -43,7 +42,7 @@ class ZarrReader(ArrayReader):
             # Some writers leave out a chunk of zeros, so this may be harmless.
             if partial := [key for key, array in arrays.items() if array.nchunks_initialized < array.nchunks]:
                 self.findings.append(
-                    f"Chunks of {some(partial)} are absent, and read as zeros. If those steps were not all zeros, "
+                    f"Chunks of {format_list(partial)} are absent, and read as zeros. Unless those steps were zeros, "
                     "the buffer was copied in part."
                 )
         self.settle_fields()

@@ -5,9 +5,9 @@ from typing import Any
 import datasets
 import evaluate
 
-from lilymix.vln.annotations import Episode
-from lilymix.vln.graphs import Graphs
-from lilymix.vln.predictions import Prediction
+from lilymix.vln.matterport.annotations import Episode
+from lilymix.vln.matterport.graphs import Graphs
+from lilymix.vln.matterport.predictions import Prediction
 from lilymix.vln.scoring import score_predictions
 
 INPUTS = """

@@ -5,10 +5,10 @@ from typing import Any
 import datasets
 import evaluate
 
-from lilymix.vln.annotations import Episode
-from lilymix.vln.graphs import Graphs
-from lilymix.vln.objects import BoundingBoxes
-from lilymix.vln.predictions import Prediction
+from lilymix.vln.matterport.annotations import Episode
+from lilymix.vln.matterport.graphs import Graphs
+from lilymix.vln.matterport.objects import BoundingBoxes
+from lilymix.vln.matterport.predictions import Prediction
 from lilymix.vln.scoring import score_predictions
 
 INPUTS = """

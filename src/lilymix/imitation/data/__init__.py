@@ -1,0 +1,1 @@
+"""A robot dataset as training examples: steps, frames, encodings and held-out episodes."""

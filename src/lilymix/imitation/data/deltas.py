@@ -1,0 +1,90 @@
+"""Score absolute action targets as deltas from the state, each domain on its own scale.
+
+An absolute target mostly repeats the state, so a policy that merely echoes its input would look well trained.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from lilymix.imitation.data.encoding import as_config, stored_encoding
+from lilymix.imitation.data.steps import RobotSteps
+from lilymix.robots.relevance import relevant_states
+from lilymix.robots.statistics import Moments, Statistics
+
+SAMPLE_RUNS = 200
+RUN_LENGTH = 250
+OUTLIER_SHARE = 0.005
+ROUNDING = 1e-5
+
+
+def centre_episodes(values: np.ndarray, episodes: np.ndarray) -> np.ndarray:
+    """`values` (N, W) minus the mean of their episode. An episode's rows are contiguous."""
+    _, starts, counts = np.unique(episodes, return_index=True, return_counts=True)
+    means = np.add.reduceat(values.astype(np.float64), starts) / counts[:, None]
+    return values - np.repeat(means, counts, axis=0)
+
+
+def subtract_origins(actions: np.ndarray, states: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    deltas = actions.astype(np.float64)
+    deltas[:, origins >= 0] -= states[:, origins[origins >= 0]]
+    return deltas
+
+
+def delta_encoding(steps: RobotSteps) -> dict[str, Any]:
+    """`PolicyConfig` fields with each domain's origins, statistics and relevant states, from the rows of `steps`."""
+    encoding, origins, affines = stored_encoding(steps), [], []
+    for domain, record in enumerate(steps.records):
+        rows = sample_runs(steps.domain_rows(domain))
+        actions, states = steps.actions[rows], steps.states[rows]
+        binary = np.pad(record.action_statistics.binary, (0, actions.shape[1] - record.action_width))
+        origins.append(np.full(actions.shape[1], -1))
+        if states.shape[1]:
+            bounds = np.flatnonzero(np.diff(steps.row_episodes[rows])) + 1
+            episodes = list(zip(np.split(actions, bounds), np.split(states, bounds), strict=True))
+            seen = encoding["state_statistics"]["mask"]
+            seen[domain] = (seen[domain] & relevant_states(episodes)).tolist()
+            origins[-1][: record.action_width] = [-1 if state is None else state for state in record.repeats_state]
+        deltas = subtract_origins(actions, states, origins[-1])
+        live = Statistics.from_moments(Moments.of(deltas)).live & (deltas.std(0) > ROUNDING * actions.std(0))
+        # An angle that wraps round once would otherwise squeeze every other step into one bin.
+        tamed = deltas.clip(*np.quantile(deltas, [OUTLIER_SHARE, 1 - OUTLIER_SHARE], axis=0))
+        tamed = np.where(tamed.std(0) > ROUNDING * deltas.std(0), tamed, deltas)
+        offset = np.where(binary & live, 0.0, tamed.mean(0))
+        affines.append((offset, np.where(live & ~binary, tamed.std(0), 1.0), live))
+    return encoding | {
+        "action_origins": np.array(origins).tolist(),
+        "action_statistics": as_config(affines),
+    }
+
+
+def roughness(steps: RobotSteps, encoding: dict[str, Any]) -> np.ndarray:
+    """(D,) one minus the correlation of consecutive encoded actions: near 0 if they are smooth, 1 for white noise."""
+    result = np.zeros(len(steps.names))
+    origins = encoding.get("action_origins") or np.full((len(result), steps.actions.shape[1]), -1)
+    for domain in range(len(result)):
+        rows = sample_runs(steps.domain_rows(domain))
+        rows = rows[rows + 1 < steps.episode_ends[steps.row_episodes[rows]]]
+        if not len(rows):
+            continue
+        now, later = (
+            subtract_origins(steps.actions[at], steps.states[at], np.array(origins[domain])) for at in (rows, rows + 1)
+        )
+        variance = centre_episodes(now, steps.row_episodes[rows]).var(0)
+        moving = np.array(encoding["action_statistics"]["mask"][domain]) & (variance > ROUNDING**2 * now.var(0))
+        if moving.any():
+            result[domain] = np.minimum(((later - now) ** 2).mean(0)[moving] / (2 * variance[moving]), 1).mean()
+    return result
+
+
+def sample_runs(rows: np.ndarray) -> np.ndarray:
+    """Evenly spaced runs of `rows`. Single rows would say nothing of what happens within an episode."""
+    if len(rows) <= SAMPLE_RUNS * RUN_LENGTH:
+        return rows
+    starts = np.linspace(0, len(rows) - RUN_LENGTH, SAMPLE_RUNS).astype(np.int64)
+    return rows[(starts[:, None] + np.arange(RUN_LENGTH)).ravel()]
+
+
+def evenly_spaced(rows: np.ndarray, most: int) -> np.ndarray:
+    """At most `most` of `rows`, evenly spaced."""
+    return rows if len(rows) <= most else rows[np.linspace(0, len(rows) - 1, most).astype(np.int64)]

@@ -1,0 +1,67 @@
+"""Choose the steps that a policy does not train on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lilymix.errors import LilymixError
+from lilymix.imitation.data.deltas import evenly_spaced
+from lilymix.imitation.data.steps import RobotSteps
+from lilymix.robots.planning.duplicates import Key, duplicate_keys
+
+FEWEST_EPISODES = 6
+MOST_EPISODES = 20
+MOST_FOLDS = 3
+SCORED_STEPS = 2000
+TAIL_SHARE = 0.2
+
+
+def fold_episodes(validation: np.ndarray, training: np.ndarray, fold: int, extend: bool) -> np.ndarray:
+    """The episodes of one domain that a fold holds out. Folds do not overlap, and the first has all of `validation`.
+
+    A verdict needs several episodes. With `extend`, the first of `training` make up their number, but never more than
+    a quarter of the domain at once: a small domain is cross-validated over several folds instead.
+    """
+    count = len(validation) + len(training)
+    wanted = min(max(FEWEST_EPISODES, min(MOST_EPISODES, count // 6)), max(1, count // 4)) if extend else 1
+    first = max(wanted, len(validation))
+    start, end = (0, first) if fold == 0 else (first + (fold - 1) * wanted, first + fold * wanted)
+    return np.concatenate([validation, training])[start:end]
+
+
+def split_steps(steps: RobotSteps, seed: int, fold: int = 0, extend: bool = True) -> tuple[RobotSteps, RobotSteps]:
+    """The steps to train on, and an even sample of those held out. Of a lone episode, the end is held out."""
+    held = np.zeros(len(steps), bool)
+    for domain in range(len(steps.names)):
+        episodes = np.flatnonzero(steps.episode_domains == domain)
+        rows = steps.domain_rows(domain)
+        if len(episodes) > 1:
+            training = steps.episode_is_training[episodes]
+            shuffled = np.random.default_rng([seed, domain]).permutation(episodes[training])
+            rows = rows[np.isin(steps.row_episodes[rows], fold_episodes(episodes[~training], shuffled, fold, extend))]
+        else:
+            rows = rows[len(rows) - int(TAIL_SHARE * len(rows)) :] if fold == 0 else rows[:0]
+        held[rows] = True
+    align_duplicates([steps], [held])
+    scored = [evenly_spaced(rows[held[rows]], SCORED_STEPS) for rows in map(steps.domain_rows, range(len(steps.names)))]
+    return steps.select(np.flatnonzero(~held)), steps.select(np.concatenate(scored), augment=False)
+
+
+def align_duplicates(parts: Sequence[RobotSteps], held: Sequence[np.ndarray]) -> None:
+    """Change each part's mask of held-out rows, so that an episode of several domains is treated as in the smallest."""
+    domains = [
+        (steps, mask, domain, np.flatnonzero(steps.episode_domains == domain))
+        for steps, mask in zip(parts, held, strict=True)
+        for domain in range(len(steps.names))
+    ]
+    decided: dict[Key, np.ndarray] = {}
+    for steps, mask, domain, episodes in sorted(domains, key=lambda entry: len(entry[-1])):
+        for episode, key in zip(episodes, duplicate_keys(steps.episode_digests[e] for e in episodes), strict=True):
+            own = mask[steps.episode_starts[episode] : steps.episode_ends[episode]]
+            if len(first := decided.setdefault(key, own)) == len(own):
+                own[:] = first
+        if mask[steps.domain_rows(domain)].all():
+            raise LilymixError(
+                f"Every episode of {steps.names[domain]} is also in another domain, which holds it out. "
+                "Build the dataset without that domain."
+            )

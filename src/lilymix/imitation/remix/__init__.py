@@ -1,0 +1,1 @@
+"""Re-Mix: the reference, signal, the proxy and the report."""

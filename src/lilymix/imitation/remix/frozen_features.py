@@ -1,0 +1,98 @@
+"""Encode each frame once with a frozen backbone, after which a camera costs no more than a wider state."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from lilymix.devices import autocast, fast_dtype
+from lilymix.hub.output import replace_file
+from lilymix.imitation.data.deltas import evenly_spaced
+from lilymix.imitation.data.encoding import as_config
+from lilymix.imitation.data.frames import FrameReader
+from lilymix.imitation.data.steps import RobotSteps
+from lilymix.imitation.learning_config import LearnConfig
+from lilymix.imitation.remix.scoring import Batch, map_batches
+from lilymix.models.policy.cameras import FrozenCamera
+
+WIDTH = 32
+SAMPLE_FRAMES = 1024
+CHUNK_FRAMES = 20_000
+CPU_BATCH = 32
+
+
+@dataclass(frozen=True)
+class FrozenFeatures:
+    """The camera with its fitted projection, each row's features (N, WIDTH), and their statistics by domain."""
+
+    camera: FrozenCamera
+    values: np.ndarray
+    statistics: dict[str, list]
+
+
+class _Frames(torch.utils.data.Dataset):
+    def __init__(self, reader: FrameReader, rows: np.ndarray) -> None:
+        self.reader, self.rows = reader, rows
+
+    def __getitems__(self, indices: Sequence[int]) -> Batch:
+        return {"frames": torch.from_numpy(self.reader.read(self.rows[indices]))}
+
+
+def encode_frames(steps: RobotSteps, args: LearnConfig, cache: Path) -> FrozenFeatures:
+    """Project every frame on the directions in which training frames vary most within their domain."""
+    assert args.backbone is not None and args.image_size is not None
+    camera = FrozenCamera(args.backbone, WIDTH, args.image_size, pretrained=True).to(args.device).eval()
+    reader = FrameReader(steps.dataset, steps.parts, args.image_size, cache=False)
+    dtype = fast_dtype(args.device)
+
+    def encode(rows: np.ndarray, name: str, project: bool, description: str) -> np.ndarray:
+        def features(batch: Batch, _: np.ndarray) -> torch.Tensor:
+            # Small batches keep a CPU's activations in its cache.
+            parts = batch["frames"].split(CPU_BATCH if args.device.type == "cpu" else len(batch["frames"]))
+            with autocast(args.device, dtype):
+                maps = torch.cat([camera.feature_maps(part) for part in parts])
+            return maps @ camera.projection if project else maps
+
+        file = cache / f"{name}.npy"
+        if file.exists():
+            return np.load(file)
+        width = WIDTH if project else len(camera.projection)
+        values = map_batches(features, _Frames(reader, rows), len(rows), width, args, description)
+        if args.process_index == 0:
+            np.save(buffer := io.BytesIO(), values)
+            cache.mkdir(parents=True, exist_ok=True)
+            replace_file(file, buffer.getvalue())
+        return values
+
+    seen = [domain for domain, record in enumerate(steps.records) if record.primary_camera]
+    training = steps.select(np.flatnonzero(steps.episode_is_training[steps.row_episodes]))
+    samples = [evenly_spaced(training.domain_rows(domain), max(WIDTH, SAMPLE_FRAMES // len(seen))) for domain in seen]
+    maps = encode(np.concatenate(samples), "sample", False, "Sampling frames")
+    by_domain = np.split(maps, np.cumsum([len(sample) for sample in samples])[:-1])
+    camera.projection.copy_(principal_directions(np.concatenate([part - part.mean(0) for part in by_domain]), WIDTH))
+
+    values = np.zeros((len(steps), WIDTH), np.float32)
+    affines = [(np.zeros(WIDTH), np.ones(WIDTH), np.zeros(WIDTH, bool))] * len(steps.names)
+    for domain in seen:
+        rows = steps.domain_rows(domain)
+        for start in range(0, len(rows), CHUNK_FRAMES):
+            chunk = rows[start : start + CHUNK_FRAMES]
+            values[chunk] = encode(chunk, str(chunk[0]), True, f"Encoding frames from {chunk[0]:,} of {len(steps):,}")
+        own = values[training.domain_rows(domain)]
+        # One scale for all directions keeps the faint ones faint, which a policy would otherwise learn by heart.
+        scale = float(own.std(0).max())
+        affines[domain] = (own.mean(0), np.full(WIDTH, scale or 1.0), np.full(WIDTH, scale > 0))
+    return FrozenFeatures(camera.cpu(), values, as_config(affines))
+
+
+def principal_directions(centred: np.ndarray, count: int) -> torch.Tensor:
+    """(W, count) the leading principal directions of `centred` (N, W), padded with zeros if there are fewer."""
+    rows = torch.from_numpy(centred).double()
+    _, vectors = torch.linalg.eigh(rows @ rows.T if len(rows) < rows.shape[1] else rows.T @ rows)
+    leading = vectors.flip(1)[:, :count]
+    if len(rows) < rows.shape[1]:
+        leading = torch.nn.functional.normalize(rows.T @ leading, dim=0, eps=1e-6)
+    return torch.nn.functional.pad(leading, (0, count - leading.shape[1])).float()

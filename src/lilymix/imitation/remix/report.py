@@ -1,0 +1,86 @@
+"""report.html of `mix learn`. Names appear only as HTML text: the figures show numbers and colours."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lilymix.imitation.remix.run import SeedResult
+from lilymix.mixing.weights import MixtureWeights, percent
+from lilymix.reports import figure_uri, render_report
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+REPORT_FILE = "report.html"
+COLOURS = ("#2563b0", "#e07b00", "#2e8b57", "#c23b3b", "#7d55b5", "#8a5a44", "#d15fa8", "#5f6b7a", "#9a9a12", "#149aab")
+
+
+def mixture_report(mixture: MixtureWeights, outcome: SeedResult) -> str:
+    """The page for `mixture`, with the curves and histograms of one seed's `outcome`."""
+    reference, config = outcome.reference, outcome.reference.trial.config
+    gains = reference.by_domain(reference.blind - reference.losses)
+    live = np.array((config.action_statistics or {})["mask"])
+    total = sum(mixture.sizes.values())
+    domains = [
+        {
+            **mixture.domains[name],
+            "name": name,
+            "label": record.label,
+            "weight": weight,
+            "share": mixture.sizes[name] / total,
+            "colour": COLOURS[index % len(COLOURS)],
+            "histograms": _histograms(reference.histograms[index], live[index], record.action_names),
+        }
+        for index, ((name, weight), record) in enumerate(
+            zip(mixture.weights.items(), reference.trial.training.records, strict=True)
+        )
+    ]
+    history = mixture.history
+    weights = 100 * np.array(list(history["weights"].values())).T
+    return render_report(
+        "lilymix.imitation.remix",
+        "mixture_report.html.jinja",
+        run=mixture.run,
+        domains=domains,
+        percent=percent,
+        widest=max(max(domain["weight"], domain["share"]) for domain in domains),
+        weights_figure=figure_uri(_lines(history["steps"], weights, "Proxy step", "Weight (%)")),
+        reference_figure=figure_uri(
+            _lines(reference.steps, gains, "Reference step", "Gain over the histogram (nats)", outcome.checkpoints)
+        ),
+        saved_step=reference.steps[outcome.common_checkpoint],
+    )
+
+
+def _lines(
+    steps: Sequence[int], values: np.ndarray, x_label: str, y_label: str, marks: np.ndarray | None = None
+) -> "Figure":
+    """One numbered line for each column of `values` (T, D), with a ring at its row of `marks` (D,)."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8.5, 3.3))
+    axes = figure.subplots()
+    axes.axhline(0, color="#5d6777", linewidth=0.8)
+    for index, line in enumerate(values.T):
+        colour = COLOURS[index % len(COLOURS)]
+        axes.plot(steps, line, color=colour)
+        # Numbers of lines that end together stand side by side.
+        crowd = (abs(values[-1, :index] - line[-1]) < 0.05 * np.ptp(np.nan_to_num(values))).sum()
+        place = (7 + 15 * crowd, -3)
+        axes.annotate(str(index + 1), (steps[-1], line[-1]), place, textcoords="offset points", color=colour)
+        if marks is not None:
+            axes.plot(steps[marks[index]], line[marks[index]], "o", color=colour, markerfacecolor="white", markersize=8)
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def _histograms(histograms: np.ndarray, live: np.ndarray, names: Sequence[str]) -> list[dict[str, Any]]:
+    """For each live dimension, the outline of its histogram as an SVG path in a box of 100 x 40."""
+    outlines = []
+    for dimension in np.flatnonzero(live).tolist():
+        heights = 40 - 40 * np.sqrt(histograms[dimension] / histograms[dimension].max())
+        path = "".join(f"V{height:.0f}h{100 / len(heights):g}" for height in heights)
+        outlines.append({"name": names[dimension], "path": f"M0 40{path}V40z"})
+    return outlines

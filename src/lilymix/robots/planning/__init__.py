@@ -1,0 +1,1 @@
+"""From episodes to domains and their rows: checks, duplicates, splits and cameras."""

@@ -1,0 +1,88 @@
+"""The streaming pass over a source: check and summarise every episode, without decoding an image."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from lilymix.errors import Faults, LilymixError
+from lilymix.robots.planning.duplicates import numbers_digest
+from lilymix.robots.readers.base import EpisodeRef
+from lilymix.robots.sources.episodes import Episode, EpisodeSource
+from lilymix.robots.statistics import Moments
+from lilymix.workers import batched, ordered_map
+
+_BATCH_STEPS = 20_000
+_USUAL_STEPS = 200  # stands in for a length that only reading will tell
+
+
+@dataclass(frozen=True, slots=True)
+class EpisodeSummary:
+    ref: EpisodeRef
+    steps: int
+    group: str
+    numbers: bytes
+    """Equal for episodes with the same actions and states."""
+    task: str
+    moments: Moments
+    """Of the action and the state, side by side."""
+    missing_frames: tuple[float, ...]
+    """For each camera, the share of steps that have no frame."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    episodes: list[EpisodeSummary]
+    recorded_steps: int
+    left_out: int
+    """Episodes that are empty, or that a preset rejects."""
+
+
+def survey(
+    source: EpisodeSource,
+    refs: Sequence[EpisodeRef],
+    cameras: Sequence[str],
+    name: str,
+    num_proc: int | None,
+    faults: Faults,
+    decode: bool = False,
+) -> Survey:
+    """Faulty episodes are left out, and noted in `faults`. With `decode`, damage within any frame is found too."""
+    batches = batched(refs, lambda ref: ref.steps or _USUAL_STEPS, _BATCH_STEPS)
+    episodes, recorded = [], 0
+    with tqdm(total=len(refs), desc=f"Checking {name}", unit=" episodes", disable=None, delay=1) as progress:
+        results = ordered_map(partial(_summarise, source, cameras, decode), batches, num_proc)
+        for (result, errors), batch in zip(results, batches, strict=True):
+            faults.errors += errors
+            for position, (steps, facts) in result.items():
+                recorded += steps
+                if facts:
+                    episodes.append(EpisodeSummary(batch[position], *facts))
+            progress.update(len(batch))
+    return Survey(episodes, recorded, len(refs) - len(episodes))
+
+
+_Facts = tuple[int, str, bytes, str, Moments, tuple[float, ...]]
+
+
+def _summarise(
+    source: EpisodeSource, cameras: Sequence[str], decode: bool, refs: list[EpisodeRef]
+) -> tuple[dict[int, tuple[int, _Facts | None]], list[LilymixError]]:
+    def summarise(episode: Episode) -> tuple[int, _Facts | None]:
+        for frames in episode.frames.values():
+            frames.check()
+            deque(frames.images(episode.kept) if decode else (), maxlen=0)
+        return episode.recorded_steps, _facts(episode, cameras) if len(episode) else None
+
+    faults = Faults()
+    return source.try_each(refs, cameras, summarise, faults), faults.errors
+
+
+def _facts(episode: Episode, cameras: Sequence[str]) -> _Facts:
+    numbers = numbers_digest(episode.action, episode.state)
+    moments = Moments.of(np.hstack([episode.action, episode.state]))
+    missing = tuple(episode.frames[camera].missing / episode.recorded_steps for camera in cameras)
+    return len(episode), episode.group, numbers, episode.tasks[0], moments, missing

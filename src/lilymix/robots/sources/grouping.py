@@ -1,0 +1,95 @@
+"""`--split_by`: say which domain each episode of a source belongs to."""
+
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from lilymix.errors import LilymixError, format_list
+from lilymix.robots.keys import key_parts
+from lilymix.robots.readers.base import EpisodeRef, Reader, Record
+from lilymix.robots.sources.selection import named
+from lilymix.textfiles import natural_order
+
+OTHER = "other"
+_PATH_KEYS = ("file_path", "filepath", "episode_path", "path", "recording_folderpath")
+_SPLIT_KEY = re.compile(r"(.*_)?(train|valid|validation|val|test)|\d+_(percent|demos)")
+
+
+@dataclass(frozen=True)
+class Grouping:
+    key: str | None = None
+    """The field that holds the label or, with a pattern, the episode's original path."""
+    pattern: re.Pattern[str] | None = None
+    filter_keys: tuple[str, ...] = ()
+
+    def label(self, episode: EpisodeRef, record: Record) -> str:
+        if self.filter_keys:
+            return next((key for key in self.filter_keys if key in episode.filter_keys), OTHER)
+        value = self._value(record)
+        if self.pattern is None:
+            return value or OTHER
+        for path in filter(None, (value, episode.label.replace(", ", "/", 1))):
+            if match := self.pattern.search(path):
+                return "_".join(filter(None, match.groups())) or match[0] or OTHER
+        return OTHER
+
+    def _value(self, record: Record) -> str:
+        """The field's commonest value in the episode."""
+        if self.key in record.texts:
+            texts = Counter(filter(None, map(str.strip, record.texts[self.key])))
+            return texts.most_common(1)[0][0] if texts else ""
+        if self.key not in record.numbers:
+            return ""
+        values = record.numbers[self.key][:, 0]
+        numbers = Counter(value for value in values.tolist() if not math.isnan(value))
+        if not numbers:
+            return ""
+        name, number = key_parts(self.key)[-1], numbers.most_common(1)[0][0]
+        if isinstance(number, float):
+            return f"{name}_{np.format_float_positional(values.dtype.type(number), trim='-')}"
+        return f"{name}_{int(number)}"
+
+
+def parse_grouping(split_by: str, reader: Reader, task: str | None, where: str) -> Grouping:
+    form, _, argument = split_by.partition(":")
+    columns = {key: field for key, field in reader.fields.items() if field.is_scalar}
+    if split_by == "task" and task is not None:
+        return Grouping(task)
+    if split_by in columns:
+        return Grouping(split_by)
+    if form in ("filter_keys", "mask"):
+        return Grouping(filter_keys=_filter_keys(argument, reader, where))
+    if form == "path" and argument:
+        try:
+            pattern = re.compile(argument)
+        except re.error as error:
+            raise LilymixError(f"--split_by: {argument!r} is not a regular expression ({error}).") from error
+        texts = [key for key, field in columns.items() if field.kind == "text"]
+        return Grouping(next((k for name in _PATH_KEYS for k in texts if key_parts(k)[-1] == name), None), pattern)
+    try:
+        return Grouping(named([split_by], columns, "--split_by", where)[0])
+    except LilymixError as error:
+        raise LilymixError(f"{error} Or split by task, path:REGEX or filter_keys[:A,B].") from error
+
+
+def _filter_keys(listed: str, reader: Reader, where: str) -> tuple[str, ...]:
+    available = sorted({key for episode in reader.episodes for key in episode.filter_keys}, key=natural_order)
+    choose = (
+        f"Choose among them, as in --split_by filter_keys:A,B. Its filter keys: {format_list(available, 60) or 'none'}."
+    )
+    keys = [key.strip() for key in listed.split(",") if key.strip()]
+    if unknown := [key for key in keys if key not in available]:
+        raise LilymixError(f"{where} has no filter key {unknown[0]!r}. {choose}")
+    if not keys:
+        # robomimic's multi-human files list each demo under its operator, its skill level and pairs of levels.
+        keys = [key for key in available if not _SPLIT_KEY.fullmatch(key)]
+        keys = [key for key in keys if "operator" in key] or keys
+    if not keys:
+        raise LilymixError(f"{where} has no filter keys besides splits. {choose}")
+    for episode in reader.episodes:
+        if len(both := [key for key in keys if key in episode.filter_keys]) > 1:
+            raise LilymixError(f"{reader.where(episode)} is in both {both[0]!r} and {both[1]!r}. {choose}")
+    return tuple(keys)

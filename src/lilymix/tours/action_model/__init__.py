@@ -1,0 +1,1 @@
+"""The inverse action model's examples and training."""

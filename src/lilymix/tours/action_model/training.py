@@ -1,0 +1,103 @@
+"""The inverse action model that a build trains for itself when it is given none."""
+
+import contextlib
+import itertools
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from tqdm.auto import tqdm
+
+from lilymix.errors import LilymixError, first_line
+from lilymix.hub.locations import locate
+from lilymix.models.inverse_action import InverseActionConfig, InverseActionModel
+from lilymix.textfiles import StrPath
+from lilymix.tours.action_model.examples import Clip, Examples, Window, make_examples, sample_windows
+from lilymix.tours.action_model.warps import collage
+from lilymix.tours.motion.tracking import FIELD_OF_VIEW, Picture
+
+BACKBONE = "timm/resnet18.a1_in1k"
+LEARNING_RATE = 5e-3
+WEIGHT_DECAY = 0.05
+BATCH_SIZE = 64
+
+_CLIPS = 12
+_OPENING_WINDOWS = 20  # about 45 s
+_WINDOWS_A_CLIP = 12
+_FEWEST_PICTURES = 8
+_WINDOWS = 48
+_STEPS = 400
+
+
+def new_model(field_of_view: float, backbone: StrPath = BACKBONE, seed: int = 0) -> InverseActionModel:
+    """A pretrained ResNet-18, from a Hub id or folder in timm's layout, under an untrained head."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        model = InverseActionModel(InverseActionConfig(field_of_view=field_of_view))
+    file = locate(backbone, allow_patterns=["model.safetensors"]) / "model.safetensors"
+    try:
+        weights = load_file(file)
+        model.backbone.load_state_dict({name: weights[name] for name in model.backbone.state_dict()})
+    except (OSError, SafetensorError, KeyError, RuntimeError) as error:
+        raise LilymixError(
+            f"{backbone} does not hold a timm ResNet-18 as model.safetensors ({first_line(error)}). Try {BACKBONE}."
+        ) from error
+    return model.eval()
+
+
+def train_build_model(
+    clips: Iterable[Clip], directory: StrPath, field_of_view: float = FIELD_OF_VIEW, seed: int = 0
+) -> None:
+    """Train a model on the opening of the first few clips, and save it in `directory`.
+
+    It runs on one CPU thread and without `Trainer`, so that the result is the same on any number of cores, and one
+    process of a distributed build can train it alone.
+    """
+    random = np.random.default_rng(seed)
+    by_clip = [
+        sample_windows(clip, _WINDOWS_A_CLIP, random, _OPENING_WINDOWS)
+        for clip in itertools.islice(_with_frames(clips), _CLIPS)
+    ]
+    if not by_clip:
+        raise LilymixError("No video has a frame to train an action model on.")
+    in_turn = [window for row in itertools.zip_longest(*by_clip) for window in row if window is not None]
+    # The model stays with the build as it grows, so it must work even if the first footage was a still or blank.
+    missing = _FEWEST_PICTURES - sum(len(window.pictures) for window in in_turn)
+    in_turn += [Window([0.0], [Picture(collage(random))]) for _ in range(missing)]
+    windows = itertools.islice(itertools.cycle(in_turn), _WINDOWS)
+    with _one_thread():
+        model = new_model(field_of_view, seed=seed)
+        progress = tqdm(windows, "Training the action model", _WINDOWS, leave=False, disable=None)
+        fit_head(model, make_examples(model, progress, random), _STEPS, seed)
+    model.save_pretrained(directory)
+
+
+def fit_head(model: InverseActionModel, examples: Examples, steps: int, seed: int) -> None:
+    """Train the head in place, with AdamW and a learning rate that falls to zero."""
+    optimizer = torch.optim.AdamW(model.head.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, steps)
+    draws = torch.randint(len(examples), (steps, BATCH_SIZE), generator=torch.Generator().manual_seed(seed))
+    with torch.enable_grad():
+        for indices in draws.tolist():
+            model(**torch.utils.data.default_collate([examples[index] for index in indices])).loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            schedule.step()
+
+
+def _with_frames(clips: Iterable[Clip]) -> Iterator[Clip]:
+    for frames in map(iter, clips):
+        if opening := list(itertools.islice(frames, 1)):
+            yield itertools.chain(opening, frames)
+
+
+@contextlib.contextmanager
+def _one_thread() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

@@ -1,0 +1,1 @@
+"""What a frame shows: the filters that drop it, and its room."""

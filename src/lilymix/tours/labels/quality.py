@@ -1,0 +1,39 @@
+"""Drop reasons that the pixels alone give away: black frames, title cards and blur."""
+
+import cv2
+import numpy as np
+
+from lilymix.tours.video.frames import shrink
+
+BLACK, TITLE, BLURRED, OUTDOOR, PERSON = DROP_REASONS = ("black", "title", "blurred", "outdoor", "person")
+
+_SIZE = 320  # every frame is judged at one scale, so that 4K footage is not called soft
+_DARK = 32
+_FLAT_SHARE = 0.75  # a portrait clip between side bars is 68% flat
+_SHARP = 0.45
+
+
+def pixel_fault(image: np.ndarray) -> str | None:
+    """Why an (H, W, 3) uint8 frame shows no room, or None."""
+    small = shrink(image, _SIZE)
+    grey = cv2.cvtColor(small, cv2.COLOR_RGB2GRAY)
+    if np.percentile(grey, 99.8) < _DARK:
+        return BLACK
+    background = np.median(small[::4, ::4].reshape(-1, 3), axis=0).astype(np.int16)
+    distance = np.abs(small - background).max(axis=2)
+    # Light falls off along a real wall, so only graphics keep one colour over most of a frame.
+    if (distance <= 3).mean() >= _FLAT_SHARE:
+        return TITLE if (distance > 48).mean() > 0.001 else BLURRED
+    return BLURRED if sharpness(grey) < _SHARP else None
+
+
+def sharpness(grey: np.ndarray) -> float:
+    """The share of gradient energy that a further blur removes, along the softer axis of an (H, W) frame.
+
+    An already blurred frame loses little. Being a ratio, it passes a dim or sparsely furnished room that is in focus.
+    """
+    shares = []
+    for rows in (grey.astype(np.float32), grey.T.astype(np.float32, order="C")):
+        before, after = (np.square(np.diff(values)).sum() for values in (rows, cv2.blur(rows, (9, 1))))
+        shares.append(1 - after / before if before else 1.0)
+    return float(min(shares))

@@ -1,0 +1,89 @@
+"""From each frame's flickering room probabilities to visits: runs of neighbouring frames in one room."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from lilymix.tours.labels.vocabulary import Vocabulary
+
+SWITCH_COST = 2.0  # nats; a room between two others must gain twice this
+SHORT_VISIT = 2.0  # seconds; anything briefer is more often a glance than a visit
+SHORT_VISIT_COST = 1.0
+PROBABILITY_FLOOR = 0.005  # caps what one frame can prove
+LONGEST_GAP = 10.0  # seconds of dropped frames after which a bedroom may well be another bedroom
+
+
+@dataclass(frozen=True)
+class Visits:
+    """Per frame, (T,) each: the index of its room label and of its visit, both -1 on a dropped frame."""
+
+    labels: np.ndarray
+    ids: np.ndarray
+
+
+def find_visits(
+    room_probs: np.ndarray, kept: np.ndarray, stretch_ids: np.ndarray, fps: float, rooms: Vocabulary
+) -> Visits:
+    """Smooth the labels of the kept frames, never across an edit or a long run of dropped frames.
+
+    Args:
+        room_probs: (T, labels).
+        kept: (T,) bool.
+        stretch_ids: (T,).
+        fps: Sampled frames per second. Evidence is counted per second, so the rate does not change the smoothing.
+    """
+    labels, ids = np.full((2, len(kept)), -1)
+    rows = np.flatnonzero(kept)
+    if not len(rows):
+        return Visits(labels, ids)
+    kinds = np.array(rooms.kinds)
+    evidence = kind_evidence(room_probs, kinds) * min(1 / fps, 2)
+    breaks = (np.diff(stretch_ids[rows]) != 0) | ((np.diff(rows) - 1) / fps > LONGEST_GAP)
+    count = 0
+    for run in np.split(rows, np.flatnonzero(breaks) + 1):
+        path = best_path(evidence[run], SWITCH_COST, math.ceil(SHORT_VISIT * fps), SHORT_VISIT_COST)
+        for start, stop in pairwise([0, *np.flatnonzero(np.diff(path)) + 1, len(run)]):
+            visit = run[start:stop]
+            synonyms = np.flatnonzero(kinds == np.unique(kinds)[path[start]])
+            labels[visit] = synonyms[room_probs[visit][:, synonyms].sum(axis=0, dtype=np.float32).argmax()]
+            ids[visit] = count
+            count += 1
+    return Visits(labels, ids)
+
+
+def kind_evidence(room_probs: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+    """(T, labels) -> (T, kinds) log probabilities.
+
+    Synonyms are averaged. Added up, a room would win by having more names.
+    """
+    merged = np.stack([room_probs[:, kinds == kind].mean(axis=1, dtype=float) for kind in np.unique(kinds)], axis=1)
+    return np.log((merged / merged.sum(axis=1, keepdims=True)).clip(min=PROBABILITY_FLOOR))
+
+
+def best_path(evidence: np.ndarray, switch_cost: float, shortest: int, short_cost: float) -> np.ndarray:
+    """(T, K) -> (T,) the labels with the most evidence, by dynamic programming over where each run starts.
+
+    Every change of label costs `switch_cost`, and every run of under `shortest` frames `short_cost` more.
+    """
+    count, labels = evidence.shape
+    sums = np.vstack([np.zeros(labels), evidence.cumsum(axis=0)])
+    best = np.zeros(count + 1)  # of the first t frames, having paid for the change that follows them
+    last_run = np.zeros((count + 1, 2), int)  # its start and label
+    opening, opened = np.full(labels, -np.inf), np.zeros(labels, int)  # each label's best start that is far enough back
+    for stop in range(1, count + 1):
+        if stop >= shortest:
+            candidate = best[stop - shortest] - sums[stop - shortest]
+            opened[candidate > opening] = stop - shortest
+            opening = np.maximum(opening, candidate)
+        near = np.arange(max(stop - shortest + 1, 0), stop)
+        totals = sums[stop] + np.vstack([opening, best[near, None] - sums[near] - short_cost])
+        option, label = divmod(int(totals.argmax()), labels)
+        best[stop] = totals[option, label] - switch_cost
+        last_run[stop] = near[option - 1] if option else opened[label], label
+    path, stop = np.zeros(count, int), count
+    while stop:
+        start, label = last_run[stop]
+        path[start:stop], stop = label, start
+    return path

@@ -1,0 +1,1 @@
+"""How the camera moved: tracking, heading, cuts and turns."""

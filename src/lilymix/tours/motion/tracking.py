@@ -1,0 +1,159 @@
+"""Measure the camera's rotation between two frames from Lucas-Kanade tracks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from lilymix.tours.motion.geometry import fit_rotation, focal_length, viewing_directions
+
+TRACKING_FPS = 5
+TRACKING_SIZE = 320
+FIELD_OF_VIEW = 70.0
+
+MIN_TRACKS = 12
+_MAX_CORNERS = 140
+_SPACING = 15  # pixels; corners near and far are needed to tell a sidestep from a turn
+_MIN_SHARE = 0.25  # of the corners that are still in view
+_GOOD_SHARE = 0.5  # with this many, no other starting guess is tried
+_MIN_CELLS = 4  # of a 4 x 4 grid; tracks from one spot say little about the camera
+_NOISE = 0.4  # pixels
+_STILL = 0.25  # pixels
+_BLANK = 2.0  # levels
+_REPEAT = 0.6  # levels
+_FLOW = {"winSize": (15, 15), "maxLevel": 3, "criteria": (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.03)}
+
+
+class Picture:
+    """An RGB frame at tracking size, and what is derived from it on first use."""
+
+    def __init__(self, image: np.ndarray, shape: tuple[int, ...] | None = None) -> None:
+        shape = shape or tuple(max(round(side * TRACKING_SIZE / max(image.shape[:2])), 1) for side in image.shape[:2])
+        if image.shape[:2] != shape[:2]:
+            image = cv2.resize(image, (shape[1], shape[0]), interpolation=cv2.INTER_AREA)
+        self.image = image
+
+    @cached_property
+    def blank(self) -> bool:
+        """One colour, or nearly: a fade's black or white, or a wall too near and plain to show anything."""
+        return bool(self.thumbnail.std(axis=(0, 1)).max() < _BLANK)
+
+    def difference(self, other: "Picture") -> float:
+        """The mean change of the thumbnail, in levels out of 255."""
+        return float(np.abs(self.thumbnail - other.thumbnail).mean())
+
+    def repeats(self, other: "Picture") -> bool:
+        """Whether this is the same image again, give or take compression."""
+        return self.difference(other) < min(_REPEAT, 0.02 * float(self.thumbnail.std(axis=(0, 1)).mean()))
+
+    @cached_property
+    def thumbnail(self) -> np.ndarray:
+        """(24, 32, 3) float32, whatever the frame's shape."""
+        return cv2.resize(self.image, (32, 24), interpolation=cv2.INTER_AREA).astype(np.float32)
+
+    @cached_property
+    def layout(self) -> np.ndarray:
+        """(12, 16, 3) broad patches of colour, less their mean."""
+        patches = cv2.resize(self.thumbnail, (16, 12), interpolation=cv2.INTER_AREA)
+        return patches - patches.mean(axis=(0, 1))
+
+    @cached_property
+    def edges(self) -> tuple[float, float]:
+        """The fine detail's root mean square, and its mean size against that, which is high if it is everywhere."""
+        small = cv2.resize(self.image, (128, 96), interpolation=cv2.INTER_AREA).astype(np.float32)
+        detail = np.abs(small - cv2.blur(small, (5, 5)))
+        strength = float(np.sqrt(np.square(detail).mean()))
+        return strength, float(detail.mean()) / max(strength, 1e-6)
+
+    @cached_property
+    def grey(self) -> np.ndarray:
+        """Grey levels less their wide average, so that tracks survive a change of exposure."""
+        grey = cv2.cvtColor(self.image, cv2.COLOR_RGB2GRAY)
+        return cv2.addWeighted(grey, 1.0, cv2.blur(grey, (81, 81)), -0.8, 102)
+
+    @cached_property
+    def corners(self) -> np.ndarray:
+        """(N, 2) points worth tracking. The bar is low, because painted walls have little contrast."""
+        found = cv2.goodFeaturesToTrack(self.grey, _MAX_CORNERS, 0.001, _SPACING, blockSize=5)
+        return np.empty((0, 2), np.float32) if found is None else found[:, 0]
+
+
+@dataclass(frozen=True)
+class Motion:
+    """What the tracks between two frames show."""
+
+    rotation: np.ndarray
+    """(3,) rotation vector in degrees, in the first frame's axes."""
+    shift: np.ndarray
+    """(2,) median motion in pixels."""
+
+    @property
+    def still(self) -> bool:
+        return bool(np.abs(self.shift).max() < _STILL and np.abs(self.rotation).max() < 0.1)
+
+
+def track(first: Picture, second: Picture, field_of_view: float, last: Motion | None = None) -> Motion | None:
+    """The motion from `first` to `second`, or None if tracks do not hold. `last` is the motion just before."""
+    if first.image.shape != second.image.shape or len(first.corners) < MIN_TRACKS:
+        return None
+    best: tuple[float, np.ndarray, np.ndarray] | None = None
+    for guess in _guesses(first, second, last):
+        attempt = _follow(first, second, guess)
+        if best is None or len(attempt[1]) > len(best[1]):
+            best = attempt
+        if best[0] >= _GOOD_SHARE:
+            break
+    assert best is not None
+    share, before, after = best
+    if len(before) < MIN_TRACKS or share < _MIN_SHARE:
+        return None
+    shape = first.image.shape
+    focal = focal_length(shape, field_of_view)
+    starts, ends = (viewing_directions(points, shape, focal) for points in (before, after))
+    rotation, errors = fit_rotation(starts, ends, _NOISE / focal)
+    agree = errors * focal < 3 * _NOISE + 0.02 * np.linalg.norm(after - before, axis=1)
+    share *= float(agree.mean())
+    if agree.sum() < MIN_TRACKS or share < _MIN_SHARE or _cells(before[agree], shape) < _MIN_CELLS:
+        return None
+    return Motion(np.degrees(rotation), np.median((after - before)[agree], axis=0))
+
+
+def _guesses(first: Picture, second: Picture, last: Motion | None) -> Iterator[np.ndarray]:
+    """Shifts (2,) to start from, cheapest first. Lucas-Kanade alone reaches about a tenth of the frame."""
+    tried = np.zeros(2) if last is None else last.shift
+    yield tried
+    height, width = first.grey.shape
+    size = (max(width // 4, 8), max(height // 4, 8))
+    small = [cv2.resize(p.grey, size, interpolation=cv2.INTER_AREA).astype(np.float32) for p in (first, second)]
+    found, _ = cv2.phaseCorrelate(*(image - image.mean() for image in small))
+    for guess in (4 * np.nan_to_num(found), np.zeros(2)):
+        if np.abs(guess - tried).max() > 8:
+            yield guess
+
+
+def _follow(first: Picture, second: Picture, guess: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    """Tracks that lead back to where they began: their share of the corners in view, and both ends (N, 2)."""
+    shape, shift = first.image.shape, guess.astype(np.float32)
+    start = first.corners[_inside(first.corners + shift, shape)]
+    if len(start) < MIN_TRACKS:
+        return 0.0, start[:0], start[:0]
+    flags = cv2.OPTFLOW_USE_INITIAL_FLOW
+    end, there, _ = cv2.calcOpticalFlowPyrLK(first.grey, second.grey, start, start + shift, flags=flags, **_FLOW)
+    again, back, _ = cv2.calcOpticalFlowPyrLK(second.grey, first.grey, end, end - shift, flags=flags, **_FLOW)
+    held = (there & back)[:, 0].astype(bool) & (np.linalg.norm(again - start, axis=1) < 1) & _inside(end, shape)
+    # A logo or a caption stays put and would pass for the far distance. Fixed points count only if they are everywhere.
+    fixed = held & (np.linalg.norm(end - start, axis=1) < _STILL)
+    overlay = fixed if _cells(start[fixed], shape) < 0.6 * _cells(start, shape) else np.zeros_like(fixed)
+    held &= ~overlay
+    return float(held.sum() / max((~overlay).sum(), 1)), start[held], end[held]
+
+
+def _inside(points: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return ((points >= 2) & (points <= np.array([shape[1], shape[0]]) - 3)).all(axis=1)
+
+
+def _cells(points: np.ndarray, shape: tuple[int, ...]) -> int:
+    cells = (points * 4 // np.array([shape[1], shape[0]])).astype(int)
+    return len(set((cells @ [1, 4]).tolist()))

@@ -1,0 +1,210 @@
+"""Label one tour in a single pass: decode and track on one thread while the image models run on another."""
+
+import io
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import islice
+from typing import IO
+
+import cv2
+import numpy as np
+import pyarrow as pa
+import torch
+from PIL import Image
+
+from lilymix.models.inverse_action import InverseActionModel
+from lilymix.tours.encoder import BATCH_SIZE, ImageEncoder, entropy_bits
+from lilymix.tours.labels.glances import fold_flickers, fold_glances
+from lilymix.tours.labels.people import PersonDetector
+from lilymix.tours.labels.quality import OUTDOOR, PERSON, TITLE, pixel_fault
+from lilymix.tours.labels.rooms import find_visits
+from lilymix.tours.labels.scenes import SceneClassifier, scene_probabilities
+from lilymix.tours.motion.heading import HeadingTrack, HeadingTracker
+from lilymix.tours.motion.tracking import TRACKING_FPS, TRACKING_SIZE
+from lilymix.tours.pipeline.recipe import Recipe
+from lilymix.tours.schema import FRAMES_FEATURES, HASHES, MODEL, TRACKING, UNKNOWN
+from lilymix.tours.settings import NO_DETECTOR, TourSettings
+from lilymix.tours.tour import Tour
+from lilymix.tours.video.frames import Frame, read_frames, shrink
+from lilymix.tours.video.hashes import picture_hash
+from lilymix.tours.video.letterbox import centred_bars
+from lilymix.tours.video.sources import Source
+
+THUMBNAIL_SIZE = 176
+
+
+@dataclass(frozen=True)
+class FrameLabels:
+    """What the image models say of N frames, each taken alone."""
+
+    drop_reasons: np.ndarray  # (N,) of str or None
+    features: np.ndarray  # (N, F) float16
+    room_probs: np.ndarray  # (N, rooms) float16
+    object_probs: np.ndarray  # (N, objects) float16
+    entropy: np.ndarray  # (N,)
+
+
+class FrameLabeller:
+    """The encoder and the filters."""
+
+    def __init__(self, recipe: Recipe, device: torch.device | None = None, dtype: torch.dtype | None = None) -> None:
+        self.recipe, settings = recipe, recipe.settings
+        self.encoder = ImageEncoder(recipe.encoder, device, dtype)
+        self.detector = None if settings.detector == NO_DETECTOR else PersonDetector(settings.detector, device, dtype)
+        self.scenes = (
+            SceneClassifier(settings.scene_model, recipe.outdoor_classes, device) if settings.scene_model else None
+        )
+
+    def label(self, images: list[np.ndarray]) -> FrameLabels:
+        """N images (H, W, 3) uint8. A frame gets the first reason that applies, and then skips the detector."""
+        recipe, settings = self.recipe, self.recipe.settings
+        reasons = np.array([pixel_fault(image) for image in images], dtype=object)
+        # A clip of another shape that was edited into the tour has bars of its own.
+        images = [
+            image if reason else centred_bars(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)).apply(image)
+            for image, reason in zip(images, reasons, strict=True)
+        ]
+        features = self.encoder.embed(images)
+        outdoor, graphic = scene_probabilities(self.encoder, features, recipe.rooms.labels)
+        if self.scenes:
+            outdoor = self.scenes.outdoor_probability(images)
+        reasons[(graphic > 0.5) & ~reasons.astype(bool)] = TITLE
+        reasons[(outdoor > settings.outdoor_threshold) & ~reasons.astype(bool)] = OUTDOOR
+        if self.detector:
+            rooms = np.flatnonzero(~reasons.astype(bool))
+            reasons[rooms[self.detector.find([images[row] for row in rooms], settings.person_threshold)]] = PERSON
+        room_probs = self.encoder.probabilities(features, recipe.rooms.labels)
+        object_probs = self.encoder.probabilities(features, recipe.objects.labels)
+        return FrameLabels(
+            drop_reasons=reasons,
+            features=features.astype(np.float16),
+            room_probs=room_probs.astype(np.float16),
+            object_probs=object_probs.astype(np.float16),
+            entropy=entropy_bits(room_probs),
+        )
+
+
+def tracked_frames(source: Source, settings: TourSettings) -> Iterator[tuple[Frame, int]]:
+    """The frames that the tracker gets, each with the number of samples that it is on screen for, mostly 0 or 1."""
+    per_sample = max(1, round(TRACKING_FPS / settings.fps))
+    for frame in read_frames(source, settings.fps * per_sample, settings.folder_fps or settings.fps):
+        yield frame, sum(tick % per_sample == 0 for tick in frame.ticks)
+
+
+def label_tour(
+    source: Source,
+    labeller: FrameLabeller,
+    action_model: InverseActionModel,
+    advance: Callable[[int], object] = lambda frames: None,
+) -> pa.Table:
+    """The tour's rows of the frames config, and a `thumbnail` column that is filled at each visit's key frame."""
+    settings = labeller.recipe.settings
+    tracker = HeadingTracker(action_model, field_of_view=settings.field_of_view, actions=settings.actions)
+    hashes: list[list[int]] = []  # by row
+
+    def samples() -> Iterator[tuple[np.ndarray, int]]:
+        for frame, count in tracked_frames(source, settings):
+            small = frame.rgb(TRACKING_SIZE)
+            tracker.add(small, frame.time, count > 0)
+            hashes.extend([] for _ in range(count))
+            if hashes and (value := picture_hash(small)) is not None:
+                hashes[-1].append(value)
+            if count:
+                yield frame.rgb(), count
+
+    batches, counts, ends = [], [], [0]
+    # Which frames stand for a room is known only at the end, so all thumbnails wait on disk.
+    with tempfile.TemporaryFile() as spool:
+        for batch in _read_ahead(samples()):
+            batches.append(labeller.label([image for image, _ in batch]))
+            for image, count in batch:
+                counts.append(count)
+                ends.append(ends[-1] + spool.write(_thumbnail(image)))
+            advance(sum(count for _, count in batch))
+        shown = np.repeat(np.arange(len(counts)), counts)
+        table = frames_table(source.video_id, batches, tracker.finish(), shown, hashes, labeller.recipe)
+        thumbnails: list[bytes | None] = [None] * len(shown)
+        for row in (visit.key for visit in Tour.from_table(table).visits):
+            thumbnails[row] = _as_webp(spool, ends[shown[row]], ends[shown[row] + 1])
+    return table.append_column("thumbnail", pa.array(thumbnails, pa.binary()))
+
+
+def frames_table(
+    video_id: str,
+    batches: list[FrameLabels],
+    track: HeadingTrack,
+    shown: np.ndarray,
+    hashes: list[list[int]],
+    recipe: Recipe,
+) -> pa.Table:
+    """Join labels and headings, which are per distinct frame, into rows. `shown` (T,) is each row's frame."""
+    settings = recipe.settings
+    labels = FrameLabels(
+        *(np.concatenate(parts)[shown] for parts in zip(*(vars(b).values() for b in batches), strict=True))
+    )
+    stretch_ids = np.asarray(track.stretch_ids)[shown]
+    kept = ~labels.drop_reasons.astype(bool)
+    # While one frame stays on screen, the camera is known not to turn.
+    held = np.diff(shown, prepend=-1) == 0
+    sources = np.where(held, MODEL if settings.actions == "model" else TRACKING, np.array(track.sources)[shown])
+    headings, fps = track.headings[shown], settings.fps
+    visits = find_visits(labels.room_probs, kept, stretch_ids, fps, recipe.rooms)
+    visits = fold_glances(visits, headings, stretch_ids, fps, recipe.rooms)
+    visits = fold_flickers(visits, labels.room_probs, headings, sources != UNKNOWN, stretch_ids, fps, recipe.rooms)
+    columns = {
+        "video_id": [video_id] * len(shown),
+        "timestamp": np.arange(len(shown)) / settings.fps,
+        "drop_reason": labels.drop_reasons.tolist(),
+        "room": pa.array(np.array(recipe.rooms.labels)[visits.labels], mask=~kept),
+        "object": pa.array(np.array(recipe.objects.labels)[_best_object(labels, recipe)]),
+        "entropy": labels.entropy.astype(np.float32),
+        "heading": headings.astype(np.float32),
+        "heading_source": sources.tolist(),
+        "features": _list_column(labels.features),
+        "room_probs": _list_column(labels.room_probs),
+        "object_probs": _list_column(labels.object_probs),
+        "visit_id": pa.array(visits.ids.astype(np.int32), mask=~kept),
+        "stretch_id": stretch_ids.astype(np.int32),
+        HASHES: hashes,
+    }
+    return pa.table(columns, schema=FRAMES_FEATURES.arrow_schema)
+
+
+def _best_object(labels: FrameLabels, recipe: Recipe) -> np.ndarray:
+    """(T,) the likeliest object. An instruction must not speak of a person whom the detector ruled out."""
+    probabilities = labels.object_probs.copy()
+    if recipe.settings.detector != NO_DETECTOR:
+        people = [label.lower() == PERSON for label in recipe.objects.labels]
+        probabilities[np.outer(~labels.drop_reasons.astype(bool), people)] = -1
+    return probabilities.argmax(axis=1)
+
+
+def _read_ahead(samples: Iterator[tuple[np.ndarray, int]]) -> Iterator[list[tuple[np.ndarray, int]]]:
+    """Batches, with the next one being decoded while the caller works on this one."""
+
+    def take() -> list[tuple[np.ndarray, int]]:
+        return list(islice(samples, BATCH_SIZE))
+
+    with ThreadPoolExecutor(max_workers=1) as decoder:
+        upcoming = decoder.submit(take)
+        while batch := upcoming.result():
+            upcoming = decoder.submit(take)
+            yield batch
+
+
+def _thumbnail(image: np.ndarray) -> bytes:
+    return cv2.imencode(".jpg", shrink(image, THUMBNAIL_SIZE)[..., ::-1])[1].tobytes()
+
+
+def _as_webp(spool: IO[bytes], start: int, end: int) -> bytes:
+    """WebP keeps the report small, but is too slow to make of every frame."""
+    spool.seek(start)
+    packed = io.BytesIO()
+    Image.open(io.BytesIO(spool.read(end - start))).save(packed, "WEBP", quality=60)
+    return packed.getvalue()
+
+
+def _list_column(matrix: np.ndarray) -> pa.Array:
+    return pa.ListArray.from_arrays(np.arange(len(matrix) + 1, dtype=np.int32) * matrix.shape[1], matrix.ravel())

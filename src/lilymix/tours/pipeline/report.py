@@ -1,0 +1,180 @@
+"""What report.html shows of each video: a timeline, sample paths and when frames were dropped.
+
+A dropped frame is never pictured. The detector has not seen it, or has found a person in it.
+"""
+
+import base64
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lilymix.reports import render_report
+from lilymix.tours.labels.quality import DROP_REASONS
+from lilymix.tours.pipeline.collection import TourCollection
+from lilymix.tours.pipeline.store import StoredVideo
+from lilymix.tours.pipeline.totals import Totals, action_name
+from lilymix.tours.schema import ROOM_NODE, UNKNOWN
+from lilymix.tours.video.sources import Source
+
+# Shared among all videos, so that a browser still opens the report of thousands.
+PICTURE_BYTES = 36_000_000
+TIMELINE_COLUMNS = 400_000
+SAMPLE_PATHS = 3
+
+_ROOM_COLOURS = (
+    "#4e79a7", "#f28e2b", "#ffbe7d", "#e15759", "#59a14f", "#b07aa1", "#9c755f", "#edc948", "#8cd17d", "#76b7b2",
+    "#ff9da7", "#a0cbe8", "#b6992d", "#d37295", "#499894", "#d4a6c8",
+)  # fmt: skip
+_REASON_COLOURS = dict(zip(DROP_REASONS, ("#111111", "#7b3fb5", "#9aa3b0", "#1b8a3a", "#d11a2a"), strict=True))
+
+
+@dataclass(frozen=True)
+class Picture:
+    caption: str
+    time: str
+    uri: str | None
+    turn: str | None = None  # the action that leads to it
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """SVG path data in a box `columns` wide, where a band is 1 high and the heading 100."""
+
+    columns: int
+    rooms: dict[str, str]
+    reasons: dict[str, str]
+    cuts: str
+    heading: str
+    heading_range: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class VideoPage:
+    video_id: str
+    source: Source
+    split: str
+    duration: str
+    totals: Totals
+    timeline: Timeline
+    paths: list[tuple[str, list[Picture]]]
+    dropped: dict[str, str]  # by reason, the time of an example
+
+
+def describe_video(
+    video: StoredVideo, split: str, frames: pa.Table, pairs: Sequence[dict[str, Any]], fps: float, video_count: int
+) -> VideoPage:
+    """`video_count` is the size of the build, which sets this video's share of pictures and timeline detail."""
+    thumbnails = video.thumbnails()
+    allowance = PICTURE_BYTES // video_count
+
+    def uris(times: Sequence[float]) -> list[str | None]:
+        """All of these pictures, or none if they exceed what is left of the allowance."""
+        nonlocal allowance
+        size = sum(len(thumbnails[time]) for time in times)
+        if size > allowance:
+            return [None] * len(times)
+        allowance -= size
+        return ["data:image/webp;base64," + base64.b64encode(thumbnails[time]).decode() for time in times]
+
+    paths = []
+    for pair in _sample_pairs(pairs, thumbnails, allowance):
+        times = _key_times(pair)
+        turns = [None, *(_describe_turn(*step) for step in zip(pair["actions"], pair["turn_angles"], strict=True))]
+        pictures = zip(pair["rooms"], map(clock, times), uris(times), turns, strict=True)
+        paths.append((pair["instruction"], [Picture(*picture) for picture in pictures]))
+    drop_times = defaultdict(list)
+    for row in frames.select(["drop_reason", "timestamp"]).drop_null().to_pylist():
+        drop_times[row["drop_reason"]].append(row["timestamp"])
+    dropped = {reason: clock(times[len(times) // 2]) for reason, times in drop_times.items()}
+    timeline = draw_timeline(frames, min(max(TIMELINE_COLUMNS // video_count, 60), 1000))
+    source, totals = video.source, Totals.of_video(frames, pairs)
+    return VideoPage(source.video_id, source, split, clock(len(frames) / fps), totals, timeline, paths, dropped)
+
+
+def draw_timeline(frames: pa.Table, most_columns: int) -> Timeline:
+    """A long video is drawn by evenly spaced frames; every edit is still marked."""
+    columns = min(len(frames), most_columns)
+    rows = np.arange(columns) * len(frames) // columns
+    shown = frames.select(["room", "drop_reason", "heading", "heading_source"]).take(rows).to_pydict()
+    headings = np.array(shown["heading"])
+    low, high = min(headings.min(), -20), max(headings.max(), 20)
+    heights = np.rint(100 * (high - headings) / (high - low)).astype(int)
+    # The line breaks where the turn is unknown, and "h0" leaves a dot for a frame with a break on both sides.
+    line = "".join(
+        f"M{column}.5 {height}h0" if column == 0 or source == UNKNOWN else f"L{column}.5 {height}"
+        for column, (height, source) in enumerate(zip(heights, shown["heading_source"], strict=True))
+    )
+    cuts = np.unique((np.flatnonzero(np.diff(frames["stretch_id"].to_numpy())) + 1) * columns // len(frames))
+    marks = "".join(f"M{column} 0v100" for column in cuts)
+    return Timeline(
+        columns, _bands(shown["room"]), _bands(shown["drop_reason"]), marks, line, (round(low), round(high))
+    )
+
+
+def render(
+    name: str,
+    collection: TourCollection,
+    totals: Totals,
+    videos: Sequence[VideoPage],
+    illustrated: bool,
+    link: str | None = None,
+) -> str:
+    """Unless `illustrated`, the page holds no footage and no folder's name, and `link` leads to the one that does."""
+    labels = collection.recipe.rooms.labels
+    return render_report(
+        "lilymix.tours.pipeline",
+        "report.html.jinja",
+        name=name,
+        illustrated=illustrated,
+        link=link,
+        totals=totals,
+        duration=clock(totals.frames / collection.recipe.settings.fps),
+        videos=sorted(videos, key=lambda video: video.video_id),
+        skipped=collection.skipped,
+        settings=collection.recipe.public_settings(),
+        room_colours={label: _ROOM_COLOURS[index % len(_ROOM_COLOURS)] for index, label in enumerate(labels)},
+        reason_colours=_REASON_COLOURS,
+    )
+
+
+def clock(seconds: float) -> str:
+    minutes, second = divmod(int(seconds), 60)
+    return f"{minutes}:{second:02d}" if minutes < 60 else f"{minutes // 60}:{minutes % 60:02d}:{second:02d}"
+
+
+def _sample_pairs(
+    pairs: Sequence[dict[str, Any]], thumbnails: dict[float, bytes], allowance: int
+) -> list[dict[str, Any]]:
+    """The longest paths whose pictures fit, or failing that the shortest, which is then shown as text."""
+    chosen: list[dict[str, Any]] = []
+    for pair in sorted(pairs, key=lambda pair: -len(pair["rooms"])):
+        size = sum(len(thumbnails[time]) for time in _key_times(pair))
+        if size <= allowance and len(chosen) < SAMPLE_PATHS:
+            chosen.append(pair)
+            allowance -= size
+    return chosen or sorted(pairs, key=lambda pair: len(pair["rooms"]))[:1]
+
+
+def _key_times(pair: dict[str, Any]) -> list[float]:
+    return [time for time, kind in zip(pair["key_timestamps"], pair["node_kinds"], strict=True) if kind == ROOM_NODE]
+
+
+def _describe_turn(action: int | None, angle: float | None) -> str:
+    return f"{action_name(action)} {abs(angle):.0f}°" if action and angle is not None else action_name(action)
+
+
+def _bands(values: list[str | None]) -> dict[str, str]:
+    """For each value, one path of the rectangles that its runs cover."""
+    bands: dict[str, str] = defaultdict(str)
+    start = 0
+    for value, run in groupby(values):
+        length = len(list(run))
+        if value is not None:
+            bands[value] += f"M{start} 0h{length}v1h-{length}z"
+        start += length
+    return dict(bands)

@@ -1,0 +1,140 @@
+"""A build's private state: the action model it trained, and one Parquet file for each finished video."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lilymix.errors import LilymixError, many_faults
+from lilymix.fingerprints import digest, file_stamp
+from lilymix.hub.locations import model_revision
+from lilymix.hub.output import replace_file
+from lilymix.tours.action_model.training import train_build_model
+from lilymix.tours.motion.tracking import TRACKING_SIZE
+from lilymix.tours.pipeline.labelling import tracked_frames
+from lilymix.tours.pipeline.recipe import Recipe
+from lilymix.tours.schema import FRAMES_FEATURES, HASHES
+from lilymix.tours.video.decoding import UnreadableVideo, reading
+from lilymix.tours.video.hashes import stored_hashes
+from lilymix.tours.video.sources import Source
+
+
+@dataclass(frozen=True)
+class StoredVideo:
+    """A tour and the file that holds its rows once it is finished."""
+
+    source: Source
+    file: Path
+
+    def is_finished(self) -> bool:
+        try:
+            return pq.read_metadata(self.file).num_rows > 0
+        except (OSError, pa.ArrowInvalid):
+            return False
+
+    def write(self, table: pa.Table) -> None:
+        # The id is left out because it changes when the video is renamed or a namesake turns up.
+        sink = pa.BufferOutputStream()
+        pq.write_table(table.drop_columns("video_id"), sink)
+        self.file.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(self.file, sink.getvalue().to_pybytes())
+
+    def frames(self) -> pa.Table:
+        """Its rows of the frames config."""
+        schema = FRAMES_FEATURES.arrow_schema
+        table = self._read([name for name in schema.names if name != "video_id"])
+        return (
+            table.append_column("video_id", pa.repeat(self.source.video_id, len(table)))
+            .select(schema.names)
+            .cast(schema)
+        )
+
+    def hashes(self) -> np.ndarray:
+        return stored_hashes(self._read([HASHES, "visit_id"]))
+
+    def thumbnails(self) -> dict[float, bytes]:
+        """WebP images by timestamp."""
+        return {
+            row["timestamp"]: row["thumbnail"] for row in self._read(["timestamp", "thumbnail"]).drop_null().to_pylist()
+        }
+
+    def _read(self, columns: list[str]) -> pa.Table:
+        with pq.ParquetFile(self.file) as file:
+            return file.read(columns)
+
+
+class VideoStore:
+    def __init__(self, folder: Path) -> None:
+        self.action_model = folder / "action_model"
+        self._videos = folder / "videos"
+
+    def entry(self, source: Source, labelling_digest: str) -> StoredVideo:
+        """Where the tour's rows belong. The name follows the content, so moving a video costs nothing."""
+        return StoredVideo(source, self._videos / f"{content_key(source)}-{labelling_digest}.parquet")
+
+    def pin_action_model(self, recipe: Recipe, sources: Sequence[Source]) -> dict[str, str | None]:
+        """The recipe's revisions, with that of the build's own action model, which is trained if there is none yet."""
+        if recipe.settings.action_model:
+            return recipe.revisions
+        if not self.action_model.is_dir():
+            self._train_action_model(recipe, sources)
+        return recipe.revisions | {"action_model": model_revision(self.action_model)}
+
+    def remove_superseded(self, videos: Sequence[StoredVideo]) -> None:
+        """Delete these videos' rows under other settings. Other videos' stay, in case they are named again."""
+        current = {video.file.name.partition("-")[0]: video.file.name for video in videos}
+        for file in self._videos.iterdir():
+            if file.suffix == ".tmp" or current.get(file.name.partition("-")[0], file.name) != file.name:
+                file.unlink()
+
+    def discard_if_unused(self) -> None:
+        """A model that was trained on the readable start of bad files alone is not worth keeping."""
+        if not any(self._videos.glob("*.parquet")):
+            shutil.rmtree(self.action_model, ignore_errors=True)
+
+    def _train_action_model(self, recipe: Recipe, sources: Sequence[Source]) -> None:
+        settings = recipe.settings
+        failures: list[UnreadableVideo] = []
+
+        def clip(source: Source) -> Iterator[tuple[float, np.ndarray]]:
+            try:
+                for frame, _ in tracked_frames(source, settings):
+                    yield frame.time, frame.rgb(TRACKING_SIZE)
+            except UnreadableVideo as error:
+                failures.append(error)
+
+        unfinished = self.action_model.with_suffix(".tmp")
+        shutil.rmtree(unfinished, ignore_errors=True)
+        # Sorted by id, one channel's or one house's videos would come first.
+        clips = map(clip, sorted(sources, key=lambda source: digest(source.video_id)))
+        try:
+            train_build_model(clips, unfinished, field_of_view=settings.field_of_view, seed=settings.seed)
+        except LilymixError:
+            if len(failures) == len(sources):
+                raise nothing_readable([str(error) for error in failures]) from None
+            raise
+        unfinished.rename(self.action_model)
+
+
+def content_key(source: Source) -> str:
+    """Changes whenever the tour's files do, without reading them whole."""
+    with reading(source.path):
+        return digest(source.content_sample(), [file_stamp(file) for file in source.files()])
+
+
+def content_key_or_cause(source: Source) -> str:
+    """For a fingerprint of many tours, which one that cannot be opened must not stop."""
+    try:
+        return content_key(source)
+    except UnreadableVideo as error:
+        return error.cause
+
+
+def nothing_readable(messages: Sequence[str]) -> LilymixError:
+    if len(messages) == 1:
+        return LilymixError(messages[0])
+    return many_faults(f"None of the {len(messages)} videos can be read:", sorted(messages))

@@ -1,0 +1,1 @@
+"""Finding videos, decoding them, and telling which are duplicates."""

@@ -1,0 +1,124 @@
+"""One pass over a tour, video or frame folder alike, as upright frames without letterbox bars."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from lilymix.tours.video.decoding import TOO_LARGE, UnreadableVideo, check_duration, check_size, open_video, reading
+from lilymix.tours.video.letterbox import Crop, common_bars
+from lilymix.tours.video.sources import HEIF_SUFFIXES, Source, same_moment
+
+LONG_SIDE = 640
+_GLIMPSES = 9
+_SMALLEST_SIDE = 16
+_CLOCK_SLACK = 2e-3  # seconds; containers round timestamps to the millisecond
+
+_Render = Callable[[str, int], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A decoded frame. Its pixels are converted only when asked for, straight to the size that is needed.
+
+    `time` is when it appears, in seconds. `ticks` are the k for which it is on screen at k / rate: several for a
+    slide that is held, and over a whole tour every k from 0 exactly once.
+    """
+
+    time: float
+    ticks: range
+    _render: _Render
+    _crop: Crop
+
+    def rgb(self, long_side: int = LONG_SIDE) -> np.ndarray:
+        """(H, W, 3) uint8, no larger than `long_side`."""
+        crop = self._crop
+        if crop == Crop():
+            return np.ascontiguousarray(self._render("rgb24", long_side))
+        kept = min(1 - crop.top - crop.bottom, 1 - crop.left - crop.right)
+        return shrink(crop.apply(self._render("rgb24", math.ceil(long_side / kept))), long_side)
+
+
+def read_frames(source: Source, rate: float, folder_fps: float | None = None) -> Iterator[Frame]:
+    """The frames on screen at 0, 1 / rate, 2 / rate, ... seconds, each once. Memory does not grow with the length.
+
+    A folder's images are `1 / folder_fps` seconds apart; by default `1 / rate`, so that each is used. Raises
+    `UnreadableVideo`, for a truncated file only on reaching its end.
+    """
+    shown = _folder_frames(source, folder_fps or rate) if source.is_folder else _video(source.path)
+    for since, until, render, crop in shown:
+        first, last = (max(0, math.ceil((time - _CLOCK_SLACK) * rate)) for time in (since, until))
+        if first < last:
+            yield Frame(since, range(first, last), render, crop)
+
+
+def shrink(image: np.ndarray, long_side: int) -> np.ndarray:
+    """(H, W, ...) -> a contiguous image no larger than `long_side`."""
+    height, width = image.shape[:2]
+    scale = long_side / max(height, width)
+    image = np.ascontiguousarray(image)
+    if scale >= 1:
+        return image
+    size = max(1, round(width * scale)), max(1, round(height * scale))
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+
+
+def _video(path: Path) -> Iterator[tuple[float, float, _Render, Crop]]:
+    with open_video(path) as video:
+        glimpses = [_checked(path, video.render(frame, "gray", LONG_SIDE)) for frame in video.glimpses(_GLIMPSES)]
+    crop = common_bars(glimpses)
+    with open_video(path) as video:
+        for since, until, frame in video.frames():
+            yield since, until, partial(video.render, frame), crop
+
+
+def _folder_frames(source: Source, fps: float) -> Iterator[tuple[float, float, _Render, Crop]]:
+    with reading(source.path):
+        files = source.files()
+    if not files:
+        raise UnreadableVideo(source.path, "holds no frames.")
+    if twins := same_moment(files):
+        cause = f"has several pictures of each moment, as {twins[0].name} and {twins[1].name}. Keep one series there."
+        raise UnreadableVideo(source.path, cause)
+    check_duration(source.path, len(files) / fps, "Give the rate of its frames as --folder_fps, or split it.")
+    glimpses = [_render_image(file, "gray", LONG_SIDE) for file in files[:: math.ceil(len(files) / _GLIMPSES)]]
+    crop = common_bars(glimpses) if len({glimpse.shape for glimpse in glimpses}) == 1 else Crop()
+    for index, file in enumerate(files):
+        yield index / fps, (index + 1) / fps, partial(_render_image, file), crop
+
+
+def _render_image(file: Path, pixel_format: str, long_side: int) -> np.ndarray:
+    if file.suffix.lower() in HEIF_SUFFIXES:
+        raise UnreadableVideo(file.parent, f"has a frame, {file.name}, in HEIF, which is not read. Export it as JPEG.")
+    try:
+        with Image.open(file) as stored:
+            check_size(file, *stored.size)
+            stored.draft("RGB", (long_side, long_side))
+            mode = "RGB" if pixel_format == "rgb24" else "L"
+            if stored.mode.startswith("I"):  # Pillow clips 16-bit grey instead of scaling it
+                pixels = (np.asarray(stored) >> 8).astype(np.uint8)
+            else:
+                pixels = np.asarray(stored.convert(mode))
+            # Only the orientation is carried over: turning `stored` rewrites all its tags, and fails on a mistyped one.
+            image = Image.fromarray(pixels)
+            image.getexif()[ExifTags.Base.Orientation] = stored.getexif().get(ExifTags.Base.Orientation, 1)
+            pixels = np.array(ImageOps.exif_transpose(image).convert(mode))
+    except UnreadableVideo as error:
+        raise UnreadableVideo(file.parent, f"has a frame, {file.name}, that {error.cause}") from error
+    except Image.DecompressionBombError as error:
+        raise UnreadableVideo(file.parent, f"has a frame, {file.name}, {TOO_LARGE}. Scale it down.") from error
+    except Exception as error:  # each of Pillow's readers fails in its own way
+        cause = f"has a frame, {file.name}, that is damaged or not an image. Replace or remove it."
+        raise UnreadableVideo(file.parent, cause) from error
+    return _checked(file.parent, shrink(pixels, long_side))
+
+
+def _checked(path: Path, image: np.ndarray) -> np.ndarray:
+    if min(image.shape[:2]) < _SMALLEST_SIDE:
+        raise UnreadableVideo(path, f"has frames too small or narrow to show a room (under {_SMALLEST_SIDE} pixels).")
+    return image

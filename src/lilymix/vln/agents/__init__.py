@@ -1,0 +1,1 @@
+"""Agents that walk or rank paths, and their training examples."""

@@ -1,0 +1,165 @@
+"""A new Lily of a named size, a stored one, and fitting either to an image encoder's features."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import AutoConfig, AutoTokenizer, BertForMaskedLM, BertModel
+
+from lilymix.errors import LilymixError
+from lilymix.hub.locations import load_pretrained
+from lilymix.models.lily import LilyConfig, LilyForPreTraining, LilyPreTrainedModel, LilyProcessor
+from lilymix.textfiles import StrPath, check_names
+from lilymix.vln.checkpoints.vilbert_names import transfer_weights
+
+logger = logging.getLogger(__name__)
+
+TEXT_MODELS = {"base": "google-bert/bert-base-uncased", "small": "sentence-transformers/all-MiniLM-L6-v2"}
+SMALL: dict[str, Any] = {
+    "hidden_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "intermediate_size": 128,
+    "max_position_embeddings": 256,
+    "visual_hidden_size": 64,
+    "visual_num_hidden_layers": 2,
+    "visual_num_attention_heads": 2,
+    "visual_intermediate_size": 128,
+    "cross_hidden_size": 64,
+    "cross_num_attention_heads": 2,
+    "cross_text_layers": (1, 2),
+    "cross_visual_layers": (1, 2),
+    "hidden_dropout_prob": 0.0,
+    "attention_probs_dropout_prob": 0.0,
+    "initializer_range": 0.08,
+}
+MAX_TEXT_LENGTH = 256
+# The typical length of a centred feature: about that of the location numbers, so that neither drowns the other.
+FEATURE_LENGTH = 3.0
+
+_BERT_SIZES = (
+    "vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "hidden_act",
+    "max_position_embeddings", "type_vocab_size", "layer_norm_eps",
+)  # fmt: skip
+
+
+def new_lily(size: str, text_model: StrPath | None = None, **settings: Any) -> tuple[LilyForPreTraining, LilyProcessor]:
+    """An untrained Lily that knows words. Torch's global seed decides its random weights.
+
+    `base` is the paper's, with BERT as its text stream. `small` is narrow enough for a CPU, and takes only a
+    compressed copy of MiniLM's word vectors.
+
+    Args:
+        text_model: Another BERT-architecture model to take the text weights and the tokenizer from.
+        settings: `LilyConfig` fields, such as `feature_size`, `encoder_name` and `num_visual_classes`.
+    """
+    check_names([size], TEXT_MODELS, "size", "model_size")
+    source = TEXT_MODELS[size] if text_model is None else text_model
+    text_config = load_pretrained(AutoConfig, source)
+    if text_config.model_type != "bert":
+        raise LilymixError(f"{source} is a {text_config.model_type} model. Lily's text stream needs a BERT.")
+    if size == "small":
+        model = LilyForPreTraining(LilyConfig(**{**SMALL, "vocab_size": text_config.vocab_size, **settings}))
+        _start_small(model, load_pretrained(BertModel, source).get_input_embeddings().weight)
+    else:
+        depth = text_config.num_hidden_layers
+        sizes = {name: getattr(text_config, name) for name in _BERT_SIZES}
+        sizes["cross_text_layers"] = [max(depth - 6 + index, 0) for index in range(6)]
+        model = LilyForPreTraining(LilyConfig(**(sizes | settings)))
+        transfer_weights(model, load_pretrained(BertForMaskedLM, source).state_dict(), str(source))
+    return model, make_processor(load_pretrained(AutoTokenizer, source), model.config)
+
+
+def make_processor(tokenizer: Any, config: LilyConfig) -> LilyProcessor:
+    return LilyProcessor(tokenizer, min(MAX_TEXT_LENGTH, config.max_position_embeddings), config.max_nodes)
+
+
+def load_lily(source: StrPath, cls: Any = LilyForPreTraining) -> tuple[Any, LilyProcessor]:
+    """A stored Lily as `cls`, in float32, with its processor. Heads may be new; the encoder must be whole."""
+    model_type = load_pretrained(AutoConfig, source, trust_remote_code=False).model_type
+    if model_type != LilyConfig.model_type:
+        raise LilymixError(
+            f"{source} is a {model_type} model, not Lily. Give the output of `lilymix vln pretrain` or `vln convert`."
+        )
+    model, loaded = load_pretrained(cls, source, dtype=torch.float32, output_loading_info=True)
+    if missing := sorted(key for key in loaded["missing_keys"] if key.startswith(f"{model.base_model_prefix}.")):
+        raise LilymixError(f"{source} lacks {len(missing)} of Lily's weights, such as {missing[0]}. Save it again.")
+    try:
+        processor = load_pretrained(LilyProcessor, source)
+    except LilymixError as error:
+        raise LilymixError(
+            f"{source} has no readable processor. Save one beside the model, or give `vln convert` a --tokenizer."
+        ) from error
+    return model, processor
+
+
+def adapt_to_features(model: LilyPreTrainedModel, feature_size: int, encoder_name: str) -> str | None:
+    """Give the model a new input projection unless it was trained on this encoder's features.
+
+    Returns:
+        What was replaced and why, for the run's notes; None if nothing was.
+    """
+    config, embeddings = model.config, model.base_model.visual_embeddings
+    if (config.feature_size, config.encoder_name) == (feature_size, encoder_name):
+        return None
+    earlier = config.encoder_name or "an unnamed encoder"
+    note = (
+        f"The starting model took {config.feature_size}-wide features from {earlier} "
+        f"and these are {feature_size}-wide features from {encoder_name}, so its input projection is new."
+    )
+    logger.warning("%s", note)
+    config.feature_size, config.encoder_name = feature_size, encoder_name
+    embeddings.features = new_linear(feature_size, config.visual_hidden_size, model)
+    embeddings.feature_mean = embeddings.feature_mean.new_zeros(feature_size)
+    embeddings.feature_scale.fill_(1.0)
+    return note
+
+
+def new_linear(inputs: int, outputs: int, model: LilyPreTrainedModel) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs, device=model.device, dtype=model.dtype)
+    nn.init.normal_(layer.weight, std=model.config.initializer_range)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def blank_ranking_head(model: LilyForPreTraining) -> None:
+    """Zero a head that is saved untrained. Random scores would pass for a ranking; these are known until it learns."""
+    for parameter in model.ranking_head.parameters():
+        nn.init.zeros_(parameter)
+
+
+def centre_features(model: LilyPreTrainedModel, features: np.ndarray) -> None:
+    """Fit the centring of a new input projection to (M, F) training features. A trained one must keep its own."""
+    sample = torch.tensor(np.asarray(features), dtype=torch.float32)
+    embeddings = model.base_model.visual_embeddings
+    embeddings.feature_mean.copy_(sample.mean(0))
+    spread = float((sample - sample.mean(0)).square().sum(1).mean().sqrt())
+    embeddings.feature_scale.fill_(FEATURE_LENGTH / spread if spread > 0 else 1.0)
+
+
+@torch.no_grad()
+def _start_small(model: LilyForPreTraining, word_vectors: Tensor) -> None:
+    """Spare a short run what it would otherwise spend most steps on: which words, and which places, are alike."""
+    config, text = model.config, model.lily.text_embeddings
+    words = principal_components(word_vectors, config.hidden_size)
+    text.words.weight[:, : words.shape[1]] = words * (config.initializer_range / words.std())
+    text.positions.weight.copy_(config.initializer_range * _waves(text.positions.weight.shape, slowest=200))
+    text.token_types.weight.zero_()
+    nodes = model.lily.visual_embeddings.nodes.weight
+    nodes.copy_(2 * config.initializer_range * _waves(nodes.shape, slowest=20))
+
+
+def principal_components(vectors: Tensor, count: int) -> Tensor:
+    """(V, H) -> (V, min(H, count)): the coordinates that keep most of the vectors' differences."""
+    centred = vectors - vectors.mean(0)
+    _, directions = torch.linalg.eigh(centred.T @ centred)
+    return centred @ directions[:, -count:]
+
+
+def _waves(shape: torch.Size, slowest: float) -> Tensor:
+    """(length, width) sinusoids, in which near positions are near."""
+    length, width = shape
+    angles = torch.arange(length)[:, None] * slowest ** -torch.linspace(0, 1, width)
+    return torch.where(torch.arange(width) % 2 == 0, angles.sin(), angles.cos())

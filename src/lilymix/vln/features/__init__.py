@@ -1,0 +1,1 @@
+"""View and object features: extracting, reading and storing them."""

@@ -1,0 +1,115 @@
+"""R2R and REVERIE annotations, one `Episode` for each instruction."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lilymix.errors import LilymixError
+from lilymix.hub.stored import open_dataset
+from lilymix.textfiles import check_names
+from lilymix.vln.matterport.records import finite_number, identifier, read_records, required, viewpoint_sequence
+
+TASKS = {"r2r": "R2R", "reverie": "REVERIE"}
+# Copies of a split that other projects saved with token ids, or with one record for each instruction.
+VARIANT_SUFFIXES = ("_enc", "_instr")
+
+
+@dataclass(frozen=True)
+class Query:
+    """All that an agent or a ranker is told at evaluation: no goal, no true path and no target object."""
+
+    instr_id: str
+    scan: str
+    start: str
+    heading: float
+    instruction: str
+
+
+@dataclass(frozen=True)
+class Episode:
+    instr_id: str
+    scan: str
+    heading: float
+    instruction: str
+    path: tuple[str, ...]  # only the start, in a test split
+    object_id: str | None = None
+
+    @property
+    def query(self) -> Query:
+        return Query(self.instr_id, self.scan, self.path[0], self.heading, self.instruction)
+
+    @property
+    def has_goal(self) -> bool:
+        return len(self.path) > 1 or self.object_id is not None
+
+
+def _episodes(record: dict[str, Any], where: str) -> Iterator[Episode]:
+    scan = identifier(required(record, where, "scan"), "scan", where)
+    heading = finite_number(required(record, where, "heading"), "heading", where)
+    path = viewpoint_sequence(required(record, where, "path"), where)
+    target = record.get("objId", record.get("object_id"))
+    object_id = None if target is None else identifier(target, "objId", where)
+    texts = required(record, where, "instructions", "instruction")
+    if isinstance(texts, str):
+        texts = [texts]
+    if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+        raise LilymixError(f"{where}: instructions must be a list of texts.")
+    if "instr_id" in record and len(texts) == 1:
+        ids = [identifier(record["instr_id"], "instr_id", where)]
+    else:
+        stem = identifier(required(record, where, "id", "path_id"), "id", where)
+        if record.get("id") is None and object_id is not None:
+            stem = f"{stem}_{object_id}"
+        ids = [f"{stem}_{number}" for number in range(len(texts))]
+    for instr_id, text in zip(ids, texts, strict=True):
+        yield Episode(instr_id, scan, heading, " ".join(text.split()), path, object_id)
+
+
+def read_annotations(path: str | Path) -> list[Episode]:
+    """Read a published R2R or REVERIE file, or its `_enc`, FGR2R or one-record-per-instruction form."""
+    episodes: dict[str, Episode] = {}
+    for where, record in read_records(path, "R2R or REVERIE annotations"):
+        for episode in _episodes(record, where):
+            if episodes.setdefault(episode.instr_id, episode) is not episode:
+                raise LilymixError(f"{where}: instruction {episode.instr_id} appears twice. Keep one.")
+    if not episodes:
+        raise LilymixError(f"{path} holds paths but no instructions.")
+    return list(episodes.values())
+
+
+def check_task(episodes: Iterable[Episode], task: str, source: str) -> None:
+    for episode in episodes:
+        if episode.has_goal and (episode.object_id is None) != (task == "r2r"):
+            has = "no objId" if episode.object_id is None else "an objId"
+            raise LilymixError(f"{source}: instruction {episode.instr_id} has {has}, so it is not {TASKS[task]}.")
+
+
+def find_splits(folder: str | Path, task: str) -> dict[str, Path]:
+    """A folder's files by split: R2R_val_seen.json(.gz), or failing that R2R_val_seen_enc.json, is `val_seen`."""
+    check_names([task], TASKS, "task", "--task")
+    splits: dict[str, Path] = {}
+    for prefix in (TASKS[task], f"FG{TASKS[task]}"):
+        names = {path: re.fullmatch(rf"{prefix}_(.+)\.json(\.gz)?", path.name, re.I) for path in Path(folder).glob("*")}
+        for split, path in sorted(
+            ((m[1], path) for path, m in names.items() if m), key=lambda item: (len(item[0]), item)
+        ):
+            for suffix in VARIANT_SUFFIXES:
+                split = split.removesuffix(suffix)
+            splits.setdefault(re.sub(r"\W+", "_", split), path)
+    return dict(sorted(splits.items()))
+
+
+def load_split(source: str | Path, task: str, split: str) -> list[Episode]:
+    """One split of a folder of published files, or of a built dataset given by its folder or Hub id."""
+    if Path(source).is_file():
+        raise LilymixError(f"{source} is a file. Give the folder that holds {TASKS[task]}_{split}.json.")
+    if splits := find_splits(source, task):
+        check_names([split], splits, "split", str(source))
+        return read_annotations(splits[split])
+    if Path(source).is_dir() and not any(Path(source).rglob("*.parquet")):
+        raise LilymixError(f"{source} holds neither {TASKS[task]}_{split}.json nor a built {TASKS[task]} dataset.")
+    dataset = open_dataset(source, task)
+    check_names([split], dataset.configs["default"], "split", str(source))
+    return [Episode(**{**row, "path": tuple(row["path"])}) for row in dataset.load("default", split).to_list()]

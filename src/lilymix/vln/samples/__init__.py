@@ -1,0 +1,1 @@
+"""Pre-training examples, their negatives, masking and batches."""

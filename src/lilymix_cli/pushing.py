@@ -1,0 +1,24 @@
+"""`--repo_id` on the commands that build a dataset."""
+
+import argparse
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from lilymix.hub.push import check_access, push_folder
+from lilymix_cli.printing import say
+
+
+def add_push_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--repo_id", help="The Hub dataset to push to. By default nothing is pushed.")
+    parser.add_argument("--public", action="store_true", help="Let everyone see a new repository.")
+
+
+@contextmanager
+def pushing(args: argparse.Namespace) -> Iterator[None]:
+    """Check the right to push before a build, and push its output after it."""
+    if pushes := args.repo_id and os.environ.get("RANK", "0") == "0":
+        check_access(args.repo_id, "dataset", private=not args.public)
+    yield
+    if pushes:
+        say("Pushed to", push_folder(args.output_dir, args.repo_id, private=not args.public).url)

@@ -1,0 +1,156 @@
+import cv2
+import numpy as np
+import pytest
+import torch
+import transformers
+from PIL import Image, ImageDraw
+
+from benchmarks.tours_filters import frames_of
+from lilymix.demo.houses import make_house
+from lilymix.demo.rendering import Camera, Renderer
+from lilymix.demo.walks import plan_walk
+from lilymix.errors import LilymixError
+from lilymix.tours.encoder import ImageEncoder, entropy_bits, locate_encoder
+from lilymix.tours.labels.people import GLANCE_SIZE, PersonDetector, person_label
+from lilymix.tours.labels.quality import pixel_fault
+from lilymix.tours.labels.scenes import outdoor_classes
+from lilymix.tours.labels.vocabulary import ROOMS
+from lilymix.tours.pipeline.labelling import FrameLabeller
+from lilymix.tours.pipeline.recipe import Recipe
+from lilymix.tours.settings import DEFAULT_DETECTOR, TourSettings
+from lilymix.tours.video.frames import shrink
+from tests.support.tours import models_loaded_once, save_tiny_encoder  # noqa: F401
+
+
+@pytest.fixture(scope="module")
+def room():
+    house = make_house(0)
+    walk = plan_walk(house, 0, 1)
+    return Renderer(house, Camera(320, 240, 70)).render(walk.positions[0], walk.headings[0], -10)
+
+
+@pytest.fixture(scope="module")
+def labeller(models_loaded_once):  # noqa: F811
+    return FrameLabeller(Recipe.from_settings(TourSettings()))
+
+
+def with_text(image, colour):
+    image = Image.fromarray(image)
+    ImageDraw.Draw(image).text((160, 200), "Thanks for watching", fill=colour, font_size=24, anchor="mm")
+    return np.array(image)
+
+
+def test_pixel_faults(room):
+    assert pixel_fault(room // 12) == "black"
+    assert pixel_fault(with_text(np.zeros_like(room), "white")) == "title"
+    assert pixel_fault(with_text(np.full_like(room, (200, 220, 250)), "navy")) == "title"
+    assert pixel_fault(cv2.GaussianBlur(room, (0, 0), 4)) == "blurred"
+    assert pixel_fault(cv2.blur(room, (31, 1))) == "blurred"
+
+
+def test_dim_captioned_and_pillarboxed_rooms_are_no_faults(room):
+    pillarboxed = np.pad(room[:, 90:225], ((0, 0), (146, 146), (0, 0)))
+    assert [pixel_fault(image) for image in (room, room // 3, with_text(room, "white"), pillarboxed)] == [None] * 4
+
+
+def test_entropy_is_in_bits():
+    assert entropy_bits(np.array([[0.25] * 4, [1, 0, 0, 0]])) == pytest.approx([2, 0])
+
+
+def test_real_photos_and_people(labeller, shared_data):
+    photos = [frames_of(shared_data / "photos" / kind)[0] for kind in ("frontal", "bathroom", "kitchen")]
+    clip = frames_of(shared_data / "not_tours/people_come_and_go.mp4")
+    labels = labeller.label([*photos, clip[2], clip[12], clip[69]])
+    assert labels.drop_reasons.tolist() == ["outdoor", None, None, None, "person", "person"]
+
+
+@pytest.mark.parametrize("kind", ["bathroom", "bedroom", "kitchen"])
+def test_most_real_rooms_get_their_name(labeller, shared_data, kind):
+    features = labeller.encoder.embed(frames_of(shared_data / "photos" / kind)[:5])
+    names = [ROOMS.labels[index] for index in labeller.encoder.probabilities(features, ROOMS.labels).argmax(axis=1)]
+    assert names.count(kind) >= 3
+
+
+def test_bars_on_a_single_clip_do_not_reach_the_encoder(labeller, room):
+    features = labeller.label([room, np.pad(room, ((80, 80), (0, 0), (0, 0)))]).features.astype(np.float32)
+    padded = labeller.encoder.embed([np.pad(room, ((80, 80), (0, 0), (0, 0)))])[0]
+    assert np.linalg.norm(features[1] - features[0]) < 0.5 * np.linalg.norm(padded - features[0])
+
+
+@pytest.mark.slow
+def test_the_fast_path_gives_the_plain_paths_results(labeller, shared_data):
+    images = frames_of(shared_data / "not_tours/people_come_and_go.mp4")[2:42:10]
+    images += frames_of(shared_data / "tours/office_bedroom.mp4")[3::8]
+    plain = ImageEncoder(dtype=torch.float32)
+    expected = plain.probabilities(np.concatenate([plain.embed([image]) for image in images]), ROOMS.labels)
+    assert labeller.label(images).room_probs == pytest.approx(expected, abs=0.04)
+
+    processor = transformers.AutoImageProcessor.from_pretrained(DEFAULT_DETECTOR)
+    detector = transformers.AutoModelForObjectDetection.from_pretrained(DEFAULT_DETECTOR)
+    with torch.inference_mode():
+        size = {"shortest_edge": GLANCE_SIZE, "longest_edge": GLANCE_SIZE}
+        inputs = (processor(shrink(image, GLANCE_SIZE), size=size, return_tensors="pt") for image in images[:4])
+        scores = np.array([detector(**one).logits.softmax(-1)[0, :, 1].max() for one in inputs])
+    folded = PersonDetector(DEFAULT_DETECTOR, dtype=torch.float32).scores(images[:4], GLANCE_SIZE)
+    assert folded[scores > 0.5] == pytest.approx(scores[scores > 0.5], abs=1e-3)
+    assert labeller.detector.find(images[:4], 0.8).tolist() == [False, True, False, True]
+
+
+def save_classifier(folder, labels, favourite=0):
+    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1], id2label=dict(enumerate(labels)))
+    model = transformers.ResNetForImageClassification(config)
+    with torch.no_grad():
+        model.classifier[1].weight.zero_()
+        model.classifier[1].bias.copy_(8 * (torch.arange(len(labels)) == favourite))
+    model.save_pretrained(folder)
+    transformers.ConvNextImageProcessor(size={"shortest_edge": 32}).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.mark.parametrize(("favourite", "reason"), [(0, None), (1, "outdoor")])
+def test_a_places365_classifier_can_judge_outdoors(tmp_path, room, favourite, reason, models_loaded_once):  # noqa: F811
+    labels = ["/k/kitchen", "/d/desert/sand", "/g/garage/indoor", "garage_outdoor", "Beach house"]
+    recipe = Recipe.from_settings(
+        TourSettings(detector="none", scene_model=save_classifier(tmp_path, labels, favourite))
+    )
+    assert recipe.outdoor_classes == (1, 3, 4)
+    assert FrameLabeller(recipe).label([room]).drop_reasons.tolist() == [reason]
+
+
+def test_a_classifier_with_other_classes_needs_them_listed(tmp_path):
+    model = save_classifier(tmp_path / "model", ["innen", "draussen"])
+    with pytest.raises(LilymixError, match="--outdoor_labels"):
+        outdoor_classes(model)
+    (tmp_path / "outdoor.txt").write_text("drausen\n")
+    with pytest.raises(LilymixError, match="Did you mean 'draussen'"):
+        outdoor_classes(model, str(tmp_path / "outdoor.txt"))
+    (tmp_path / "outdoor.txt").write_text("\ufeffdraussen \r\n")
+    assert outdoor_classes(model, str(tmp_path / "outdoor.txt")) == [1]
+    with pytest.raises(LilymixError, match="no class named 'person'"):
+        person_label(model)
+
+
+@pytest.mark.parametrize(("favourite", "found"), [(0, False), (1, True)])
+def test_another_kind_of_detector_works(tmp_path, room, favourite, found):
+    config = transformers.YolosConfig(
+        hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16, image_size=[64, 64],
+        num_detection_tokens=2, id2label={0: "sofa", 1: "Person"},
+    )  # fmt: skip
+    model = transformers.YolosForObjectDetection(config)
+    model.class_labels_classifier.layers[-1].bias.data[favourite] = 9
+    model.save_pretrained(tmp_path)
+    transformers.YolosImageProcessor().save_pretrained(tmp_path)
+    assert PersonDetector(str(tmp_path)).find([room, room[:, :200]], 0.8).tolist() == [found] * 2
+
+
+def test_an_encoder_without_weights_is_an_error_and_never_random(tmp_path):
+    with pytest.raises(LilymixError, match="ViT-B-16/openai"):
+        locate_encoder("ViT-B-16")
+    folder = save_tiny_encoder(tmp_path / "clip")
+    (folder / "open_clip_model.safetensors").unlink()
+    with pytest.raises(LilymixError, match="Cannot load the encoder clip"):
+        ImageEncoder(str(folder))
+
+
+def test_openai_weights_get_their_own_activation():
+    assert locate_encoder("ViT-B-32/openai") == locate_encoder("ViT-B-32-quickgelu/openai")

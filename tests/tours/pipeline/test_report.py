@@ -1,0 +1,45 @@
+import base64
+from pathlib import Path
+from types import SimpleNamespace
+
+import pyarrow as pa
+
+from lilymix.tours.pipeline.pairs import pair_rows
+from lilymix.tours.pipeline.report import clock, describe_video, draw_timeline
+from lilymix.tours.templates import default_templates
+from lilymix.tours.video.sources import Source
+from tests.support.frames import frames_table
+
+
+def test_the_timeline_shows_rooms_drops_edits_and_unknown_turns():
+    frames = frames_table(
+        ["kitchen", "kitchen", None, "office", "kitchen"],
+        [0, 30, 60, 60, 80],
+        stretch_id=[0, 0, 0, 1, 1],
+        heading_source=["tracking", "tracking", "model", "unknown", "tracking"],
+    )
+    timeline = draw_timeline(frames, 100)
+    assert timeline.rooms == {"kitchen": "M0 0h2v1h-2zM4 0h1v1h-1z", "office": "M3 0h1v1h-1z"}
+    assert timeline.reasons == {"person": "M2 0h1v1h-1z"}
+    assert timeline.cuts == "M3 0v100"
+    assert timeline.heading == "M0.5 80h0L1.5 50L2.5 20M3.5 20h0L4.5 0"
+
+
+def test_a_long_video_is_drawn_with_a_fixed_number_of_columns():
+    timeline = draw_timeline(frames_table(["kitchen"] * 150 + ["office"] * 50), 4)
+    assert timeline.rooms == {"kitchen": "M0 0h3v1h-3z", "office": "M3 0h1v1h-1z"}
+
+
+def test_no_dropped_frame_is_pictured_even_where_its_thumbnail_was_stored():
+    frames = frames_table(["kitchen", None, None, None, "office"])
+    reasons = pa.array([None, "person", "outdoor", "title", None])
+    frames = frames.set_column(frames.column_names.index("drop_reason"), "drop_reason", reasons)
+    thumbnails = {float(second): bytes([second]) for second in range(5)}
+    video = SimpleNamespace(source=Source("a", Path("a.mp4")), thumbnails=lambda: thumbnails)
+    page = describe_video(video, "train", frames, pair_rows(frames, default_templates(), 0), 1.0, 1)
+    shown = {base64.b64decode(picture.uri.partition(",")[2])[0] for _, path in page.paths for picture in path}
+    assert shown == {0, 4} and page.dropped == {"person": "0:01", "outdoor": "0:02", "title": "0:03"}
+
+
+def test_clock():
+    assert [clock(seconds) for seconds in (7.9, 61, 3725)] == ["0:07", "1:01", "1:02:05"]

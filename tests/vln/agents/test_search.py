@@ -1,0 +1,203 @@
+import dataclasses
+import math
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lilymix.hub.cards import RunRecord
+from lilymix.models.lily import LilyForNavigation, LilyForPathRanking, Node
+from lilymix.models.lily.modeling_heads import HISTORY, MOVE, RETURN, STOP
+from lilymix.training import save_model
+from lilymix.vln.agents import ranking
+from lilymix.vln.agents.examples import Draws, Lesson
+from lilymix.vln.agents.ranking import Ranker, fuse_scores
+from lilymix.vln.agents.ranking_batches import choose_paths, shuffle_views
+from lilymix.vln.agents.search import Agent, exploration_path
+from lilymix.vln.agents.teacher import correct_walk, follow_true_path
+from lilymix.vln.agents.walks import Walk, observe
+from lilymix.vln.agents.world import World
+from lilymix.vln.matterport.annotations import Query, load_split
+from lilymix.vln.matterport.graphs import read_graph
+from tests.support.lily import tiny_lily, tiny_processor
+from tests.support.navigation import POSITIONS, WORDS, open_world, write_graph
+from tests.support.probe import python_snippets
+
+QUERY = Query("1_0", "house0123", "hub", math.pi / 2, "Walk to the kitchen.")
+HUB, N1, N2, E1, E2 = range(5)
+LESSON = Lesson(QUERY, (HUB, N1, N2), frozenset([N2]))
+
+
+@pytest.fixture(scope="module")
+def agent(task):
+    model = tiny_lily(
+        LilyForNavigation, words=WORDS, object_feature_size=6, cross_text_layers=(1, 2), cross_visual_layers=(0, 1)
+    )
+    return Agent(model, tiny_processor(WORDS), open_world(task, objects=True))
+
+
+@pytest.fixture(scope="module")
+def queries(task):
+    """Of different lengths, in different buildings."""
+    return [load_split(task, name, "train")[row].query for name, row in [("r2r", 0), ("reverie", 13), ("r2r", 30)]]
+
+
+def walk_to(agent, *nodes, max_steps=15):
+    walk = Walk.start(agent.world, QUERY, max_steps)
+    for node in nodes:
+        walk = walk.move(walk.options.index(node))
+    return walk
+
+
+def test_a_query_holds_no_goal():
+    assert [field.name for field in dataclasses.fields(Query)] == [
+        "instr_id",
+        "scan",
+        "start",
+        "heading",
+        "instruction",
+    ]
+
+
+def test_options_show_what_lies_each_way_against_the_agents_heading(agent):
+    batch = observe([walk_to(agent), walk_to(agent, N1)], [0, 0], "cpu")
+    assert batch["visual_features"][0, 1:5, :4].tolist() == np.eye(4).tolist()
+    # Facing east: north is to the left, and south to the right.
+    assert batch["visual_locations"][0, 1:5, 5].tolist() == pytest.approx([-1, 0, 1, 0], abs=1e-6)
+    assert batch["token_kinds"][1, :5].tolist() == [STOP, RETURN, MOVE, HISTORY, HISTORY]
+    assert batch["node_ids"][1, :5].tolist() == [1, 1, 1, 0, 0]
+    assert batch["visual_locations"][1, 4, 5].item() == pytest.approx(-1)
+    assert (3 * batch["odometry"][1, 1:3]).flatten().tolist() == pytest.approx([4, 0, 8, 0, 4, 0, 8, 8])
+    assert batch["visual_attention_mask"].sum(1).tolist() == [6, 5]
+
+
+def test_a_walk_takes_no_edge_twice_and_ends_at_its_limit(agent):
+    assert N1 not in walk_to(agent, N1, HUB).options
+    assert walk_to(agent, N1, max_steps=1).options == [N1]
+
+
+def test_the_teacher_follows_the_path_and_leads_back_to_it(agent):
+    def targets(decisions):
+        return [walk.options[action] for walk, action in decisions]
+
+    assert targets(follow_true_path(walk_to(agent), LESSON)) == [N1, N2, N2]
+    assert targets(correct_walk(walk_to(agent, E1, E2), LESSON)) == [N1, HUB, E1]
+
+
+def test_padding_and_batch_neighbours_change_no_decision(agent, queries):
+    walks = [walk_to(agent, N1, N2), walk_to(agent), walk_to(agent, E1)]
+    rows = [0, 0, 2]
+    together = agent.model(**observe(walks, rows, "cpu"), memory=agent.read(queries))
+    for place, (walk, row) in enumerate(zip(walks, rows, strict=True)):
+        alone = agent.model(**observe([walk], [0], "cpu"), memory=agent.read([queries[row]]))
+        count = len(walk.options)
+        torch.testing.assert_close(together.logits[place, :count], alone.logits[0, :count], atol=1e-5, rtol=0)
+        assert together.logits[place, count:].isinf().all()
+    assert together.object_logits.isfinite().sum(1).tolist() == [2, 0, 0]
+
+
+def test_a_wide_beam_finds_every_path_with_its_exact_probability(agent, queries):
+    query, found = queries[1], agent.beam_search(queries, 30)[1]
+    assert {path[-1] for path in found.paths} == set(POSITIONS)
+    assert list(found.scores) == sorted(found.scores, reverse=True)
+    assert np.exp(found.scores).sum() == pytest.approx(1, abs=1e-3)
+    graph = agent.world.graphs[query.scan]
+    lesson = Lesson(query, tuple(graph.walk(found.paths[3], "")), frozenset())
+    walks, actions = zip(*follow_true_path(Walk.start(agent.world, query, 15, may_return=False), lesson), strict=True)
+    scores, _ = agent.decide(walks, [0] * len(walks), agent.read([query]))
+    assert scores[range(len(walks)), actions].sum().item() == pytest.approx(found.scores[3], abs=1e-3)
+    explored = graph.walk(found.exploration, "")
+    assert (explored[0], explored[-1], len(set(explored))) == (HUB, HUB, 9)
+    assert len(agent.beam_search([query], 2)[0].paths) == 2
+
+
+def test_exploration_retraces_known_edges():
+    visited = [("s",), ("s", "a"), ("s", "b"), ("s", "b", "a"), ("s", "b", "a", "c")]
+    assert "".join(exploration_path(visited)) == "sasbsacas"
+
+
+@pytest.mark.parametrize("budget", [10**6, 40])
+def test_ranking_in_batches_equals_one_pair_at_a_time(agent, queries, monkeypatch, budget):
+    monkeypatch.setattr(ranking, "TOKEN_BUDGET", budget)
+    model, world = tiny_lily(LilyForPathRanking, words=WORDS, views_per_node=3), agent.world
+    candidates = {found.instr_id: found for found in agent.beam_search(queries, 5)}
+    tokens = []
+    hook = model.lily.text_layers[0].register_forward_hook(lambda _, inputs, __: tokens.append(len(inputs[0])))
+    scores = Ranker(model, agent.processor, world).score(queries, candidates)
+    hook.remove()
+    if budget > 40:
+        assert tokens == [sum(map(len, agent.processor.tokenize(list({query.instruction for query in queries}))))]
+    for query, own in zip(queries, scores, strict=True):
+        graph = world.graphs[query.scan]
+        paths = [
+            world.path_nodes(graph, graph.walk(p, ""), query.heading, 3)[0] for p in candidates[query.instr_id].paths
+        ]
+        alone = [model(**agent.processor(query.instruction, [path])).logits.item() for path in paths]
+        assert own == pytest.approx(alone, abs=1e-5)
+
+
+def test_the_ranker_looks_ahead_and_knows_the_turn(agent):
+    nodes, _ = agent.world.path_nodes(agent.world.graphs[QUERY.scan], [HUB, N1], QUERY.heading, 3)
+    assert nodes[0].features[:, 0].tolist() == [1, 1, 1]
+    assert [node.next_heading - node.heading for node in nodes] == pytest.approx([-math.pi / 2, 0])
+
+
+def test_scores_are_fused_by_weight():
+    assert fuse_scores([1, 0], [([0, 1], 2.0), ([4, 0], 0.5)]).tolist() == [3, 2]
+
+
+@given(st.lists(st.integers(0, 5), max_size=8), st.integers(0, 2**32))
+def test_the_first_path_succeeds_and_its_rivals_fail(ends, seed):
+    lesson = Lesson(QUERY, (9, 0), frozenset([0, 1]), candidates=tuple(enumerate(ends)))
+    first, *rivals = choose_paths(lesson, np.random.default_rng(seed))
+    assert first in lesson.candidates if {0, 1} & set(ends) else first == lesson.path
+    assert first[-1] < 2
+    assert all(path[-1] > 1 for path in rivals)
+    assert len(set(rivals)) == min(3, sum(end > 1 for end in ends))
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(1, 3)), min_size=1, max_size=5), st.integers(0, 2**32))
+def test_a_shuffle_differs_in_content_only(places, seed):
+    nodes = [Node(np.full((count, 2), value), heading=place) for place, (value, count) in enumerate(places)]
+    shuffled = shuffle_views(nodes, np.random.default_rng(seed))
+    if shuffled is None:
+        assert len({value for value, _ in places}) == 1
+    else:
+        assert [(n.features.shape, n.heading) for n in shuffled] == [(n.features.shape, n.heading) for n in nodes]
+        values, original = [node.features[0, 0] for node in shuffled], [value for value, _ in places]
+        assert values != original
+        assert sorted(values) == sorted(original)
+
+
+def test_each_epoch_draws_every_lesson_in_an_order_of_its_own():
+    draws = Draws(range(20), 40, seed=1)
+    backwards = [draws[index] for index in reversed(range(40))][::-1]
+    first, second = ([lesson for lesson, _ in backwards[at : at + 20]] for at in (0, 20))
+    assert backwards == list(draws)
+    assert first != second
+    assert sorted(first) == sorted(second) == list(range(20))
+
+
+def test_a_whole_path_from_the_processor_is_refused_as_a_decision(agent):
+    path = [Node(np.ones((1, agent.model.config.feature_size)))] * 2
+    with pytest.raises(ValueError, match=r"needs token_kinds.*LilyForPathRanking"):
+        agent.model(**agent.processor(text="Walk to the kitchen.", paths=[path]))
+
+
+def test_the_cards_example_has_the_inputs_that_an_agent_would_make(agent, tmp_path, monkeypatch):
+    save_model(tmp_path, str(tmp_path), agent.model, RunRecord(), agent.processor)
+    seen, forward = {}, LilyForNavigation.forward
+    monkeypatch.setattr(LilyForNavigation, "forward", lambda self, **kw: seen.update(kw) or forward(self, **kw))
+    (snippet,) = python_snippets((tmp_path / "README.md").read_text())
+    exec(snippet.replace(", trust_remote_code=True", ""), {})
+
+    places = {"hub": (0, 0, 0), "left": (-3, 0, 0), "right": (3, 0, 0)}
+    graph = read_graph(write_graph(tmp_path, "s", places, [("hub", "left"), ("hub", "right")]))
+    sight = agent.world.views.at(QUERY.scan, "hub")
+    world = World({"s": graph}, SimpleNamespace(kind="views", at=lambda *place: sight))
+    made = observe([Walk.start(world, Query("1_0", "s", "hub", 0.0, ""), 15)], [0], "cpu")
+    for name in ("visual_locations", "node_ids", "token_kinds", "odometry"):
+        torch.testing.assert_close(seen[name], made[name])

@@ -1,0 +1,30 @@
+import numpy as np
+import torch
+
+from lilymix.tours.tour import Tour
+from lilymix.vln.checkpoints.head_start import expect_words, ground_features
+from lilymix.vln.checkpoints.initialization import centre_features, new_lily
+from tests.support.frames import ROOMS, make_frames
+from tests.support.lily import save_tiny_bert, tiny_lily
+
+
+def test_an_unseen_houses_frames_start_nearest_to_their_rooms_names(tmp_path):
+    torch.manual_seed(0)
+    model, processor = new_lily("small", save_tiny_bert(tmp_path), feature_size=64)
+    unseen, *seen = (Tour.from_table(make_frames(f"house{i}", feature_size=64, rooms=ROOMS)) for i in range(6))
+    features = np.concatenate([tour.features for tour in seen])
+    centre_features(model, features)
+    ground_features(model, processor, features, np.concatenate([tour.room_probs for tour in seen]), ROOMS)
+
+    embeddings, words = model.lily.visual_embeddings, model.lily.text_embeddings.words.weight
+    frames = embeddings.features(torch.tensor(unseen.features) - embeddings.feature_mean)
+    names = torch.stack([words[ids[1:-1]].mean(0) for ids in processor.tokenize(ROOMS)])
+    nearest = (frames @ torch.nn.functional.normalize(names - names.mean(0)).T).argmax(1).numpy()
+    assert (nearest == unseen.room_probs.argmax(1)).mean() > 0.9
+
+
+def test_the_language_head_starts_at_the_words_frequencies():
+    model = tiny_lily()
+    expect_words(model, np.array([7] * 3000 + [9] * 1000))
+    expected = torch.tensor([0.75, 0.25])
+    torch.testing.assert_close(model.language_head.decoder.bias.softmax(0)[[7, 9]], expected, atol=1e-3, rtol=0)

@@ -4,16 +4,19 @@ import atexit
 import functools
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from accelerate import PartialState
+from tqdm.auto import tqdm
 
 from lilymix.devices import default_device
-from lilymix.errors import LilymixError
+from lilymix.errors import LilymixError, check_all
+from lilymix.hub.output import replace_file
 
 T = TypeVar("T")
 
@@ -62,6 +65,16 @@ class Processes:
         if messages := dict.fromkeys(message for _, message in outcomes if message is not None):
             raise LilymixError("\n".join(messages))
         return [result for result, _ in outcomes]
+
+    def write_missing(self, pieces: Mapping[Path, T], make: Callable[[T], str | bytes], description: str) -> None:
+        """Share out the files that an earlier run did not finish, write each whole from its item, and wait for all."""
+
+        def write(file: Path) -> None:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            replace_file(file, make(pieces[file]))
+
+        own = self.on_main(lambda: [file for file in pieces if not file.exists()])[self.rank :: self.count]
+        self.each(lambda: check_all(write, tqdm(own, desc=description, disable=None if self.is_main and own else True)))
 
     def on_main(self, work: Callable[[], T]) -> T:
         """Run `work` in the main process while the others wait, and give each its result."""

@@ -6,7 +6,7 @@ import json
 import logging
 import math
 import shutil
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import TracebackType
@@ -18,7 +18,7 @@ from transformers import PreTrainedModel, TrainingArguments
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest
 from lilymix.hub.cards import RECORD_FILE, RunRecord, render_model_card
-from lilymix.hub.output import CARD, OutputFolder
+from lilymix.hub.output import CARD, OutputFolder, replace_file
 from lilymix.hub.push import check_access, push_folder
 from lilymix.processes import pause_before_exit
 from lilymix.textfiles import StrPath
@@ -203,6 +203,18 @@ class TrainingRun(Generic[Args]):
             self.output.commit(self.fingerprint)
         self.finished = self._committed = True
         self.wait_for_everyone()
+
+    def compute_once(self, file: Path, compute: Callable[[], bytes]) -> bytes:
+        """The result of work that all processes do together. A resumed run reads it back from `file`."""
+        finished = file.exists()
+        self.wait_for_everyone()  # or a slow process could find the file that this very call writes
+        if finished:
+            return file.read_bytes()
+        result = compute()
+        if self.is_main:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            replace_file(file, result)
+        return result
 
     def wait_for_everyone(self) -> None:
         if self.args.world_size > 1:

@@ -17,6 +17,7 @@ from lilymix.imitation.data.steps import RobotSteps
 from lilymix.imitation.learning_config import LearnConfig
 from lilymix.imitation.remix.scoring import Batch, map_batches
 from lilymix.models.policy.cameras import FrozenCamera
+from lilymix.pca import principal_directions
 
 WIDTH = 32
 SAMPLE_FRAMES = 1024
@@ -86,13 +87,3 @@ def encode_frames(steps: RobotSteps, args: LearnConfig, cache: Path) -> FrozenFe
         scale = float(own.std(0).max())
         affines[domain] = (own.mean(0), np.full(WIDTH, scale or 1.0), np.full(WIDTH, scale > 0))
     return FrozenFeatures(camera.cpu(), values, as_config(affines))
-
-
-def principal_directions(centred: np.ndarray, count: int) -> torch.Tensor:
-    """(W, count) the leading principal directions of `centred` (N, W), padded with zeros if there are fewer."""
-    rows = torch.from_numpy(centred).double()
-    _, vectors = torch.linalg.eigh(rows @ rows.T if len(rows) < rows.shape[1] else rows.T @ rows)
-    leading = vectors.flip(1)[:, :count]
-    if len(rows) < rows.shape[1]:
-        leading = torch.nn.functional.normalize(rows.T @ leading, dim=0, eps=1e-6)
-    return torch.nn.functional.pad(leading, (0, count - leading.shape[1])).float()

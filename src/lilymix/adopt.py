@@ -43,7 +43,9 @@ def adopt_dataset(source: StrPath, output_dir: StrPath) -> StoredDataset:
     """Copy the rows as they are now into a new dataset, and work out its counts and statistics afresh.
 
     ```python
-    adopt_dataset("robots", "robots-edited")
+    from lilymix import adopt_dataset
+
+    adopt_dataset("robots-edited", "robots-adopted")
     ```
     """
     stored = open_unchecked(source)

@@ -15,7 +15,17 @@ _MOST_FAULTS = 100
 
 
 class LilymixError(Exception):
-    """Something that the user can mend. The message names the file, the cause and the way out."""
+    """Something that the user can mend. The message names the file, the cause and the way out.
+
+    ```python
+    from lilymix import LilymixError, RobotDataset
+
+    try:
+        RobotDataset("nowhere")
+    except LilymixError as error:
+        print(error)
+    ```
+    """
 
 
 class _SeveralErrors(LilymixError):

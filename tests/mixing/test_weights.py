@@ -71,7 +71,7 @@ def test_any_content_is_a_mixture_or_a_clear_error(tmp_path_factory, content):
     try:
         mixture = MixtureWeights.from_pretrained(file)
     except LilymixError as error:
-        assert str(error).startswith("the file")
+        assert str(error).startswith(str(file))
     else:
         assert sum(mixture.weights.values()) == pytest.approx(1)
 

@@ -63,6 +63,12 @@ def push_folder(
 ) -> PushResult:
     """Upload the artefact in `folder` to a repository, which is created if need be.
 
+    ```python
+    from lilymix import push_folder
+
+    print(push_folder("robots", "you/robots").url)
+    ```
+
     Readers see the previous version until the last commit. After an interruption, calling this again sends only the
     shards that have not arrived.
     """

@@ -32,6 +32,12 @@ def export_mixture(
 ) -> Any:
     """The mixture as JSON-like values for one of `FORMATS`. Domains of weight zero are left out.
 
+    ```python
+    from lilymix import export_mixture
+
+    print(export_mixture("mix", "octo"))
+    ```
+
     Args:
         weights: The weights, or the folder of a subset, which is then also the `dataset`.
         dataset: The robot dataset that the weights are for. `lerobot` needs it for its episodes.

@@ -35,6 +35,12 @@ _RECORDED = ("method", "seed", "max_steps", "learning_rate", "hidden_size", "bac
 def learn_mixture(dataset: StrPath | RobotDataset, args: LearnConfig | None = None) -> MixtureWeights:
     """Learn how much to draw from each domain of `dataset`, a folder or a Hub id, and write `args.output_dir`.
 
+    ```python
+    from lilymix import LearnConfig, learn_mixture
+
+    print(learn_mixture("robots", LearnConfig(output_dir="weights", images=False)).weights)
+    ```
+
     An interrupted run resumes, and a finished one is read back.
     """
     args = args or LearnConfig()
@@ -66,7 +72,7 @@ def learn_mixture(dataset: StrPath | RobotDataset, args: LearnConfig | None = No
         )
         notes, frozen = steps.notes, None
         if resolved.images and not resolved.train_backbone:
-            frozen = encode_frames(steps, resolved, run.scratch / "frames")
+            frozen = encode_frames(steps, resolved, run)
             steps.features = frozen.values
         problem = RemixInputs(run, resolved, steps, frozen, prior, [_tasks(robots, name) for name in steps.names])
         outcomes = []

@@ -1,7 +1,7 @@
 """The settings of `mix learn`, and how their defaults follow from the data and the machine."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,13 +24,20 @@ LARGE_DATASET = 200_000
 
 @dataclass
 class LearnConfig(RunConfig):
-    """`TrainingArguments` for both the reference and the proxy, with the method's own settings."""
+    """`TrainingArguments` for both the reference and the proxy, with the method's own settings.
+
+    ```python
+    from lilymix import LearnConfig
+
+    args = LearnConfig(output_dir="mix", seeds=3, floor=["1%"])
+    ```
+    """
 
     method: str = option("default", "`paper` is Re-Mix as published; `default` also weighs signal.", choices=METHODS)
     seeds: int = option(1, "Repeat everything with this many seeds, and report the mean and the spread.")
     prior: str = option("size", "Where the weights start: `size`, `equal`, or a weights file.")
-    floor: list[str] | None = field(default=None, metadata={"help": "The least weight: SHARE for all, or NAME=SHARE."})
-    cap: list[str] | None = field(default=None, metadata={"help": "The most weight: SHARE for all, or NAME=SHARE."})
+    floor: list[str] | None = option(None, "The least weight: SHARE for all, or NAME=SHARE.")
+    cap: list[str] | None = option(None, "The most weight: SHARE for all, or NAME=SHARE.")
     signal_power: float = option(3.0, "How steeply a domain with less signal than its peers is lowered. 0: not at all.")
     dro_step_size: float | None = option(None, "The weight update's step. By default 0.2, divided by the best signal.")
     dro_smoothing: float = option(0.05, "The share of the prior that is mixed back into the weights at each step.")

@@ -10,7 +10,14 @@ from lilymix.training import RunConfig
 
 @dataclass
 class PolicyTrainingConfig(RunConfig):
-    """What the final policy is trained on, what it observes and how large it is, besides every Trainer argument."""
+    """What the final policy is trained on, what it observes and how large it is, besides every Trainer argument.
+
+    ```python
+    from lilymix import PolicyTrainingConfig
+
+    args = PolicyTrainingConfig(output_dir="policy", weights="mix", denoiser="unet")
+    ```
+    """
 
     weights: str | None = option(None, f"{WEIGHTS_HELP} By default those that a subset carries, or else by size.")
     cotrain: str | None = option(None, "A robot dataset of the target task, to train on beside the mixture.")

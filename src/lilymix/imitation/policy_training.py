@@ -60,7 +60,14 @@ class _Part:
 
 
 def train_policy(dataset: StrPath, args: PolicyTrainingConfig) -> TrainedPolicy:
-    """Train a `DiffusionPolicy` on `dataset` by `args.weights`, and write it to `args.output_dir`. A rerun resumes."""
+    """Train a `DiffusionPolicy` on `dataset` by `args.weights`, and write it to `args.output_dir`. A rerun resumes.
+
+    ```python
+    from lilymix import PolicyTrainingConfig, train_policy
+
+    train_policy("robots", PolicyTrainingConfig(output_dir="trained", weights="mix", max_steps=20))
+    ```
+    """
     parts = _mixture(dataset, args)
     weights = {name: weight for part in parts for name, weight in part.weights.items()}
     image_size = _image_size([record for part in parts for record in part.records], args)

@@ -4,7 +4,7 @@ import contextlib
 import json
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,7 +30,14 @@ SUCCESS_KEYS = ("success", "is_success")
 
 @dataclass(frozen=True)
 class RolloutSettings:
-    """How many episodes to run, and how the environment's observations reach the policy."""
+    """How many episodes to run, and how the environment's observations reach the policy.
+
+    ```python
+    from lilymix import RolloutSettings
+
+    settings = RolloutSettings(episodes=50, max_steps=300)
+    ```
+    """
 
     episodes: int = option(100, "How many rollouts to run.")
     seed: int = option(0, "Rollout i resets its environment with seed + i.")
@@ -40,9 +47,7 @@ class RolloutSettings:
     action_steps: int | None = option(None, "Actions of a chunk to carry out. By default the policy's own setting.")
     inference_steps: int | None = option(None, "DDIM steps. By default the policy's own setting.")
     eta: float = option(0.0, "0 for DDIM; 1, with --inference_steps 100, for DDPM.")
-    state_keys: list[str] | None = field(
-        default=None, metadata={"help": "The entries of a dict observation that make up the state, in order."}
-    )
+    state_keys: list[str] | None = option(None, "The entries of a dict observation that make up the state, in order.")
     image_key: str | None = option(None, "The entry with the camera's frame. Nested entries are written `a/b`.")
     goal_key: str | None = option(None, "The entry with the goal frame, for a policy that takes one.")
     success_key: str | None = option(None, "The entry of `info` for success, if not `success` or `is_success`.")
@@ -80,6 +85,12 @@ def evaluate_policy(
     environment_arguments: Mapping[str, Any] | str | None = None,
 ) -> Evaluation:
     """Roll out a policy, given as a model, a folder or a Hub id, in an environment given by name.
+
+    ```python
+    from lilymix import RolloutSettings, evaluate_policy
+
+    print(evaluate_policy("policy", "lilymix.demo.arm:lilymix/Arm-v0", RolloutSettings(episodes=10)).success_rate)
+    ```
 
     `environment_arguments` are the environment's keyword arguments, as a mapping or as JSON.
     """

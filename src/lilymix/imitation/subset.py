@@ -39,6 +39,12 @@ class Subset:
 def make_subset(dataset: StrPath, weights: Weights, fraction: float, output_dir: StrPath, seed: int = 0) -> Subset:
     """Write `fraction` of the training steps as a robot dataset that carries `weights`.
 
+    ```python
+    from lilymix import make_subset
+
+    print(make_subset("robots", "mix", 0.25, "quarter").kept)
+    ```
+
     Validation is copied whole. A domain of weight zero is left out altogether.
     """
     source = RobotDataset(dataset)

@@ -31,6 +31,16 @@ class _Part:
 class GroupDROTrainer(MixtureTrainer):
     """Train a proxy model while moving weight to the domains where it lags its reference most.
 
+    ```python
+    from lilymix import DiscretePolicy, DiscretePolicyConfig, GroupDROConfig, GroupDROTrainer
+
+    steps = [{"state": [[0.1 * n] * 7], "actions": [0.2 * n] * 7} for n in range(4)]
+    proxy, args = DiscretePolicy(DiscretePolicyConfig()), GroupDROConfig("proxy", max_steps=5)
+    trainer = GroupDROTrainer(proxy, args, steps, domains=["a", "a", "b", "b"], reference=[20, 20, 30, 30])
+    trainer.train()
+    print(trainer.mixture_weights().weights)
+    ```
+
     Each optimiser step first updates the weights from the whole global batch and then descends on the weighted loss.
     With gradient accumulation, or a model that has dropout or batch statistics, the update costs a forward pass of
     its own in evaluation mode. Otherwise it shares the training pass.

@@ -20,6 +20,16 @@ from lilymix.textfiles import check_names
 class MixtureTrainer(Trainer):
     """Train on a mixture whose global batches do not depend on processes, accumulation or interruptions.
 
+    ```python
+    from lilymix import DiscretePolicy, DiscretePolicyConfig, MixtureTrainer
+    from transformers import TrainingArguments
+
+    steps = [{"state": [[0.1 * n] * 7], "actions": [0.2 * n] * 7} for n in range(4)]
+    args = TrainingArguments("trained-on-a-mixture", max_steps=5)
+    model = DiscretePolicy(DiscretePolicyConfig())
+    MixtureTrainer(model, args, steps, domains=["a", "a", "b", "b"], probabilities=[0.9, 0.1]).train()
+    ```
+
     Args:
         domains: Each training example's domain, as names or indices, or the name of a column that holds them.
         domain_names: The domains in order. By default, the sorted values of `domains`.

@@ -22,6 +22,12 @@ from lilymix.textfiles import StrPath, check_names
 class MixtureWeights:
     """The probability of drawing an example from each domain.
 
+    ```python
+    from lilymix import MixtureWeights
+
+    print(MixtureWeights.from_pretrained("mix").weights)
+    ```
+
     Args:
         weights: Shares by domain name, on any scale. They are normalised to sum to 1.
         domains: What is known about each domain, such as its `size`, `signal` and the `reason` for its weight.

@@ -16,11 +16,11 @@ from lilymix.hub.locations import inside
 from lilymix.hub.output import OutputFolder, replace_file
 from lilymix.hub.stored import read_card_header
 from lilymix.processes import Processes
-from lilymix.robots.builder import RobotDomainsBuilder
 from lilymix.robots.dataset import KIND, RobotDataset
-from lilymix.robots.domain import Domain
+from lilymix.robots.domain import SPLITS, Domain
 from lilymix.robots.planning.domains import DomainPlan, plan_sources
 from lilymix.robots.planning.opening import OpenedSource, open_sources
+from lilymix.robots.planning.rows import split_tables
 from lilymix.robots.planning.survey import survey
 from lilymix.robots.settings import RobotsSettings
 from lilymix.robots.subsets import copy_rows
@@ -36,6 +36,12 @@ def build_robots(
     sources: StrPath | Sequence[StrPath], output_dir: StrPath, settings: RobotsSettings | None = None
 ) -> RobotDataset:
     """Build the dataset, reusing whatever an earlier or interrupted build of the same sources finished.
+
+    ```python
+    from lilymix import RobotsSettings, build_robots
+
+    print(list(build_robots("demos", "operators", RobotsSettings(split_by=["operator"])).domains))
+    ```
 
     Args:
         sources: Each is `[NAME=]SOURCE`, where a source is a path or a Hub id, or else a YAML file that lists them.
@@ -108,13 +114,13 @@ def _build(
     for domain in domains:
         if domain.name in plans:
             logger.info("Writing %s: %s steps.", domain.name, f"{domain.size() + domain.size('validation'):,}")
-            cache = str((work / "builder").resolve())
             try:
-                writer.add_builder(RobotDomainsBuilder(plans.pop(domain.name), None, settings, work, cache_dir=cache))
+                for split in SPLITS:
+                    tables = split_tables(plans[domain.name], split, work, settings.num_proc)
+                    writer.add_tables(domain.name, split, domain.features, tables)
             except LilymixError as error:
-                _raise_with_other_faults(
-                    error, [p for p in planned if p.domain.name in (domain.name, *plans)], settings
-                )
+                _raise_with_other_faults(error, list(plans.values()), settings)
+            del plans[domain.name]
         elif previous:
             logger.info("Reusing %s, which is unchanged.", domain.name)
             copy_rows(previous, domain, writer)

@@ -19,7 +19,14 @@ KIND = "robots"
 
 
 class RobotDataset:
-    """The output of `robots build` or `mix subset`, from a folder or a Hub id."""
+    """The output of `robots build` or `mix subset`, from a folder or a Hub id.
+
+    ```python
+    from lilymix import RobotDataset
+
+    actions, states = RobotDataset("robots").episodes("careful")[0]
+    ```
+    """
 
     def __init__(self, source: str | PathLike[str]) -> None:
         self.stored = open_dataset(source, KIND)

@@ -18,7 +18,14 @@ _NUMERIC = ("episodes", "steps", "validation", "full size", "Hz", "action", "sta
 
 
 def inspect_robots(sources: StrPath | Sequence[StrPath], settings: RobotsSettings | None = None) -> list[Domain]:
-    """The domains of built datasets, and those that `robots build` would make of other sources. Writes nothing."""
+    """The domains of built datasets, and those that `robots build` would make of other sources. Writes nothing.
+
+    ```python
+    from lilymix import inspect_robots
+
+    print([(domain.name, domain.size(), domain.findings) for domain in inspect_robots("demos")])
+    ```
+    """
     settings = settings or RobotsSettings()
     arguments = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     built = [argument for argument in arguments if _is_built(argument)]

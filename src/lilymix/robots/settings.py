@@ -1,22 +1,18 @@
 """Settings of a robot build, and of each source in it."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from lilymix.errors import LilymixError
+from lilymix.options import option, per_source
 from lilymix.robots.limits import MAX_IMAGE_SIDE
 from lilymix.robots.statistics import NORMALIZATIONS
 from lilymix.textfiles import check_names
 
 
-def _help(text: str, per_source: bool = False) -> dict[str, str]:
-    """A per-source flag may be repeated, once for each source."""
-    return {"help": text} | ({"action": "extend"} if per_source else {})
-
-
 @dataclass(frozen=True)
-class SourceOptions:
+class SourceSettings:
     """How to read one source. `None` means: find it by its usual name."""
 
     action: tuple[str, ...] | None = None
@@ -34,73 +30,36 @@ class SourceOptions:
 
 @dataclass
 class RobotsSettings:
-    """Those that `SourceOptions` has too apply to every source, or to one when written `NAME=VALUE`."""
+    """The flags of `robots build`. The lists apply to every source, or to one when written `NAME=VALUE`.
 
-    action: list[str] | None = field(
-        default=None,
-        metadata=_help(
-            "Keys of the action, in order. Write NAME=KEY,KEY for one source, here and below.", per_source=True
-        ),
-    )
-    state: list[str] | None = field(
-        default=None,
-        metadata=_help("Keys of the state, or 'none'. By default, every low-dimensional observation.", per_source=True),
-    )
-    cameras: list[str] | None = field(
-        default=None,
-        metadata=_help(
-            "Cameras to store, the primary one first, or 'none'. By default, all in colour.", per_source=True
-        ),
-    )
-    task: list[str] | None = field(default=None, metadata=_help("Key of the task's text.", per_source=True))
-    episode: list[str] | None = field(
-        default=None,
-        metadata=_help("In a plain `datasets` dataset, the column that tells episodes apart.", per_source=True),
-    )
-    dataset_config: list[str] | None = field(
-        default=None, metadata=_help("In a plain `datasets` dataset, the config to read.", per_source=True)
-    )
-    split_by: list[str] | None = field(
-        default=None,
-        metadata=_help(
-            "Cut a source into domains by: task, a column, path:REGEX or filter_keys[:A,B].", per_source=True
-        ),
-    )
-    preset: list[str] | None = field(
-        default=None,
-        metadata=_help(
-            "Apply the Re-Mix paper's preprocessing of an RT-X dataset: its name, or 'auto'.", per_source=True
-        ),
-    )
-    source_fps: list[str] | None = field(
-        default=None, metadata=_help("The frame rate of a source that does not record it.", per_source=True)
-    )
-    action_kind: list[str] | None = field(
-        default=None,
-        metadata=_help("'absolute' or 'relative', where it is not to be judged from the data.", per_source=True),
-    )
+    ```python
+    from lilymix import RobotsSettings
 
-    jpeg_channels: list[str] | None = field(
-        default=None,
-        metadata=_help("'bgr' if red and blue are swapped in a source's JPEG or PNG images, else 'rgb'.", True),
-    )
-    overwrite: bool = field(default=False, metadata=_help("Remove the output's domains that this build does not make."))
-    no_images: bool = field(default=False, metadata=_help("Store no camera."))
-    image_size: int = field(default=224, metadata=_help("Shrink each side of an image to at most this many pixels."))
-    fps: float | None = field(default=None, metadata=_help("Resample faster sources to this many steps a second."))
-    max_episodes: int | None = field(
-        default=None, metadata=_help("Store a random sample of each domain, and record its full size.")
-    )
-    validation_fraction: float = field(
-        default=0.1, metadata=_help("Share of episodes held out where a source has no usable split.")
-    )
-    normalization: str = field(
-        default="gaussian", metadata=_help("How training scales actions: gaussian, bounds or none.")
-    )
-    seed: int = field(default=0, metadata=_help("Seed of the validation split and of the sample."))
-    num_proc: int | None = field(
-        default=None, metadata=_help("Processes. By default every core, when there is enough work.")
-    )
+    settings = RobotsSettings(cameras=["sim=agentview"], fps=10)
+    ```
+    """
+
+    action: list[str] | None = per_source("Keys of the action, in order. NAME=KEY,KEY is for one source, as below.")
+    state: list[str] | None = per_source("Keys of the state, or 'none'. By default, the low-dimensional observations.")
+    cameras: list[str] | None = per_source("Cameras to store, the primary first, or 'none'. By default, all in colour.")
+    task: list[str] | None = per_source("Key of the task's text.")
+    episode: list[str] | None = per_source("In a table, the column that tells episodes apart.")
+    dataset_config: list[str] | None = per_source("In a plain `datasets` dataset, the config to read.")
+    split_by: list[str] | None = per_source("Cut into domains by: task, a column, path:REGEX or filter_keys[:A,B].")
+    preset: list[str] | None = per_source("The Re-Mix paper's preprocessing of an RT-X dataset: its name, or 'auto'.")
+    source_fps: list[str] | None = per_source("The frame rate of a source that does not record it.")
+    action_kind: list[str] | None = per_source("'absolute' or 'relative'. By default it is inferred from the data.")
+    jpeg_channels: list[str] | None = per_source("'bgr' if red and blue are swapped in encoded images, else 'rgb'.")
+
+    overwrite: bool = option(False, "Remove the output's domains that this build does not make.")
+    no_images: bool = option(False, "Store no camera.")
+    image_size: int = option(224, "Shrink each side of an image to at most this many pixels.")
+    fps: float | None = option(None, "Resample faster sources to this many steps a second.")
+    max_episodes: int | None = option(None, "Store a random sample of each domain, and record its full size.")
+    validation_fraction: float = option(0.1, "Share of episodes held out where a source has no usable split.")
+    normalization: str = option("gaussian", "How training scales actions: gaussian, bounds or none.")
+    seed: int = option(0, "Seed of the validation split and of the sample.")
+    num_proc: int | None = option(None, "Processes. By default every core, when there is enough work.")
 
     def __post_init__(self) -> None:
         check_names([self.normalization], NORMALIZATIONS, "normalization", "--normalization")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from lilymix.errors import LilymixError
 from lilymix.robots.inspection import inspect_robots
 from lilymix.robots.names import MAX_NAME_BYTES, safe_name, unique_names
-from lilymix.robots.settings import RobotsSettings, SourceOptions
+from lilymix.robots.settings import RobotsSettings, SourceSettings
 from lilymix.robots.sources.arguments import OPTIONS, resolve_sources
 from tests.support.robot_formats import as_rlds, assert_same_steps, build, write_rlds, write_robomimic
 from tests.support.robots import make_episodes, write_lerobot
@@ -60,8 +60,8 @@ def test_a_yaml_file_as_people_save_it_and_flags_over_it(lab):
     (path := lab / "sources.yaml").write_bytes(text.replace("\n", "\r\n").encode())
     sources = resolve(path, action=["x", "y"], split_by=["arm=path:run=(.)"], cameras=["cans=top,side"])
     assert sources["arm"].found.path == lab / "kuka/0.1.0"
-    assert sources["arm"].options == SourceOptions(("a", "b"), (), split_by="path:run=(.)", source_fps=12.5)
-    assert sources["cans"].options == SourceOptions(("x", "y"), cameras=("top", "side"))
+    assert sources["arm"].options == SourceSettings(("a", "b"), (), split_by="path:run=(.)", source_fps=12.5)
+    assert sources["cans"].options == SourceSettings(("x", "y"), cameras=("top", "side"))
     with pytest.raises(LilymixError, match=r"unknown source 'can'.*arm, cans"):
         resolve(path, action=["can=x"])
 

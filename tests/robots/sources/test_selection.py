@@ -2,7 +2,7 @@ import pytest
 
 from lilymix.errors import LilymixError
 from lilymix.robots.readers.base import Field
-from lilymix.robots.settings import SourceOptions
+from lilymix.robots.settings import SourceSettings
 from lilymix.robots.sources.selection import select
 
 
@@ -10,7 +10,7 @@ def choose(text, **options):
     """`text` lists fields as key:width, key:image or key:text."""
     pairs = (item.split(":") for item in text.split())
     fields = {key: Field("number", (int(kind),)) if kind.isdecimal() else Field(kind) for key, kind in pairs}
-    return select(fields, SourceOptions(**options), "here")
+    return select(fields, SourceSettings(**options), "here")
 
 
 @pytest.mark.parametrize(

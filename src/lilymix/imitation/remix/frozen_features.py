@@ -1,15 +1,12 @@
 """Encode each frame once with a frozen backbone, after which a camera costs no more than a wider state."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
 
 from lilymix.devices import autocast, fast_dtype
-from lilymix.hub.output import replace_file
 from lilymix.imitation.data.deltas import evenly_spaced
 from lilymix.imitation.data.encoding import as_config
 from lilymix.imitation.data.frames import FrameReader
@@ -18,6 +15,7 @@ from lilymix.imitation.learning_config import LearnConfig
 from lilymix.imitation.remix.scoring import Batch, map_batches
 from lilymix.models.policy.cameras import FrozenCamera
 from lilymix.pca import principal_directions
+from lilymix.training import TrainingRun
 
 WIDTH = 32
 SAMPLE_FRAMES = 1024
@@ -42,7 +40,7 @@ class _Frames(torch.utils.data.Dataset):
         return {"frames": torch.from_numpy(self.reader.read(self.rows[indices]))}
 
 
-def encode_frames(steps: RobotSteps, args: LearnConfig, cache: Path) -> FrozenFeatures:
+def encode_frames(steps: RobotSteps, args: LearnConfig, run: TrainingRun) -> FrozenFeatures:
     """Project every frame on the directions in which training frames vary most within their domain."""
     assert args.backbone is not None and args.image_size is not None
     camera = FrozenCamera(args.backbone, WIDTH, args.image_size, pretrained=True).to(args.device).eval()
@@ -57,16 +55,12 @@ def encode_frames(steps: RobotSteps, args: LearnConfig, cache: Path) -> FrozenFe
                 maps = torch.cat([camera.feature_maps(part) for part in parts])
             return maps @ camera.projection if project else maps
 
-        file = cache / f"{name}.npy"
-        if file.exists():
-            return np.load(file)
         width = WIDTH if project else len(camera.projection)
-        values = map_batches(features, _Frames(reader, rows), len(rows), width, args, description)
-        if args.process_index == 0:
-            np.save(buffer := io.BytesIO(), values)
-            cache.mkdir(parents=True, exist_ok=True)
-            replace_file(file, buffer.getvalue())
-        return values
+        values = run.compute_once(
+            run.scratch / "frames" / f"{name}.float32",
+            lambda: map_batches(features, _Frames(reader, rows), len(rows), width, args, description).tobytes(),
+        )
+        return np.frombuffer(values, np.float32).reshape(-1, width)
 
     seen = [domain for domain, record in enumerate(steps.records) if record.primary_camera]
     training = steps.select(np.flatnonzero(steps.episode_is_training[steps.row_episodes]))

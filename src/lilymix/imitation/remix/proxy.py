@@ -1,12 +1,12 @@
 """Train the proxy policy against the reference, which gives the weights."""
 
 import json
+from dataclasses import asdict
 
 import numpy as np
 import torch
 from torch import nn
 
-from lilymix.hub.output import replace_file
 from lilymix.imitation.data.steps import RobotSteps
 from lilymix.imitation.learning_config import LearnConfig
 from lilymix.imitation.remix.reference import Reference
@@ -38,55 +38,46 @@ def train_proxy(
 
     `scales` (D,) are the trainer's `score_scales`.
     """
-    trial = reference.trial
-    result = trial.run.scratch / trial.name / "proxy.json"
-    finished = result.exists()
-    trial.run.wait_for_everyone()
-    if finished:
-        return MixtureWeights.from_pretrained(result)
+    trial, shares = reference.trial, reference.trial.shares * (prior > 0)
     args = trial.arguments("proxy", max_steps=steps, dro_step_size=step_size)
-    shares = trial.shares * (prior > 0)
-    trainer = GroupDROTrainer(
-        trial.new_policy(args.seed + 1),
-        args,  # type: ignore[arg-type]
-        trial.training,
-        domains=trial.training.domains,
-        domain_names=trial.config.domains,
-        probabilities=shares,
-        prior=prior,
-        score_scales=scales,
-        reference=(
-            DomainReferences(reference, checkpoints)
-            if args.live_reference
-            else stored_losses(reference, checkpoints, shares, args)
-        ),
-        data_collator=keep_batch,
-    )
-    trial.train(trainer, "proxy")
-    learned = trainer.mixture_weights()
-    if trial.run.is_main:
-        replace_file(result, json.dumps(learned.to_dict()))
-    return learned
+
+    def train() -> bytes:
+        trainer = GroupDROTrainer(
+            trial.new_policy(args.seed + 1),
+            args,  # type: ignore[arg-type]
+            trial.training,
+            domains=trial.training.domains,
+            domain_names=trial.config.domains,
+            probabilities=shares,
+            prior=prior,
+            score_scales=scales,
+            reference=DomainReferences(reference, checkpoints) if args.live_reference else stored_losses(),
+            data_collator=keep_batch,
+        )
+        trial.train(trainer, "proxy")
+        return json.dumps(asdict(trainer.mixture_weights())).encode()
+
+    def stored_losses() -> np.ndarray:
+        file = trial.run.scratch / trial.name / "reference-losses.float32"
+        stored = trial.run.compute_once(file, lambda: reference_losses(reference, checkpoints, shares, args).tobytes())
+        return np.frombuffer(stored, np.float32)
+
+    return MixtureWeights(**json.loads(trial.run.compute_once(trial.run.scratch / trial.name / "dro.json", train)))
 
 
-def stored_losses(reference: Reference, checkpoints: np.ndarray, shares: np.ndarray, args: LearnConfig) -> np.ndarray:
+def reference_losses(
+    reference: Reference, checkpoints: np.ndarray, shares: np.ndarray, args: LearnConfig
+) -> np.ndarray:
     """(N,) the reference's loss on each training step that the proxy will draw, and 0 on those that it will not."""
-    trial = reference.trial
-    file = trial.run.scratch / trial.name / "reference-losses.float32"
-    finished = file.exists()
-    trial.run.wait_for_everyone()
-    if finished:
-        return np.fromfile(file, np.float32)
-    domains = trial.training.domains
+    training = reference.trial.training
+    domains = training.domains
     sampler, drawn = training_sampler(domains, shares, args), np.zeros(len(domains), bool)
     for step in range(args.max_steps):
         drawn[sampler.batch(step)] = True
     losses = np.zeros(len(domains), np.float32)
     for checkpoint in np.unique(checkpoints[shares > 0]):
         wanted = np.flatnonzero(drawn & (checkpoints == checkpoint)[domains])
-        losses[wanted] = _losses(reference.policy(checkpoint), trial.training.select(trial.training.rows[wanted]), args)
-    if trial.run.is_main:
-        replace_file(file, losses.tobytes())
+        losses[wanted] = _losses(reference.policy(checkpoint), training.select(training.rows[wanted]), args)
     return losses
 
 

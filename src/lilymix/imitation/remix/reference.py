@@ -76,9 +76,7 @@ def train_reference(trial: Trial) -> Reference:
     blind = -(log_chances * live).sum(1) / live.sum(1).clamp(min=1) * policy.config.loss_dimensions
     moved = ((labels[1] != labels[0]) & live).sum(1) / live.sum(1).clamp(min=1)
 
-    finished = _snapshot(trial, steps[-1]).exists()
-    trial.run.wait_for_everyone()
-    if not finished:
+    def train() -> bytes:
         trainer = MixtureTrainer(
             policy,
             args,
@@ -91,6 +89,9 @@ def train_reference(trial: Trial) -> Reference:
         )
         trial.train(trainer, "reference")
         trial.run.wait_for_everyone()
+        return b""  # its result is the snapshots
+
+    trial.run.compute_once(trial.run.scratch / trial.name / "reference-finished", train)
     scores = []
     for step in steps:
         with safetensors.safe_open(_snapshot(trial, step), "numpy") as file:

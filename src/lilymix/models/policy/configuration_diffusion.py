@@ -8,6 +8,12 @@ from .configuration_policy import PolicyConfig
 class DiffusionPolicyConfig(PolicyConfig):
     """A policy that denoises a chunk of future actions. See `PolicyConfig` for what it observes.
 
+    ```python
+    from lilymix import DiffusionPolicy, DiffusionPolicyConfig
+
+    policy = DiffusionPolicy(DiffusionPolicyConfig(state_width=5, action_width=2, horizon=8))
+    ```
+
     Args:
         denoiser: `mlp` for residual blocks over the whole chunk, or `unet` for a 1-D U-Net over time.
         num_layers: The MLP's blocks, or the U-Net's levels.

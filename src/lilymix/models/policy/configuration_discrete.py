@@ -8,6 +8,12 @@ from .configuration_policy import PolicyConfig
 class DiscretePolicyConfig(PolicyConfig):
     """A policy that gives each action dimension a distribution over bins. See `PolicyConfig` for what it observes.
 
+    ```python
+    from lilymix import DiscretePolicy, DiscretePolicyConfig
+
+    policy = DiscretePolicy(DiscretePolicyConfig(state_width=5, action_width=2))
+    ```
+
     Args:
         num_layers: Hidden layers, the observation encoder's included.
         binning: `gaussian` for standardised actions, or `uniform` for actions scaled to [-1, 1].

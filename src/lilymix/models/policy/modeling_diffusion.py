@@ -31,7 +31,16 @@ class DiffusionPolicyOutput(ModelOutput):
 
 
 class DiffusionPolicy(PolicyPreTrainedModel):
-    """Observations in and chunks of actions out, both in the robot's own units."""
+    """Observations in and chunks of actions out, both in the robot's own units.
+
+    ```python
+    import torch
+    import lilymix
+
+    policy = lilymix.DiffusionPolicy.from_pretrained("policy")
+    actions = policy.predict_actions(torch.zeros(1, 1, policy.config.state_width))
+    ```
+    """
 
     config_class = DiffusionPolicyConfig
 

@@ -54,7 +54,16 @@ class SmoothHead(nn.Module):
 
 
 class DiscretePolicy(PolicyPreTrainedModel):
-    """An MLP that gives each action dimension a distribution over bins. It has no dropout and no batch statistics."""
+    """An MLP that gives each action dimension a distribution over bins. It has no dropout and no batch statistics.
+
+    ```python
+    import torch
+    import lilymix
+
+    policy = lilymix.DiscretePolicy.from_pretrained("mix/reference")
+    action = policy.predict(torch.zeros(1, 2, policy.config.state_width), domain="careful")
+    ```
+    """
 
     config_class = DiscretePolicyConfig
 

@@ -1,15 +1,14 @@
 """Turn a domain's episodes into Arrow rows. Each finished batch is a file, from which a killed build resumes."""
 
 import os
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
 from functools import partial
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from tqdm.auto import tqdm
 
 from lilymix.errors import LilymixError
 from lilymix.robots.planning.domains import DomainPlan
@@ -21,19 +20,18 @@ _BATCH_STEPS = (50_000, 2_000)
 _GROUP_STEPS = (10_000, 250)
 
 
-def split_tables(plan: DomainPlan, split: str, work_dir: Path | None, num_proc: int | None) -> Iterator[pa.Table]:
+def split_tables(plan: DomainPlan, split: str, work_dir: Path, num_proc: int | None) -> Iterator[pa.Table]:
     """The split's rows in order, one table for each row group. The tables do not depend on `num_proc`."""
     steps = plan.domain.episodes[split].steps
     batches = batched(range(len(steps)), steps.__getitem__, _BATCH_STEPS[bool(plan.cameras)])
     plan.episodes.reader.fetch(plan.refs[split], list(plan.cameras.values()))
-    with ExitStack() as stack:
-        folder = work_dir or Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        folder.mkdir(parents=True, exist_ok=True)
-        for path in ordered_map(partial(_write_batch, plan, split, folder), batches, num_proc):
+    work_dir.mkdir(parents=True, exist_ok=True)
+    with tqdm(total=sum(steps), desc=f"Writing {plan.domain.name}", unit=" steps", disable=None, delay=1) as progress:
+        for path in ordered_map(partial(_write_batch, plan, split, work_dir), batches, num_proc):
             with pa.OSFile(str(path)) as file:
-                yield from (pa.Table.from_batches([batch]) for batch in pa.ipc.open_stream(file))
-            if work_dir is None:
-                path.unlink()
+                for batch in pa.ipc.open_stream(file):
+                    yield pa.Table.from_batches([batch])
+                    progress.update(len(batch))
 
 
 def _write_batch(plan: DomainPlan, split: str, folder: Path, positions: list[int]) -> Path:

@@ -12,12 +12,12 @@ from lilymix.hub.locations import hub_reference, locate, public_name
 from lilymix.robots.names import check_name, safe_name
 from lilymix.robots.readers.base import frame_rate
 from lilymix.robots.readers.lerobot.hub_videos import HubVideos
-from lilymix.robots.settings import RobotsSettings, SourceOptions
+from lilymix.robots.settings import RobotsSettings, SourceSettings
 from lilymix.robots.sources.discovery import DetectedDataset, discover
 from lilymix.robots.sources.presets import PRESETS
 from lilymix.textfiles import StrPath, check_names, read_yaml
 
-OPTIONS = tuple(field.name for field in fields(SourceOptions))
+OPTIONS = tuple(field.name for field in fields(SourceSettings))
 _KEY_LISTS = ("action", "state", "cameras")
 _WITHOUT_MEDIA = (
     *("*.json", "*.jsonl", "*.md", "*.csv", "*.tsv", "*.parquet", "*.arrow", "*.tfrecord*"),
@@ -34,7 +34,7 @@ _CHOICES = {
 class RobotSource:
     name: str
     found: DetectedDataset
-    options: SourceOptions
+    options: SourceSettings
     public_id: str
     given: Path
     """The file or folder that the user named, which may hold other sources too."""
@@ -61,7 +61,7 @@ def resolve_sources(arguments: StrPath | Sequence[StrPath], settings: RobotsSett
     flags = _flags_by_source(settings, [source.name for source in sources])
     # From weakest to strongest: a flag for all sources, the YAML file, a flag for one source.
     merged = [
-        replace(source, options=SourceOptions(**flags[None] | _given(source.options) | flags[source.name]))
+        replace(source, options=SourceSettings(**flags[None] | _given(source.options) | flags[source.name]))
         for source in sources
     ]
     return sorted(merged, key=lambda source: source.name)
@@ -126,7 +126,7 @@ def _option(key: str, value: Any, where: str) -> Any:
     return texts[0]
 
 
-def _given(options: SourceOptions) -> dict[str, Any]:
+def _given(options: SourceSettings) -> dict[str, Any]:
     return {key: getattr(options, key) for key in OPTIONS if getattr(options, key) is not None}
 
 
@@ -172,7 +172,7 @@ def _expand(entry: _Entry, settings: RobotsSettings) -> list[tuple[RobotSource, 
         if entry.name:
             parts = [f"{entry.name}-{parts[-1]}" if below else entry.name]
         source = RobotSource(
-            safe_name(parts[-1]), found, SourceOptions(**entry.options), public_id, root, root.name if hub else None
+            safe_name(parts[-1]), found, SourceSettings(**entry.options), public_id, root, root.name if hub else None
         )
         sources.append((source, parts[:-1]))
     return sources

@@ -17,7 +17,7 @@ from lilymix.robots.readers.rlds.reader import FEATURES, SHARD, RLDSReader
 from lilymix.robots.readers.tables.files import TableFile
 from lilymix.robots.readers.tables.reader import TABLE_SUFFIXES, TablesReader
 from lilymix.robots.readers.zarr import ZarrReader, is_zarr
-from lilymix.robots.settings import SourceOptions
+from lilymix.robots.settings import SourceSettings
 from lilymix.robots.sources.unread import advice
 from lilymix.textfiles import natural_order
 
@@ -36,7 +36,7 @@ class DetectedDataset:
     """Of an HDF5 source."""
     hub_videos: HubVideos | None = None
 
-    def open(self, options: SourceOptions) -> Reader:
+    def open(self, options: SourceSettings) -> Reader:
         if self.format == "hdf5":
             return HDF5Reader(self.path if self.path.is_dir() else self.path.parent, self.files, options.action)
         if self.format == "zarr":

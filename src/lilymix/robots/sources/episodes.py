@@ -10,7 +10,7 @@ from lilymix.errors import Faults, LilymixError
 from lilymix.robots.limits import MAX_EPISODE_STEPS, check_limit
 from lilymix.robots.readers.base import EpisodeRef, Reader, Record
 from lilymix.robots.readers.frames import EncodedFrames, Frames
-from lilymix.robots.settings import SourceOptions
+from lilymix.robots.settings import SourceSettings
 from lilymix.robots.sources.grouping import Grouping, parse_grouping
 from lilymix.robots.sources.presets import ACTION_NAMES, MIN_STEPS, PRESETS, Preset
 from lilymix.robots.sources.resampling import Resampling
@@ -46,7 +46,7 @@ class EpisodeSource:
     resampling: Resampling | None = None
 
     @classmethod
-    def open(cls, reader: Reader, options: SourceOptions, where: str) -> "EpisodeSource":
+    def open(cls, reader: Reader, options: SourceSettings, where: str) -> "EpisodeSource":
         preset = _find_preset(reader, options, where)
         if preset:
             cameras = (
@@ -146,7 +146,7 @@ class EpisodeSource:
         return np.hstack(columns)
 
 
-def _find_preset(reader: Reader, options: SourceOptions, where: str) -> Preset | None:
+def _find_preset(reader: Reader, options: SourceSettings, where: str) -> Preset | None:
     preset = PRESETS.get((reader.dataset_name if options.preset == "auto" else options.preset) or "")
     if preset is None:
         return None

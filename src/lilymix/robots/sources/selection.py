@@ -9,7 +9,7 @@ from lilymix.robots import keys as known
 from lilymix.robots.keys import key_parts, spelling
 from lilymix.robots.limits import MAX_ACTION_WIDTH, MAX_STATE_WIDTH, check_limit
 from lilymix.robots.readers.base import Field
-from lilymix.robots.settings import SourceOptions
+from lilymix.robots.settings import SourceSettings
 from lilymix.textfiles import check_names
 
 # Wider observations are embeddings, scans or point clouds, unless they are called the state.
@@ -28,7 +28,7 @@ class Selection:
     task: str | None
 
 
-def select(fields: Fields, options: SourceOptions, where: str) -> Selection:
+def select(fields: Fields, options: SourceSettings, where: str) -> Selection:
     numbers = {key: field for key, field in fields.items() if field.kind == "number" and field.width}
     images = {key: field for key, field in fields.items() if field.kind == "image"}
     texts = {key: field for key, field in fields.items() if field.kind == "text"}

@@ -23,7 +23,7 @@ from lilymix.robots.readers.tables.files import ONE_STEP_A_ROW, ArrowFile, Episo
 from lilymix.robots.readers.tables.partitions import with_partitions
 from lilymix.robots.readers.tables.splits import follow_split_column, splits_of_paths
 from lilymix.robots.readers.tables.text import TEXT_SUFFIXES, TextFile
-from lilymix.robots.settings import SourceOptions
+from lilymix.robots.settings import SourceSettings
 from lilymix.textfiles import check_names
 
 TABLE_SUFFIXES = (".parquet", ".arrow", ".csv", ".tsv", ".jsonl")
@@ -34,7 +34,7 @@ _METADATA_FILES = ("README.md", "state.json", "dataset_info.json", "dataset_dict
 class TablesReader(ArrowReader):
     format = "datasets"
 
-    def __init__(self, path: Path, options: SourceOptions) -> None:
+    def __init__(self, path: Path, options: SourceSettings) -> None:
         super().__init__(path if path.is_dir() else path.parent)
         inputs = walk(path) if path.is_dir() else [path]
         files = self.use_common_schema(_as_steps(self._table_files(path, inputs, options.dataset_config), options), {})
@@ -164,7 +164,7 @@ def _strings(value: object) -> list[str]:
     return [text for item in value for text in _strings(item)] if isinstance(value, list) else [str(value or "")]
 
 
-def _as_steps(files: list[TableFile], options: SourceOptions) -> list[TableFile]:
+def _as_steps(files: list[TableFile], options: SourceSettings) -> list[TableFile]:
     """Open up files that hold an episode in each row: their action is a matrix, and nothing numbers their steps."""
     opened: list[TableFile] = []
     episodes = 0

@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from lilymix.demo.houses import make_house
-from lilymix.demo.walks import TrueVisit, Walk, plan_walk, write_tour
+from lilymix.demo.walks import GroundTruthVisit, GroundTruthWalk, plan_walk, write_tour
 from lilymix.hub.stored import open_dataset
 from lilymix.tours.build import build_tours
 from lilymix.tours.dataset import TourDataset
-from lilymix.tours.motion.turns import action_of, net_angle
+from lilymix.tours.motion.turns import angle_to_action, net_angle
 from lilymix.tours.schema import KIND, ROOM_NODE
 from lilymix.tours.settings import TourSettings
 from lilymix.tours.tour import Tour, Visit
@@ -25,19 +25,19 @@ OUTPUT = Path(__file__).parent / "output" / "house_turns"
 SYNONYMS = {"lounge": "living room", "family room": "living room"}
 
 
-def true_visit(tour: Tour, visit: Visit, walk: Walk) -> TrueVisit:
+def true_visit(tour: Tour, visit: Visit, walk: GroundTruthWalk) -> GroundTruthVisit:
     """The true visit that overlaps a found one most, among those of the same room if there are any."""
     times = tour.timestamps[list(visit.frames)]
     room = SYNONYMS.get(visit.room, visit.room)
 
-    def fit(true: TrueVisit) -> tuple[bool, int]:
+    def fit(true: GroundTruthVisit) -> tuple[bool, int]:
         overlap = int(((times >= true.start) & (times < true.end)).sum())
         return overlap > 0 and true.room == room, overlap
 
     return max(walk.visits, key=fit)
 
 
-def score(folder: Path, walks: dict[str, Walk]) -> dict[str, list[bool]]:
+def score(folder: Path, walks: dict[str, GroundTruthWalk]) -> dict[str, list[bool]]:
     """For each measure, whether each frame, visit or action was right."""
     stored, dataset = open_dataset(folder, KIND), TourDataset(folder)
     results: dict[str, list[bool]] = {}
@@ -65,14 +65,14 @@ def score(folder: Path, walks: dict[str, Walk]) -> dict[str, list[bool]]:
                 before, after = (matches[row["video_id"], row["key_timestamps"][node]] for node in (a, b))
                 turned = after.heading - before.heading
                 # A step between two parts of one true visit has no true action, and counts as wrong.
-                true_action = action_of(net_angle(turned)) if after.start > before.start else -1
+                true_action = angle_to_action(net_angle(turned)) if after.start > before.start else -1
                 count("actions true", action == true_action)
                 count("actions stated", action is not None)
                 if true_action != -1:
                     count("actions true, between two true visits", action == true_action)
                 if true_action != -1 and abs(turned) >= 180:
                     count("actions true, camera turned 180 degrees or more", action == true_action)
-                by_key_frames = action_of(net_angle(row["key_headings"][b] - row["key_headings"][a]))
+                by_key_frames = angle_to_action(net_angle(row["key_headings"][b] - row["key_headings"][a]))
                 count("baseline: turn between key frames true", by_key_frames == true_action)
     return results
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lilymix.demo.recordings import Recording, write_lerobot
+from lilymix.demo.lerobot_writer import SimulatedEpisode, write_lerobot
 from lilymix.imitation.environments import MetaWorldTask
 
 LONGEST_EPISODE = 200
@@ -55,7 +55,7 @@ SCENARIOS = {
 }
 
 
-def record(scenario: Scenario) -> Iterator[Recording]:
+def record(scenario: Scenario) -> Iterator[SimulatedEpisode]:
     """Each operator's episodes, failures included, until success or `LONGEST_EPISODE` steps."""
     from metaworld.policies import ENV_POLICY_MAP
 
@@ -76,7 +76,7 @@ def record(scenario: Scenario) -> Iterator[Recording]:
                 actions.append(np.clip(action, -1, 1).astype(np.float32))
                 state, _, _, _, info = env.step(actions[-1])
                 success = bool(info["success"])
-            yield Recording(operator.name, np.array(states, np.float32), np.array(actions), success)
+            yield SimulatedEpisode(operator.name, np.array(states, np.float32), np.array(actions), success)
 
 
 def write_scenario(scenario: Scenario, folder: Path) -> dict[str, dict[str, int]]:

@@ -18,8 +18,8 @@ from lilymix.demo.walks import write_tour
 from lilymix.tours.motion.tracking import TRACKING_FPS, TRACKING_SIZE
 from lilymix.tours.pipeline.labelling import tracked_frames
 from lilymix.tours.settings import TourSettings
-from lilymix.tours.video.hashes import footage_groups, picture_hash
-from lilymix.tours.video.sources import Source
+from lilymix.tours.video.hashes import footage_groups, perceptual_hash
+from lilymix.tours.video.sources import TourSource
 from tests.support.tours import write_video
 
 OUTPUT = Path(__file__).parent / "output" / "tours_copies"
@@ -27,8 +27,8 @@ HOUSES = range(100, 112)
 
 
 def hashes(path: Path) -> np.ndarray:
-    frames = tracked_frames(Source(path.stem, path), TourSettings())
-    found = (picture_hash(frame.rgb(TRACKING_SIZE)) for frame, _ in frames)
+    frames = tracked_frames(TourSource(path.stem, path), TourSettings())
+    found = (perceptual_hash(frame.rgb(TRACKING_SIZE)) for frame, _ in frames)
     return np.array([value for value in found if value is not None], np.uint64)
 
 

@@ -11,10 +11,10 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from lilymix.tours.labels.rooms import kind_evidence
+from lilymix.tours.labels.rooms import synonym_log_probs
 from lilymix.tours.labels.vocabulary import ROOMS
 from lilymix.tours.pipeline.labelling import FrameLabeller
-from lilymix.tours.pipeline.recipe import Recipe
+from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
 from lilymix.tours.settings import TourSettings
 from lilymix.tours.video.frames import read_frames
 from lilymix.tours.video.sources import find_sources
@@ -54,7 +54,7 @@ def main() -> None:
     parser.add_argument("--pasted", type=int, default=30, help="Rooms to paste a person into, for each size.")
     arguments = parser.parse_args()
     data = arguments.data
-    labeller = FrameLabeller(Recipe.from_settings(TourSettings()))
+    labeller = FrameLabeller(ResolvedSettings.from_settings(TourSettings()))
 
     def row(what: str, hits: np.ndarray) -> None:
         print(f"| {what} | {hits.sum()} of {len(hits)} | {100 * hits.mean():.1f}% |", flush=True)
@@ -72,7 +72,7 @@ def main() -> None:
     truth = np.array([ROOMS.kinds[ROOMS.labels.index(room)] for room, _ in photos])
     row(
         "Room photos named correctly, each alone",
-        kind_evidence(labels.room_probs, np.array(ROOMS.kinds)).argmax(1) == truth,
+        synonym_log_probs(labels.room_probs, np.array(ROOMS.kinds)).argmax(1) == truth,
     )
     row("The same by the likeliest of the 12 labels", np.array(ROOMS.kinds)[labels.room_probs.argmax(1)] == truth)
 

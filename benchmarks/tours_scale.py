@@ -16,10 +16,10 @@ from lilymix.demo.houses import make_house
 from lilymix.demo.walks import write_tour
 from lilymix.hub.work_folder import work_folder
 from lilymix.tours.build import REPORT, build_tours
-from lilymix.tours.pipeline.recipe import Recipe
+from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
 from lilymix.tours.pipeline.store import VideoStore
 from lilymix.tours.settings import TourSettings
-from lilymix.tours.video.sources import Source, find_sources
+from lilymix.tours.video.sources import TourSource, find_sources
 
 OUTPUT = SPEED_OUTPUT.with_name("tours_scale")
 
@@ -41,8 +41,8 @@ def main() -> None:
     build_tours(tour, dataset, settings)
 
     store = VideoStore(work_folder(dataset))
-    recipe, (source,) = Recipe.from_settings(settings), find_sources(tour)
-    labelling = replace(recipe, revisions=store.pin_action_model(recipe, [source])).labelling_digest()
+    resolved, (source,) = ResolvedSettings.from_settings(settings), find_sources(tour)
+    labelling = replace(resolved, revisions=store.pin_action_model(resolved, [source])).labelling_digest()
     labelled = store.entry(source, labelling).file
 
     rows, linked = [], 0
@@ -50,7 +50,7 @@ def main() -> None:
         for number in range(linked, count):
             file = videos / f"tour_{number}.mp4"
             file.write_text(file.name)
-            store.entry(Source(file.stem, file), labelling).file.hardlink_to(labelled)
+            store.entry(TourSource(file.stem, file), labelling).file.hardlink_to(labelled)
         linked = count
         wall, cpu = timed(lambda: build_tours(videos, dataset, settings))
         _, again = timed(lambda: build_tours(videos, dataset, settings))

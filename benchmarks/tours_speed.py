@@ -27,10 +27,10 @@ from lilymix.models.inverse_action import InverseActionModel
 from lilymix.tours.build import build_tours
 from lilymix.tours.encoder import BATCH_SIZE, ImageEncoder
 from lilymix.tours.labels.vocabulary import OBJECTS, ROOMS
-from lilymix.tours.motion.tracking import FIELD_OF_VIEW, TRACKING_SIZE, Picture, track
+from lilymix.tours.motion.tracking import FIELD_OF_VIEW, TRACKING_SIZE, TrackingFrame, track
 from lilymix.tours.pipeline import collection
 from lilymix.tours.pipeline.labelling import FrameLabeller, tracked_frames
-from lilymix.tours.pipeline.recipe import Recipe
+from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
 from lilymix.tours.pipeline.store import VideoStore
 from lilymix.tours.settings import TourSettings
 from lilymix.tours.video.sources import find_sources
@@ -77,7 +77,7 @@ def floor(video: Path, encoder: ImageEncoder) -> None:
     """Decoding, tracking at 5 fps and batched CLIP, with nothing else."""
     previous, motion, batch = None, None, []
     for frame, count in tracked_frames(find_sources(video)[0], TourSettings()):
-        picture = Picture(frame.rgb(TRACKING_SIZE))
+        picture = TrackingFrame(frame.rgb(TRACKING_SIZE))
         if previous is not None:
             motion = track(previous, picture, FIELD_OF_VIEW, motion)
         previous = picture
@@ -149,10 +149,10 @@ def main() -> None:
     repeat(minute, video, arguments.minutes)
     if arguments.action_model is None:
         store = VideoStore(OUTPUT)
-        store.pin_action_model(Recipe.from_settings(TourSettings()), find_sources(minute))
+        store.pin_action_model(ResolvedSettings.from_settings(TourSettings()), find_sources(minute))
         arguments.action_model = store.action_model
     settings = TourSettings(action_model=str(arguments.action_model))
-    labeller = FrameLabeller(Recipe.from_settings(settings))
+    labeller = FrameLabeller(ResolvedSettings.from_settings(settings))
 
     with mock.patch.object(collection, "FrameLabeller", return_value=labeller):
         shutil.rmtree(dataset, ignore_errors=True)

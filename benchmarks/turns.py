@@ -16,10 +16,10 @@ from PIL import Image
 
 from lilymix.models.inverse_action import InverseActionModel
 from lilymix.tours.action_model.poses import read_headings
-from lilymix.tours.action_model.training import train_build_model
+from lilymix.tours.action_model.training import train_default_model
 from lilymix.tours.motion.heading import MIN_CONFIDENCE, HeadingTrack
 from lilymix.tours.motion.tracking import TRACKING_FPS, TRACKING_SIZE
-from lilymix.tours.motion.turns import action_of
+from lilymix.tours.motion.turns import angle_to_action
 from lilymix.tours.schema import UNKNOWN
 from lilymix.tours.video.frames import read_frames
 from lilymix.tours.video.sources import find_sources
@@ -42,7 +42,7 @@ def clear_pairs(truth: np.ndarray, fps: float) -> list[tuple[int, int]]:
 
 
 def report(name: str, turns: np.ndarray, answered: np.ndarray, truth: np.ndarray) -> None:
-    right = np.array([action_of(a) == action_of(b) for a, b in zip(turns, truth, strict=True)])
+    right = np.array([angle_to_action(a) == angle_to_action(b) for a, b in zip(turns, truth, strict=True)])
     error = np.median(np.abs(turns - truth)[answered])
     shares = " | ".join(f"{share.mean():.1%}" for share in (right & answered, ~answered, ~right & answered))
     print(f"| {name} | {len(truth)} | {shares} | {error:.1f} |", flush=True)
@@ -68,14 +68,16 @@ def posed(model: InverseActionModel, images: Images, truth: np.ndarray) -> None:
     report_track("Default, given one picture a second", follow(model, images[::5], fps=1), truth[::5], 1)
 
     frames = torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2)
-    cells = torch.cat([model.describe_both_ways(batch) for batch in frames.split(4)])
+    cells = torch.cat([model.extract_features_with_flip(batch) for batch in frames.split(4)])
     pairs = torch.tensor(clear_pairs(truth, 5))
-    said = [model.judge(cells[batch[:, 0]], cells[batch[:, 1]], images[0].shape) for batch in pairs.split(4)]
+    said = [
+        model.predict_from_features(cells[batch[:, 0]], cells[batch[:, 1]], images[0].shape) for batch in pairs.split(4)
+    ]
     angles, confidence = (torch.cat([output[name] for output in said]).numpy() for name in ("angle", "confidence"))
     turns = truth[pairs[:, 1]] - truth[pairs[:, 0]]
     report("The model on the two frames only", angles, confidence >= MIN_CONFIDENCE, turns)
     actions = torch.cat([output.logits.argmax(dim=1) for output in said]).tolist()
-    agree = np.mean([action == action_of(turn) for action, turn in zip(actions, turns, strict=True)])
+    agree = np.mean([action == angle_to_action(turn) for action, turn in zip(actions, turns, strict=True)])
     print(f"| The same, by its largest logit | {len(turns)} | {agree:.1%} | | {1 - agree:.1%} | |\n")
     print(f"Default: {1000 * seconds / len(images):.1f} ms of CPU a frame.\n")
 
@@ -127,7 +129,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         if args.model is None:
             started = time.process_time()
-            train_build_model(tours.values(), folder)
+            train_default_model(tours.values(), folder)
             print(f"Trained on tours/ in {time.process_time() - started:.0f} s of CPU.\n")
         model = InverseActionModel.from_pretrained(args.model or folder)
         images = [image for _, image in read_clips(args.data / "posed" / "walk.mp4")["walk"]]

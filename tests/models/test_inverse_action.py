@@ -7,7 +7,7 @@ import torch
 from transformers import AutoModel
 
 from lilymix.models.inverse_action import InverseActionConfig, InverseActionModel
-from lilymix.models.inverse_action.backbone import ResNetTrunk
+from lilymix.models.inverse_action.backbone import ResNetBackbone
 from lilymix.models.inverse_action.correlation import correlate
 from lilymix.tours.motion.heading import MIN_CONFIDENCE
 from tests.support.motion import trained_model, views
@@ -30,7 +30,7 @@ def tiny():
 
 
 def test_the_backbone_is_resnet_18():
-    reference, trunk = timm.create_model("resnet18", features_only=True).eval(), ResNetTrunk(64)
+    reference, trunk = timm.create_model("resnet18", features_only=True).eval(), ResNetBackbone(64)
     trunk.load_state_dict({name: reference.state_dict()[name] for name in trunk.state_dict()})
     for module in reference.modules():
         if isinstance(module, torch.nn.Conv2d):
@@ -83,7 +83,7 @@ def test_it_saves_with_its_code_and_loads_unchanged(tiny, tmp_path):
     frames = batch(views(0, [0])), batch(views(0, [20]))
     assert torch.equal(AutoModel.from_pretrained(tmp_path)(*frames).logits, tiny(*frames).logits)
     assert set(json.loads((tmp_path / "config.json").read_text())["auto_map"]) == {"AutoConfig", "AutoModel"}
-    assert {"backbone.py", "correlation.py", "evidence.py"} < {file.name for file in tmp_path.iterdir()}
+    assert {"backbone.py", "correlation.py", "voting.py"} < {file.name for file in tmp_path.iterdir()}
 
 
 def test_a_newer_format_is_refused():

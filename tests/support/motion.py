@@ -64,8 +64,8 @@ def fade(first, second):
 @cache
 def trained_model():
     """The real backbone under a head that saw house 11 only, for a few seconds."""
-    random, model = np.random.default_rng(0), new_model(70.0)
+    rng, model = np.random.default_rng(0), new_model(70.0)
     images, _ = walk(11, 0, 264, step=2)
-    windows = sample_windows([(0.4 * index, image) for index, image in enumerate(images)], 12, random, 12)
-    fit_head(model, make_examples(model, windows, random), steps=200, seed=0)
+    windows = sample_windows([(0.4 * index, image) for index, image in enumerate(images)], 12, rng, 12)
+    fit_head(model, make_examples(model, windows, rng), steps=200, seed=0)
     return model

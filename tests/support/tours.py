@@ -20,7 +20,7 @@ from lilymix.hub.stored import open_dataset
 from lilymix.models.inverse_action import InverseActionConfig, InverseActionModel
 from lilymix.tours.build import build_tours
 from lilymix.tours.encoder import ImageEncoder
-from lilymix.tours.labels.people import PersonDetector
+from lilymix.tours.labels.person_detector import PersonDetector
 from lilymix.tours.pipeline import labelling
 from tests.support.processes import python
 

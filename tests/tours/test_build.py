@@ -230,7 +230,7 @@ def test_the_action_model_is_trained_once_and_kept(built, walk, tmp_path, monkey
         trained.append([len(list(clip)) for clip in clips])
         save_tiny_action_model(directory)
 
-    monkeypatch.setattr(store, "train_build_model", train)
+    monkeypatch.setattr(store, "train_default_model", train)
     sources, settings = [built / "videos/short.mp4"], TourSettings(detector="none")
     build_tours(sources, tmp_path / "out", settings)
     sources.append(write_video(tmp_path / "more.mp4", walk[:5]))

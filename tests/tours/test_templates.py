@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from lilymix.errors import LilymixError
 from lilymix.tours.template_mining import mine_template
-from lilymix.tours.templates import default_templates, load_templates, room_count, template_problem
+from lilymix.tours.templates import default_templates, load_templates, room_count, template_error
 
 GOOD = "Leave the {room}, {turn} and stop at the {landmark}."
 PHRASES = (
@@ -28,7 +28,7 @@ def test_our_templates_are_distinct_valid_and_cover_every_length():
     templates = default_templates()
     assert Counter(map(room_count, set(templates))) == dict.fromkeys(range(2, 8), 200)
     for template in templates:
-        assert template_problem(template) is None
+        assert template_error(template) is None
         assert_well_formed(template)
 
 
@@ -84,7 +84,7 @@ def test_mining_keeps_the_moves_and_drops_what_was_true_of_one_path(instruction,
 def test_whatever_is_mined_is_a_valid_template(phrases):
     for text in (" ".join(phrases), " ".join(["Exit the room", *phrases, ". Stop in the hall."])):
         if template := mine_template(text):
-            assert template_problem(template) is None or room_count(template) > 7
+            assert template_error(template) is None or room_count(template) > 7
             assert_well_formed(template)
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from lilymix.errors import LilymixError
 from lilymix.tours.tour import Tour, lowest_entropy_frame
-from lilymix.tours.trajectories import build_trajectory, longest_visits, merge_neighbours, sample_trajectory
+from lilymix.tours.trajectories import build_trajectory, longest_paths, merge_neighbours, sample_trajectory
 from tests.support.frames import ROOMS, frames_table
 
 # A stay is a room (None while frames are dropped), its length, and whether an edit comes before it.
@@ -87,7 +87,7 @@ def test_a_path_with_no_transition_frame_is_short_rather_than_endless():
 
 def test_the_last_room_survives_a_closing_title_card():
     tour, *_ = tour_of([("kitchen", 4, False), ("office", 4, False), (None, 3, True)])
-    assert [[visit.room for visit in visits] for visits in longest_visits(tour)] == [["kitchen", "office"]]
+    assert [[visit.room for visit in visits] for visits in longest_paths(tour)] == [["kitchen", "office"]]
 
 
 def test_an_unmeasured_step_marks_the_node_after_it():

@@ -11,7 +11,7 @@ import cv2
 import gymnasium
 import numpy as np
 
-from lilymix.demo.recordings import Recording, write_lerobot
+from lilymix.demo.lerobot_writer import SimulatedEpisode, write_lerobot
 
 ENVIRONMENT = "lilymix.demo.arm:lilymix/Arm-v0"
 OPERATORS = ("careful", "sloppy", "random")
@@ -28,8 +28,8 @@ LINK = 0.35
 TOP_SPEED = 0.25
 REACH = 0.04
 
-# Each operator's tremor as a share of the top speed, and the chance of fumbling the gripper on a step.
-_FLAWS = {"careful": (0.05, 0.0), "sloppy": (0.7, 0.1)}
+# Each operator's velocity_noise as a share of the top speed, and the chance of fumbling the gripper on a step.
+_NOISE = {"careful": (0.05, 0.0), "sloppy": (0.7, 0.1)}
 
 
 class ArmEnv(gymnasium.Env):
@@ -94,21 +94,21 @@ def _elbow(hand: np.ndarray) -> np.ndarray:
     return LINK * np.array([np.cos(angle), np.sin(angle)])
 
 
-def operate(operator: str, state: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def operator_action(operator: str, state: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The action that one of `OPERATORS` takes in `state`."""
     if operator == "random":
         return np.append(rng.uniform(-TOP_SPEED, TOP_SPEED, 2), rng.integers(2)).astype(np.float32)
-    tremor, fumbles = _FLAWS[operator]
+    velocity_noise, gripper_error_rate = _NOISE[operator]
     hand, holding, block, target = state[:2], state[2] > 0.5, state[3:5], state[5:]
     offset = (target if holding else block) - hand
     # A straight line at a steady pace, slowing over the last few centimetres.
     velocity = 0.8 * TOP_SPEED * offset / max(float(np.linalg.norm(offset)), REACH)
-    velocity = np.clip(velocity + rng.normal(0, tremor * TOP_SPEED, 2), -TOP_SPEED, TOP_SPEED)
-    close = bool(np.linalg.norm(block - hand) < 1.5 * REACH) != (rng.random() < fumbles)
+    velocity = np.clip(velocity + rng.normal(0, velocity_noise * TOP_SPEED, 2), -TOP_SPEED, TOP_SPEED)
+    close = bool(np.linalg.norm(block - hand) < 1.5 * REACH) != (rng.random() < gripper_error_rate)
     return np.append(velocity, close).astype(np.float32)
 
 
-def demonstrate(operator: str, rng: np.random.Generator, camera: bool = True) -> Recording:
+def demonstrate(operator: str, rng: np.random.Generator, camera: bool = True) -> SimulatedEpisode:
     """One episode, until the block arrives or time runs out."""
     arm = ArmEnv()
     arm.reset(seed=int(rng.integers(2**31)))
@@ -118,9 +118,11 @@ def demonstrate(operator: str, rng: np.random.Generator, camera: bool = True) ->
         states.append(arm.state)
         if camera:
             frames.append(arm.render())
-        actions.append(operate(operator, states[-1], rng))
+        actions.append(operator_action(operator, states[-1], rng))
         success = arm.step(actions[-1])[2]
-    return Recording(operator, np.stack(states), np.stack(actions), success, np.stack(frames) if camera else None)
+    return SimulatedEpisode(
+        operator, np.stack(states), np.stack(actions), success, np.stack(frames) if camera else None
+    )
 
 
 def write_demonstrations(
@@ -128,8 +130,8 @@ def write_demonstrations(
 ) -> Path:
     """Write `episodes` episodes by each operator, taking turns, as one LeRobot dataset to split by `operator`."""
     rng = np.random.default_rng(seed)
-    recordings = (demonstrate(operator, rng, camera) for _ in range(episodes) for operator in operators)
-    write_lerobot(Path(folder), recordings, task=TASK, fps=FPS, state_names=STATE_NAMES, action_names=ACTION_NAMES)
+    demonstrations = (demonstrate(operator, rng, camera) for _ in range(episodes) for operator in operators)
+    write_lerobot(Path(folder), demonstrations, task=TASK, fps=FPS, state_names=STATE_NAMES, action_names=ACTION_NAMES)
     return Path(folder)
 
 

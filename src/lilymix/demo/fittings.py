@@ -4,7 +4,7 @@ from numpy.random import Generator
 
 from lilymix.demo import textures as tx
 from lilymix.demo.furniture import Item, Style, across, cupboard
-from lilymix.demo.solids import Solid, box, cushion, turned
+from lilymix.demo.solids import Solid, box, cushion, lathe
 from lilymix.demo.textures import BLACK, STEEL, WHITE
 
 _STONE = (92, 90, 92)
@@ -36,7 +36,7 @@ def _counter(rng: Generator, style: Style, width: float, sink: bool = False) -> 
 def counter(rng: Generator, style: Style) -> list[Item]:
     items = _counter(rng, style, 0.95)
     colour = tx.pick(rng, [STEEL, style.accent, WHITE])
-    items[0].solids.append(turned(rng.uniform(-0.3, 0.3), 0.25, [(1.12, 0.05), (1.0, 0.09), (0.91, 0.09)], colour))
+    items[0].solids.append(lathe(rng.uniform(-0.3, 0.3), 0.25, [(1.12, 0.05), (1.0, 0.09), (0.91, 0.09)], colour))
     return items
 
 
@@ -57,8 +57,8 @@ def stove(rng: Generator, style: Style) -> list[Item]:
     x = across(0.76)
     solids = [
         box(x, (0, 0.62), (0, 0.9), STEEL, front, hob),
-        *(turned(a, b, [(0.92, 0.09), (0.9, 0.1)], (100, 100, 104)) for a in (-0.19, 0.19) for b in (0.18, 0.45)),
-        turned(0.19, 0.45, [(1.06, 0.11), (0.92, 0.11)], STEEL),
+        *(lathe(a, b, [(0.92, 0.09), (0.9, 0.1)], (100, 100, 104)) for a in (-0.19, 0.19) for b in (0.18, 0.45)),
+        lathe(0.19, 0.45, [(1.06, 0.11), (0.92, 0.11)], STEEL),
         box(x, (0, 0.48), (1.55, 1.66), STEEL),
         box(across(0.3), (0, 0.3), (1.66, 2.2), STEEL),
     ]
@@ -76,9 +76,9 @@ def fridge(rng: Generator, style: Style) -> list[Item]:
 def toilet(rng: Generator, style: Style) -> list[Item]:
     solids = [
         cushion(across(0.44), (0.02, 0.22), (0.38, 0.82), WHITE, 0.03),
-        turned(0, 0.46, [(0.4, 0.19), (0.28, 0.18), (0, 0.1)], WHITE, (1, 1.25), sides=12),
-        turned(0, 0.46, [(0.44, 0.19), (0.4, 0.2)], (262, 262, 260), (1, 1.2), sides=12),
-        turned(0, 0.48, [(0.443, 0.11), (0.44, 0.12)], _WATER, (1, 1.3)),
+        lathe(0, 0.46, [(0.4, 0.19), (0.28, 0.18), (0, 0.1)], WHITE, (1, 1.25), sides=12),
+        lathe(0, 0.46, [(0.44, 0.19), (0.4, 0.2)], (262, 262, 260), (1, 1.2), sides=12),
+        lathe(0, 0.48, [(0.443, 0.11), (0.44, 0.12)], _WATER, (1, 1.3)),
         box(across(0.11, 0.42), (0, 0.12), (0.62, 0.74), WHITE),
     ]
     return [Item("toilet", solids)]
@@ -86,8 +86,8 @@ def toilet(rng: Generator, style: Style) -> list[Item]:
 
 def basin(rng: Generator, style: Style) -> list[Item]:
     bowl = [
-        turned(0, 0.3, [(0.94, 0.19), (0.82, 0.12)], WHITE, (1.35, 1), sides=12),
-        turned(0, 0.3, [(0.943, 0.15), (0.94, 0.16)], _WATER, (1.35, 1), sides=12),
+        lathe(0, 0.3, [(0.94, 0.19), (0.82, 0.12)], WHITE, (1.35, 1), sides=12),
+        lathe(0, 0.3, [(0.943, 0.15), (0.94, 0.16)], _WATER, (1.35, 1), sides=12),
     ]
     unit = [
         cupboard(rng, across(0.9), 0.5, (0.08, 0.78), style.wood),
@@ -99,8 +99,8 @@ def basin(rng: Generator, style: Style) -> list[Item]:
 
 def bathtub(rng: Generator, style: Style) -> list[Item]:
     solids = [
-        turned(0, 0.46, [(0.6, 0.39), (0.3, 0.36), (0, 0.27)], WHITE, (2.1, 1), sides=14),
-        turned(0, 0.46, [(0.603, 0.32), (0.6, 0.33)], _WATER, (2.3, 1), sides=14),
+        lathe(0, 0.46, [(0.6, 0.39), (0.3, 0.36), (0, 0.27)], WHITE, (2.1, 1), sides=14),
+        lathe(0, 0.46, [(0.603, 0.32), (0.6, 0.33)], _WATER, (2.3, 1), sides=14),
     ]
     return [Item("bathtub", [*solids, *_tap(0.02, 0.61, 0.16)])]
 

@@ -12,7 +12,7 @@ WALL = 0.2
 DOOR_HEIGHT = 2.15
 
 # Each room in the order in which it is added: how likely a house is to have it, and what it can open off.
-_PROGRAMME = (
+_ROOM_RULES = (
     ("dining room", 0.8, ("living room",)),
     ("kitchen", 1.0, ("dining room", "dining room", "living room")),
     ("hallway", 0.6, ("living room", "kitchen", "dining room")),
@@ -67,7 +67,7 @@ def draw_floor_plan(rng: Generator) -> tuple[list[str], list[Area], list[Doorway
     """Give each room's kind and floor, and the doorways."""
     kinds, cells = ["living room"], [(0, 0)]
     links: list[tuple[int, int]] = []
-    for kind, chance, parents in _PROGRAMME:
+    for kind, chance, parents in _ROOM_RULES:
         free = [
             (room, cell)
             for room, (x, y) in enumerate(cells)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from lilymix.demo import textures as tx
-from lilymix.demo.solids import Solid, Span, box, cushion, turned
+from lilymix.demo.solids import Solid, Span, box, cushion, lathe
 from lilymix.demo.textures import BLACK, STEEL, WHITE, Colour, dim
 
 CEILING = 2.6
@@ -38,7 +38,7 @@ class Item:
         return Item(self.name, [solid.moved(quarter_turns, x, y) for solid in self.solids])
 
 
-Maker = Callable[[Generator, Style], list[Item]]
+ItemFactory = Callable[[Generator, Style], list[Item]]
 
 
 def across(width: float, centre: float = 0.0) -> Span:
@@ -65,13 +65,13 @@ def cupboard(rng: Generator, x: Span, depth: float, z: Span, colour: Colour, row
 
 
 def lamp(x: float, y: float, base: float, height: float) -> Item:
-    stem = turned(x, y, [(base + height, 0.015), (base, 0.05)], (150, 130, 100), sides=6)
-    return Item("lamp", [stem, turned(x, y, [(base + height + 0.25, 0.1), (base + height, 0.18)], (300, 280, 226))])
+    stem = lathe(x, y, [(base + height, 0.015), (base, 0.05)], (150, 130, 100), sides=6)
+    return Item("lamp", [stem, lathe(x, y, [(base + height + 0.25, 0.1), (base + height, 0.18)], (300, 280, 226))])
 
 
 def vase(rng: Generator, x: float, y: float, base: float) -> Item:
-    body = turned(x, y, [(base + 0.2, 0.03), (base + 0.08, 0.065), (base, 0.04)], WHITE, sides=6)
-    blooms = turned(x, y, [(base + 0.4, 0.05), (base + 0.33, 0.12), (base + 0.2, 0.02)], tx.pick(rng, tx.ACCENTS))
+    body = lathe(x, y, [(base + 0.2, 0.03), (base + 0.08, 0.065), (base, 0.04)], WHITE, sides=6)
+    blooms = lathe(x, y, [(base + 0.4, 0.05), (base + 0.33, 0.12), (base + 0.2, 0.02)], tx.pick(rng, tx.ACCENTS))
     return Item("vase", [body, blooms])
 
 
@@ -94,12 +94,12 @@ def curtained_window(rng: Generator, style: Style) -> list[Item]:
 
 
 def plant(rng: Generator, style: Style) -> list[Item]:
-    solids = [turned(0, 0.3, [(0.35, 0.17), (0, 0.12)], tx.pick(rng, [WHITE, (176, 104, 72)]))]
+    solids = [lathe(0, 0.3, [(0.35, 0.17), (0, 0.12)], tx.pick(rng, [WHITE, (176, 104, 72)]))]
     solids.append(box(across(0.02), across(0.02, 0.3), (0.35, 0.55), (80, 60, 40)))
     for z in np.arange(0.55, 1.4, 0.085):
         x, y = rng.uniform(-0.11, 0.11, 2)
         green = dim((66, 124, 58), rng.uniform(0.7, 1.3))
-        solids.append(turned(x, 0.3 + y, [(z + 0.085, 0.03), (z, 0.16)], green, (1, rng.uniform(0.5, 1)), sides=6))
+        solids.append(lathe(x, 0.3 + y, [(z + 0.085, 0.03), (z, 0.16)], green, (1, rng.uniform(0.5, 1)), sides=6))
     return [Item("plant", solids)]
 
 
@@ -198,15 +198,15 @@ def dining_set(rng: Generator, style: Style) -> list[Item]:
     for turns, side in ((0, -1), (2, 1)):
         for x in (-0.58, 0, 0.58):
             items.append(chair.moved(turns, x, side * 0.68))
-            top.solids.append(turned(x, side * 0.28, [(0.78, 0.13), (0.76, 0.09)], WHITE))
-    shade = turned(0, 0, [(1.98, 0.1), (1.72, 0.3)], (300, 280, 226))
+            top.solids.append(lathe(x, side * 0.28, [(0.78, 0.13), (0.76, 0.09)], WHITE))
+    shade = lathe(0, 0, [(1.98, 0.1), (1.72, 0.3)], (300, 280, 226))
     return [*items, Item("lamp", [shade, box(across(0.015), across(0.015), (1.98, CEILING), BLACK)])]
 
 
 def side_table(rng: Generator, style: Style) -> list[Item]:
     """A small dining table against the wall, with a chair at each end."""
     top, chair = table(rng, across(0.9), (0.08, 0.88), 0.76, style.wood), _chair(style)
-    top.solids.extend(turned(x, 0.48, [(0.78, 0.13), (0.76, 0.09)], WHITE) for x in (-0.27, 0.27))
+    top.solids.extend(lathe(x, 0.48, [(0.78, 0.13), (0.76, 0.09)], WHITE) for x in (-0.27, 0.27))
     return [top, chair.moved(3, -0.68, 0.48), chair.moved(1, 0.68, 0.48), vase(rng, 0, 0.3, 0.76)]
 
 

@@ -11,14 +11,14 @@ from lilymix.demo import fittings as fit
 from lilymix.demo import furniture as fur
 from lilymix.demo import textures as tx
 from lilymix.demo.floor_plans import Area, Doorway, draw_floor_plan
-from lilymix.demo.furniture import CEILING, Item, Maker, Style
+from lilymix.demo.furniture import CEILING, Item, ItemFactory, Style
 from lilymix.demo.solids import transform
 
 DOOR_CLEARANCE = 1.0  # metres of free floor in front of a doorway
 _BODY_RADIUS = 0.22
 
 # The first piece is what makes the room; the others go in wherever they fit, in this order.
-_PIECES: dict[str, tuple[Maker, ...]] = {
+_FURNITURE: dict[str, tuple[ItemFactory, ...]] = {
     "living room": (
         fur.sofa, fur.television, fur.small_sofa, fur.fireplace, fur.small_sofa, fur.armchair, fur.armchair,
         fur.plant, fur.plant, *[fur.curtained_window] * 2, *[fur.picture] * 4,
@@ -137,7 +137,7 @@ def make_house(seed: int) -> House:
             return House(seed, tuple(rooms), tuple(doorways))
 
 
-def doorstep(doorway: Doorway, room: int, area: Area) -> np.ndarray:
+def entry_point(doorway: Doorway, room: int, area: Area) -> np.ndarray:
     """Where one stands after stepping into a room. It is always free."""
     return doorway.point(room, min(DOOR_CLEARANCE, (area.high - area.low)[doorway.axis] / 2))
 
@@ -151,27 +151,32 @@ def _furnish(kind: str, area: Area, entrances: list[tuple[Doorway, int]], rng: G
         ends = np.array([doorway.point(index), doorway.point(index, DOOR_CLEARANCE + _BODY_RADIUS)])
         taken.append(np.array([[*ends.min(axis=0) - half_width, 0], [*ends.max(axis=0) + half_width, CEILING]]))
     items: list[Item] = []
-    for make in _PIECES[kind]:
+    for make in _FURNITURE[kind]:
         placed = _place(
-            make(rng, style), area, np.array(taken), rng, free_standing=make is fur.dining_set, snug=kind == "kitchen"
+            make(rng, style),
+            area,
+            np.array(taken),
+            rng,
+            free_standing=make is fur.dining_set,
+            adjacent=kind == "kitchen",
         )
         if not placed and not items:
             return None
         items += placed
         taken += [item.bounds for item in placed]
     room = Room(kind, area, style, tuple(items))
-    stops = [room.standing_point(), *(doorstep(doorway, index, area) for doorway, index in entrances)]
+    stops = [room.standing_point(), *(entry_point(doorway, index, area) for doorway, index in entrances)]
     return room if all(room.route(a, b) for a, b in combinations(stops, 2)) else None
 
 
 def _place(
-    piece: list[Item], area: Area, taken: np.ndarray, rng: Generator, free_standing: bool, snug: bool
+    piece: list[Item], area: Area, taken: np.ndarray, rng: Generator, free_standing: bool, adjacent: bool
 ) -> list[Item]:
     """Move a piece to a random free spot along a wall; give no items if there is none.
 
     Args:
         taken: (N, 2, 3) boxes that it must stay out of.
-        snug: put it right next to something, as kitchen units are.
+        adjacent: put it right next to something, as kitchen units are.
     """
     bounds = np.array([item.bounds for item in piece])
     corners = np.array([area.low, (area.high[0], area.low[1]), area.high, (area.low[0], area.high[1])])
@@ -185,7 +190,7 @@ def _place(
         low, high = boxes[:, :, None, 0], boxes[:, :, None, 1]
         fits = area.contains(boxes[..., :2], 1e-6).all(axis=(1, 2))
         fits &= ~((low < taken[:, 1]) & (high > taken[:, 0])).all(axis=-1).any(axis=(1, 2))
-        if snug:
+        if adjacent:
             fits &= ~np.roll(fits, 1)
         spots += [(turns, *shift) for shift in shifts[fits]]
     if not spots:

@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 
 from lilymix.demo import navigation_tasks as tasks
 from lilymix.demo.houses import House, make_house
-from lilymix.demo.navigation_tasks import Record, Viewpoint
+from lilymix.demo.navigation_tasks import JsonRecord, Viewpoint
 from lilymix.demo.rendering import Camera, Renderer
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest
@@ -32,9 +32,9 @@ _CAMERA = Camera(
     VIEW_WIDTH // _SCALE, VIEW_HEIGHT // _SCALE, math.degrees(2 * math.atan(VIEW_WIDTH / 2 / FOCAL_LENGTH))
 )
 _VIEWS = list(zip(np.degrees(VIEW_HEADINGS), np.degrees(VIEW_ELEVATIONS), strict=True))
-_REACH = 3.0  # metres within which REVERIE counts an object as visible
-_LEAST_PIXELS = 100
-_SEEN_SHARE = 0.15
+_MAX_OBJECT_DISTANCE = 3.0  # metres within which REVERIE counts an object as visible
+_MIN_OBJECT_PIXELS = 100
+_VAL_SEEN_SHARE = 0.15
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class NavigationFiles:
 
 
 @dataclass(frozen=True)
-class _Sighting:
+class _Detection:
     view: int
     box: tuple[int, int, int, int]  # left, top, width, height, in rendered pixels
     pixels: int
@@ -107,7 +107,7 @@ def _write(
 ) -> None:
     files.connectivity.mkdir()
     templates = TemplateBank(default_templates())
-    records: dict[tuple[str, str], list[Record]] = {
+    records: dict[tuple[str, str], list[JsonRecord]] = {
         (task, split): [] for task in ("r2r", "reverie") for split in SPLITS
     }
     boxes = {}
@@ -119,9 +119,9 @@ def _write(
         for house in map(make_house, tqdm(seeds, desc="Exporting houses", unit="house")):
             scan, points, renderer = tasks.scan_name(house), tasks.viewpoints(house), Renderer(house, _CAMERA)
             (files.connectivity / f"{scan}_connectivity.json").write_text(json.dumps(tasks.connectivity(points)))
-            sightings = {point: _sightings(renderer, point) for point in points}
-            item_features = _embed_items(renderer, sightings, encoder)
-            for point, seen in sightings.items():
+            detections = {point: _detections(renderer, point) for point in points}
+            item_features = _embed_items(renderer, detections, encoder)
+            for point, seen in detections.items():
                 key, position = f"{scan}_{point.name}", np.array(point.position)
                 angles = _VIEWS[12:24] if level_only else _VIEWS
                 features = encoder.embed([renderer.render(position, *angle) for angle in angles])
@@ -135,7 +135,7 @@ def _write(
                 path_id += 1
                 record = tasks.r2r_record(house, points, route, path_id, templates, rng)
                 goal = route[-1]
-                visible = {item: renderer.items[item][1].name for item in sightings[points[goal]]}
+                visible = {item: renderer.items[item][1].name for item in detections[points[goal]]}
                 records["r2r", split].append(record)
                 records["reverie", split] += tasks.reverie_records(house, goal, record, visible, rng)
     files.bboxes.write_text(json.dumps(boxes))
@@ -145,62 +145,63 @@ def _write(
 
 def _split_routes(house: House, unseen: bool, rng: np.random.Generator) -> list[tuple[list[int], str]]:
     routes = tasks.routes(house)
-    held_out = rng.permutation(len(routes)) < _SEEN_SHARE * len(routes)
+    held_out = rng.permutation(len(routes)) < _VAL_SEEN_SHARE * len(routes)
     splits = ["val_unseen" if unseen else "val_seen" if held else "train" for held in held_out]
     return list(zip(routes, splits, strict=True))
 
 
-def _sightings(renderer: Renderer, point: Viewpoint) -> dict[int, list[_Sighting]]:
+def _detections(renderer: Renderer, point: Viewpoint) -> dict[int, list[_Detection]]:
     """Find the views that show each item within reach, of the rooms that the viewpoint is in."""
     position = np.array(point.position)
     near = [
         number
         for number, (room, item) in enumerate(renderer.items)
-        if room in point.rooms and np.linalg.norm((position - np.clip(position, *item.bounds))[:2]) < _REACH
+        if room in point.rooms
+        and np.linalg.norm((position - np.clip(position, *item.bounds))[:2]) < _MAX_OBJECT_DISTANCE
     ]
     seen = defaultdict(list)
     for view, angle in enumerate(_VIEWS):
         labels = renderer.item_map(position, *angle) + 1
         spans = find_objects(labels, max_label=len(renderer.items))
         for item in near:
-            if spans[item] and (pixels := int((labels[spans[item]] == item + 1).sum())) >= _LEAST_PIXELS:
+            if spans[item] and (pixels := int((labels[spans[item]] == item + 1).sum())) >= _MIN_OBJECT_PIXELS:
                 rows, columns = spans[item]
                 box = (columns.start, rows.start, columns.stop - columns.start, rows.stop - rows.start)
-                seen[item].append(_Sighting(view, box, pixels))
+                seen[item].append(_Detection(view, box, pixels))
     return dict(sorted(seen.items()))
 
 
 def _embed_items(
-    renderer: Renderer, sightings: dict[Viewpoint, dict[int, list[_Sighting]]], encoder: ImageEncoder
+    renderer: Renderer, detections: dict[Viewpoint, dict[int, list[_Detection]]], encoder: ImageEncoder
 ) -> dict[int, np.ndarray]:
     """Embed each item once, from the view that shows most of it."""
-    best: dict[int, tuple[Viewpoint, _Sighting]] = {}
-    for point, seen in sightings.items():
-        for item, sighting in ((item, _largest(views)) for item, views in seen.items()):
-            if item not in best or sighting.pixels > best[item][1].pixels:
-                best[item] = point, sighting
+    best: dict[int, tuple[Viewpoint, _Detection]] = {}
+    for point, seen in detections.items():
+        for item, detection in ((item, _largest(views)) for item, views in seen.items()):
+            if item not in best or detection.pixels > best[item][1].pixels:
+                best[item] = point, detection
     crops = []
-    for point, sighting in best.values():
-        left, top, width, height = sighting.box
-        image = renderer.render(np.array(point.position), *_VIEWS[sighting.view])
+    for point, detection in best.values():
+        left, top, width, height = detection.box
+        image = renderer.render(np.array(point.position), *_VIEWS[detection.view])
         # Square, because the encoder would cut the ends off a long object.
         crops.append(cv2.resize(image[top : top + height, left : left + width], (224, 224)))
     return dict(zip(best, encoder.embed(crops), strict=True))
 
 
-def _largest(sightings: list[_Sighting]) -> _Sighting:
-    return max(sightings, key=lambda sighting: sighting.pixels)
+def _largest(detections: list[_Detection]) -> _Detection:
+    return max(detections, key=lambda detection: detection.pixels)
 
 
-def _box_record(name: str, sightings: list[_Sighting]) -> Record:
+def _box_record(name: str, detections: list[_Detection]) -> JsonRecord:
     return {
         "name": name.replace(" ", "#"),  # as REVERIE spells a name of several words
-        "visible_pos": [sighting.view for sighting in sightings],
-        "bbox2d": [[_SCALE * value for value in sighting.box] for sighting in sightings],
+        "visible_pos": [detection.view for detection in detections],
+        "bbox2d": [[_SCALE * value for value in detection.box] for detection in detections],
     }
 
 
-def _object_attributes(renderer: Renderer, position: np.ndarray, seen: dict[int, list[_Sighting]]) -> Record:
+def _object_attributes(renderer: Renderer, position: np.ndarray, seen: dict[int, list[_Detection]]) -> JsonRecord:
     x, y, z = np.array([renderer.items[item][1].bounds.mean(axis=0) - position for item in seen]).T
     return {
         "obj_ids": [str(item) for item in seen],

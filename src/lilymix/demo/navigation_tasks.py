@@ -12,15 +12,15 @@ from numpy.random import Generator
 from lilymix.demo.houses import House
 from lilymix.demo.rendering import EYE_HEIGHT
 from lilymix.tours.instructions import describe_route
-from lilymix.tours.motion.turns import action_of, net_angle
+from lilymix.tours.motion.turns import angle_to_action, net_angle
 from lilymix.tours.templates import TemplateBank
 
-Record = dict[str, Any]
+JsonRecord = dict[str, Any]
 
 MAX_ROOMS = 4  # seven viewpoints, as in R2R's longest paths
 INSTRUCTIONS_PER_PATH = 3
 _OBJECTS_PER_PATH = 2
-_ERRANDS = (
+_REVERIE_TEMPLATES = (
     "Go to the {room} and clean the {item}.",
     "Find the {item} in the {room}.",
     "Go into the {room} and check the {item}.",
@@ -55,7 +55,7 @@ def viewpoints(house: House) -> list[Viewpoint]:
     ]
 
 
-def connectivity(points: list[Viewpoint]) -> list[Record]:
+def connectivity(points: list[Viewpoint]) -> list[JsonRecord]:
     """The records of SCAN_connectivity.json: a doorway is joined to its two rooms."""
     records = []
     for point in points:
@@ -83,13 +83,13 @@ def routes(house: House) -> list[list[int]]:
 
 def r2r_record(
     house: House, points: list[Viewpoint], route: list[int], path_id: int, templates: TemplateBank, rng: Generator
-) -> Record:
+) -> JsonRecord:
     """A path with instructions whose rooms, objects and turns are the true ones. Turns are measured as in tours."""
     doorways = [house.doorway_between(a, b) for a, b in pairwise(route)]
     directions = [doorway.inward(room) for doorway, room in zip(doorways, route[1:], strict=True)]
     headings = [float(np.degrees(np.arctan2(*direction))) for direction in directions]
     start = headings[0] + rng.choice([-90, 0, 90]) + rng.uniform(-10, 10)
-    actions = [action_of(net_angle(b - a)) for a, b in pairwise([start, *headings])]
+    actions = [angle_to_action(net_angle(b - a)) for a, b in pairwise([start, *headings])]
     path = [points[route[0]]]
     for doorway, index in zip(doorways, route[1:], strict=True):
         path += [points[len(house.rooms) + house.doorways.index(doorway)], points[index]]
@@ -108,8 +108,8 @@ def r2r_record(
 
 
 def reverie_records(
-    house: House, goal: int, r2r: Record, visible: Mapping[int, str], rng: Generator
-) -> Iterator[Record]:
+    house: House, goal: int, r2r: JsonRecord, visible: Mapping[int, str], rng: Generator
+) -> Iterator[JsonRecord]:
     """Errands along an R2R path, each naming one object of the house and no other.
 
     Args:
@@ -120,9 +120,9 @@ def reverie_records(
     counts = Counter(item.name for room in house.rooms if room.kind == kind for item in room.items)
     unique = [object_id for object_id, name in visible.items() if counts[name] == 1]
     for object_id in rng.permutation(unique)[:_OBJECTS_PER_PATH].tolist():
-        errands = rng.choice(_ERRANDS, INSTRUCTIONS_PER_PATH, replace=False).tolist()
+        templates = rng.choice(_REVERIE_TEMPLATES, INSTRUCTIONS_PER_PATH, replace=False).tolist()
         yield r2r | {
             "id": f"{r2r['path_id']}_{object_id}",
             "objId": object_id,
-            "instructions": [errand.format(room=kind, item=visible[object_id]) for errand in errands],
+            "instructions": [template.format(room=kind, item=visible[object_id]) for template in templates],
         }

@@ -19,9 +19,9 @@ _NEAR = 0.04
 _ATLAS_WIDTH = 2048
 _SUBPIXEL_BITS = 4
 
-Window = tuple[int, int, int, int]  # left, top, right, bottom
+Viewport = tuple[int, int, int, int]  # left, top, right, bottom
 # A plane (axis, position) with the solids on its low and its high side, or the face numbers of one solid.
-Partition = tuple[int, float, "Partition", "Partition"] | list[int]
+BspTree = tuple[int, float, "BspTree", "BspTree"] | list[int]
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class _Cell:
 
     area: Area
     shell: list[int]
-    contents: Partition
+    contents: BspTree
     portals: list[tuple[np.ndarray, "_Cell"]] = field(default_factory=list)
 
 
@@ -67,7 +67,7 @@ class Renderer:
                 if home == index
                 for solid in item.solids
             ]
-            self._cells.append(_Cell(room.area, add(room_shell(house, index)), _partition(contents)))
+            self._cells.append(_Cell(room.area, add(room_shell(house, index)), _build_bsp_tree(contents)))
         for doorway in house.doorways:
             cell = _Cell(doorway.area, add(doorway_shell(house, doorway)), [])
             for index in doorway.rooms:
@@ -78,7 +78,7 @@ class Renderer:
         self._owners = np.array([*owners, -1])
         self._normals = np.cross(self._quads[:, 3] - self._quads[:, 0], self._quads[:, 1] - self._quads[:, 0])
         self._offsets = (self._normals * self._quads[:, 0]).sum(axis=1)
-        self._atlas, self._patches = _pack([texture for solid in solids for texture in solid.textures])
+        self._atlas, self._patches = _pack_atlas([texture for solid in solids for texture in solid.textures])
 
     def render(self, position: np.ndarray, heading: float, elevation: float = 0.0) -> np.ndarray:
         """Give the (H, W, 3) RGB view from (x, y, z), or from (x, y) at eye height."""
@@ -114,8 +114,8 @@ class Renderer:
         ahead = np.array([np.sin(yaw) * np.cos(pitch), np.cos(yaw) * np.cos(pitch), np.sin(pitch)])
         right = np.array([np.cos(yaw), -np.sin(yaw), 0])
         focal, width, height = self.camera.focal_length, self.camera.width, self.camera.height
-        lens = np.array([[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]])
-        return np.array([*position, EYE_HEIGHT][:3]), lens @ np.array([right, np.cross(ahead, right), ahead])
+        intrinsics = np.array([[focal, 0, (width - 1) / 2], [0, focal, (height - 1) / 2], [0, 0, 1]])
+        return np.array([*position, EYE_HEIGHT][:3]), intrinsics @ np.array([right, np.cross(ahead, right), ahead])
 
     def _paint(self, eye: np.ndarray, projection: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Give an (H, W) image of positions in the list of drawn faces, and that list."""
@@ -123,17 +123,17 @@ class Renderer:
         facing = self._normals @ eye > self._offsets
         drawn: list[int] = []
 
-        def paint(cell: _Cell, window: Window, came_from: _Cell | None) -> None:
+        def paint(cell: _Cell, viewport: Viewport, came_from: _Cell | None) -> None:
             for opening, beyond in cell.portals:
-                if beyond is not came_from and (through := _window(opening - eye, projection, window)):
+                if beyond is not came_from and (through := _clip_viewport(opening - eye, projection, viewport)):
                     paint(beyond, through, cell)
             faces = np.array(cell.shell + _back_to_front(cell.contents, eye.tolist()))
             faces = faces[facing[faces]]
             outlines, in_front = _outlines((self._quads[faces] - eye) @ projection.T)
-            seen = in_front & (outlines.max(axis=1) >= window[:2]).all(axis=1)
-            seen &= (outlines.min(axis=1) <= window[2:]).all(axis=1)
-            target = image[window[1] : window[3], window[0] : window[2]]
-            polygons = np.rint((outlines[seen] - window[:2]) * 2**_SUBPIXEL_BITS).astype(np.int32)
+            seen = in_front & (outlines.max(axis=1) >= viewport[:2]).all(axis=1)
+            seen &= (outlines.min(axis=1) <= viewport[2:]).all(axis=1)
+            target = image[viewport[1] : viewport[3], viewport[0] : viewport[2]]
+            polygons = np.rint((outlines[seen] - viewport[:2]) * 2**_SUBPIXEL_BITS).astype(np.int32)
             for number, polygon in enumerate(polygons, start=len(drawn)):
                 cv2.fillConvexPoly(target, polygon, number, cv2.LINE_8, _SUBPIXEL_BITS)
             drawn.extend(faces[seen].tolist())
@@ -160,17 +160,17 @@ def _outlines(quads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return ends[..., :2] / np.maximum(ends[..., 2:], _NEAR), np.logical_not(behind.all(axis=1))
 
 
-def _window(opening: np.ndarray, projection: np.ndarray, window: Window) -> Window | None:
-    """Narrow a window to an opening, given relative to the eye; None if it does not show."""
+def _clip_viewport(opening: np.ndarray, projection: np.ndarray, viewport: Viewport) -> Viewport | None:
+    """Narrow a viewport to an opening, given relative to the eye; None if it does not show."""
     if np.linalg.norm(np.clip(0, opening.min(axis=0), opening.max(axis=0))) < 4 * _NEAR:
-        return window  # the near plane reaches through it
+        return viewport  # the near plane reaches through it
     (outline,), (in_front,) = _outlines((opening @ projection.T)[None])
-    left, top = np.maximum(outline.min(axis=0) - 1, window[:2]).astype(int).tolist()
-    right, bottom = np.minimum(outline.max(axis=0) + 2, window[2:]).astype(int).tolist()
+    left, top = np.maximum(outline.min(axis=0) - 1, viewport[:2]).astype(int).tolist()
+    right, bottom = np.minimum(outline.max(axis=0) + 2, viewport[2:]).astype(int).tolist()
     return (left, top, right, bottom) if in_front and left < right and top < bottom else None
 
 
-def _partition(solids: list[tuple[np.ndarray, list[int]]]) -> Partition:
+def _build_bsp_tree(solids: list[tuple[np.ndarray, list[int]]]) -> BspTree:
     """Split (bounds, faces) of solids by planes that pass between them, or that cut them least."""
     if len(solids) < 2:
         return solids[0][1] if solids else []
@@ -180,19 +180,19 @@ def _partition(solids: list[tuple[np.ndarray, list[int]]]) -> Partition:
     overlap = np.maximum(np.maximum.accumulate(high)[:-1] - low[1:] - 1e-6, 0)
     imbalance = np.abs(np.arange(1, len(solids)) - len(solids) / 2)[:, None]
     last, axis = divmod(int((overlap + 1e-9 * imbalance).argmin()), 3)
-    below, above = (_partition([solids[i] for i in part]) for part in np.split(order[:, axis], [last + 1]))
+    below, above = (_build_bsp_tree([solids[i] for i in part]) for part in np.split(order[:, axis], [last + 1]))
     return axis, float(low[last + 1, axis]), below, above
 
 
-def _back_to_front(partition: Partition, eye: list[float]) -> list[int]:
-    if isinstance(partition, list):
-        return partition
-    axis, position, below, above = partition
+def _back_to_front(tree: BspTree, eye: list[float]) -> list[int]:
+    if isinstance(tree, list):
+        return tree
+    axis, position, below, above = tree
     far, near = (below, above) if eye[axis] > position else (above, below)
     return _back_to_front(far, eye) + _back_to_front(near, eye)
 
 
-def _pack(textures: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def _pack_atlas(textures: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Put textures on the shelves of one image. Give it with each one's left, top, width - 1 and height - 1."""
     patches = np.zeros((len(textures), 4), int)
     left = top = bottom = 0

@@ -70,19 +70,19 @@ def cushion(x: Span, y: Span, z: Span, colour: Colour, radius: float = 0.05) -> 
         xs = (x1, x1, x1 - cut, x0 + cut, x0, x0, x0 + cut, x1 - cut)
         ys = (y0 + cut, y1 - cut, y1, y1, y1 - cut, y0 + cut, y0, y0)
         rings.append(np.column_stack([xs, ys, np.full(8, height)]))
-    return _skin(np.stack(rings), colour)
+    return _loft(np.stack(rings), colour)
 
 
-def turned(
+def lathe(
     x: float, y: float, profile: Sequence[tuple[float, float]], colour: Colour, stretch: Span = (1, 1), sides: int = 10
 ) -> Solid:
     """A vase, bowl or lamp shade from (height, radius) pairs, top first; `stretch` makes it oval."""
     angles = np.linspace(0, 2 * np.pi, sides, endpoint=False)
     circle = np.column_stack([stretch[0] * np.cos(angles), stretch[1] * np.sin(angles), np.zeros(sides)])
-    return _skin(np.stack([circle * radius + (x, y, height) for height, radius in profile]), colour)
+    return _loft(np.stack([circle * radius + (x, y, height) for height, radius in profile]), colour)
 
 
-def _skin(rings: np.ndarray, colour: Colour) -> Solid:
+def _loft(rings: np.ndarray, colour: Colour) -> Solid:
     """Join (rings, sides, 3) anticlockwise outlines, top first, and close both ends. Shading is smooth."""
     around = np.roll(rings, -1, axis=1) - np.roll(rings, 1, axis=1)
     normals = np.cross(np.gradient(rings, axis=0), around)

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.random import Generator
 from scipy.ndimage import gaussian_filter1d
 
-from lilymix.demo.houses import House, doorstep
+from lilymix.demo.houses import House, entry_point
 from lilymix.demo.rendering import EYE_HEIGHT, Camera, Renderer
-from lilymix.tours.motion.turns import action_of, net_angle
+from lilymix.tours.motion.turns import angle_to_action, net_angle
 
 FPS = 5
 _WALKING_SPEED = 0.9  # m/s
@@ -23,7 +23,7 @@ _VISITS = 6
 
 
 @dataclass(frozen=True)
-class TrueVisit:
+class GroundTruthVisit:
     room: str
     index: int  # in `house.rooms`
     start: float  # s
@@ -32,7 +32,7 @@ class TrueVisit:
 
 
 @dataclass(frozen=True, eq=False)
-class Walk:
+class GroundTruthWalk:
     """The truth about a tour. Arrays have one row per video frame."""
 
     times: np.ndarray  # (T,) s
@@ -40,15 +40,17 @@ class Walk:
     headings: np.ndarray  # (T,) degrees from +y, right positive, unwrapped
     elevations: np.ndarray  # (T,) degrees
     rooms: tuple[str, ...]  # where the camera stands
-    visits: tuple[TrueVisit, ...]
+    visits: tuple[GroundTruthVisit, ...]
 
     @property
     def actions(self) -> tuple[int, ...]:
         """The turn from walking into each room to walking into the next: 0 forward, 1 left, 2 right."""
-        return tuple(action_of(net_angle(b.heading - a.heading)) for a, b in pairwise(self.visits))
+        return tuple(angle_to_action(net_angle(b.heading - a.heading)) for a, b in pairwise(self.visits))
 
 
-def write_tour(house: House, path: str | Path, seed: int = 0, fps: int = FPS, camera: Camera | None = None) -> Walk:
+def write_tour(
+    house: House, path: str | Path, seed: int = 0, fps: int = FPS, camera: Camera | None = None
+) -> GroundTruthWalk:
     """Film a walk through the house as H.264, and give its truth."""
     walk, renderer = plan_walk(house, seed, fps), Renderer(house, camera)
     with av.open(str(path), "w") as container:
@@ -62,7 +64,7 @@ def write_tour(house: House, path: str | Path, seed: int = 0, fps: int = FPS, ca
     return walk
 
 
-def plan_walk(house: House, seed: int = 0, fps: int = FPS) -> Walk:
+def plan_walk(house: House, seed: int = 0, fps: int = FPS) -> GroundTruthWalk:
     """Plan a tour without drawing it. In each room the camera steps in and looks around, sometimes in a full circle."""
     rng = np.random.default_rng([house.seed, 3, seed])
     route = _route(house, rng)
@@ -72,12 +74,12 @@ def plan_walk(house: House, seed: int = 0, fps: int = FPS) -> Walk:
     arrivals = []
     for room, following in zip(route, [*route[1:], None], strict=True):
         arrivals.append(walker.heading)
-        walker.walk_to(doorstep(entrance, room, house.rooms[room].area))
+        walker.walk_to(entry_point(entrance, room, house.rooms[room].area))
         _look_around(walker, house, room, room in route[: len(arrivals) - 1], rng)
         if following is not None:
             entrance = house.doorway_between(room, following)
             here = house.rooms[room]
-            for point in here.route(walker.position, doorstep(entrance, room, here.area)):
+            for point in here.route(walker.position, entry_point(entrance, room, here.area)):
                 walker.walk_to(point)
             walker.walk_to(entrance.point(following))
     stops = np.array(walker.stops)
@@ -93,11 +95,11 @@ def plan_walk(house: House, seed: int = 0, fps: int = FPS) -> Walk:
     indices = np.array([house.room_at(point[:2]) for point in positions])
     edges = [0.0, *times[1:][np.diff(indices) != 0], len(times) / fps]
     visits = tuple(
-        TrueVisit(house.rooms[room].kind, room, float(start), float(end), heading)
+        GroundTruthVisit(house.rooms[room].kind, room, float(start), float(end), heading)
         for room, (start, end), heading in zip(route, pairwise(edges), arrivals, strict=True)
     )
     rooms = tuple(house.rooms[index].kind for index in indices)
-    return Walk(times, positions, headings + 0.8 * sway[1], _ELEVATION + 0.6 * sway[2], rooms, visits)
+    return GroundTruthWalk(times, positions, headings + 0.8 * sway[1], _ELEVATION + 0.6 * sway[2], rooms, visits)
 
 
 class _Walker:

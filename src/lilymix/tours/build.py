@@ -23,7 +23,7 @@ from lilymix.tours.builder import YouTubeVLNBuilder
 from lilymix.tours.pipeline import report
 from lilymix.tours.pipeline.collection import SkippedVideo, TourCollection, label_tours
 from lilymix.tours.pipeline.pairs import pair_rows
-from lilymix.tours.pipeline.recipe import Recipe
+from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
 from lilymix.tours.pipeline.store import VideoStore
 from lilymix.tours.pipeline.totals import Totals
 from lilymix.tours.schema import KIND
@@ -61,24 +61,24 @@ def build_tours(
     processes = Processes()
     found = processes.on_main(lambda: find_sources(sources))
     # Each machine needs the models on its own disk, and they must be the same ones.
-    recipes = processes.each(lambda: Recipe.from_settings(settings or TourSettings()))
-    if len({recipe.labelling_digest() for recipe in recipes}) > 1:
+    by_process = processes.each(lambda: ResolvedSettings.from_settings(settings or TourSettings()))
+    if len({resolved.labelling_digest() for resolved in by_process}) > 1:
         raise LilymixError("The processes have different settings or model revisions. Give each the same ones.")
     output = OutputFolder(output_dir, KIND, writes=(CARD, REPORT))
     with ExitStack() as lock:
         processes.on_main(lambda: lock.enter_context(output) and None)
-        collection = label_tours(found, recipes[processes.rank], output.private, processes)
+        collection = label_tours(found, by_process[processes.rank], output.private, processes)
         totals = processes.on_main(lambda: _publish(collection, output))
     return BuiltTours(output.path, totals, collection.skipped, collection.reused, output.private / REPORT)
 
 
 def _publish(collection: TourCollection, output: OutputFolder) -> Totals:
-    recipe = collection.recipe
+    resolved = collection.resolved
     fingerprint = digest(
         [(video.source.video_id, video.source.name, video.file.name) for video in collection.videos],
         [(video.source.name, video.cause) for video in collection.skipped],
-        recipe.public_settings(),
-        recipe.templates,
+        resolved.public_settings(),
+        resolved.templates,
         output.name,
     )
     illustrated = output.private / REPORT
@@ -91,8 +91,8 @@ def _publish(collection: TourCollection, output: OutputFolder) -> Totals:
     in_splits = [(split, video) for split, videos in collection.splits().items() for video in videos]
     for split, video in tqdm(in_splits, desc="Drawing the report", unit=" videos", delay=2):
         frames = video.frames()
-        pairs = pair_rows(frames, recipe.templates, recipe.settings.seed)
-        pages.append(report.describe_video(video, split, frames, pairs, recipe.settings.fps, len(in_splits)))
+        pairs = pair_rows(frames, resolved.templates, resolved.settings.seed)
+        pages.append(report.describe_video(video, split, frames, pairs, resolved.settings.fps, len(in_splits)))
         totals.add(pages[-1].totals)
     # A link that led any further would spell out a local path.
     link = f"../{output.private.name}/{REPORT}" if output.private.parent == output.path.resolve().parent else None
@@ -111,30 +111,30 @@ def _publish(collection: TourCollection, output: OutputFolder) -> Totals:
 
 
 def _metadata(collection: TourCollection, totals: Totals, pages: list[report.VideoPage]) -> dict[str, Any]:
-    recipe = collection.recipe
+    resolved = collection.resolved
     return {
-        "encoder": recipe.encoder.name,
+        "encoder": resolved.encoder.name,
         "feature_size": len(collection.videos[0].frames()["features"][0]),
-        "rooms": recipe.rooms.labels,
-        "objects": recipe.objects.labels,
-        "settings": recipe.public_settings(),
-        "revisions": dict(sorted(recipe.revisions.items())),
+        "rooms": resolved.rooms.labels,
+        "objects": resolved.objects.labels,
+        "settings": resolved.public_settings(),
+        "revisions": dict(sorted(resolved.revisions.items())),
         "totals": vars(totals),
         "videos": [
             {"video_id": page.video_id, "split": page.split, "frames": page.totals.frames, "pairs": page.totals.pairs}
             for page in pages
         ],
         "skipped": [{"video_id": video.source.video_id, "cause": video.cause} for video in collection.skipped],
-        "templates": recipe.templates,
+        "templates": resolved.templates,
     }
 
 
 def _record(collection: TourCollection, totals: Totals) -> RunRecord:
-    recipe, defaults = collection.recipe, asdict(TourSettings())
-    settings = recipe.public_settings()
+    resolved, defaults = collection.resolved, asdict(TourSettings())
+    settings = resolved.public_settings()
     models = {
         name: f"{settings[name] or 'trained by this build'}, revision {revision}"
-        for name, revision in sorted(recipe.revisions.items())
+        for name, revision in sorted(resolved.revisions.items())
     }
     results = {
         "frames kept": f"{totals.kept} of {totals.frames}",
@@ -145,7 +145,7 @@ def _record(collection: TourCollection, totals: Totals) -> RunRecord:
         "videos kept out of test as copies of training footage": len(collection.moved_from_test),
     }
     return RunRecord(
-        data={"videos": totals.videos, "duration": report.clock(totals.frames / recipe.settings.fps), **models},
+        data={"videos": totals.videos, "duration": report.format_time(totals.frames / resolved.settings.fps), **models},
         settings={name: value for name, value in settings.items() if value != defaults[name]},
         results={name: value for name, value in results.items() if value},
         notes=[f"There is no pairs config. {why}"] if (why := totals.why_no_path()) else [],

@@ -14,10 +14,10 @@ from filelock import FileLock
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest
 from lilymix.processes import Processes
-from lilymix.tours.pipeline.collection import TourCollection, holds_path, label_tours
+from lilymix.tours.pipeline.collection import TourCollection, has_path, label_tours
 from lilymix.tours.pipeline.pairs import pairs_table
-from lilymix.tours.pipeline.recipe import Recipe
-from lilymix.tours.pipeline.store import StoredVideo, content_key_or_cause
+from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
+from lilymix.tours.pipeline.store import StoredVideo, content_key_or_error
 from lilymix.tours.schema import FRAMES_FEATURES, PAIRS_FEATURES
 from lilymix.tours.settings import TourSettings
 from lilymix.tours.video.sources import find_sources
@@ -54,17 +54,20 @@ class YouTubeVLNBuilder(datasets.ArrowBasedBuilder):
     ) -> None:
         self._collection = sources if isinstance(sources, TourCollection) else None
         if isinstance(sources, TourCollection):
-            self._sources, self._recipe = [video.source for video in sources.videos], sources.recipe
+            self._sources, self._recipe = [video.source for video in sources.videos], sources.resolved
             contents = [video.file.name for video in sources.videos]
         else:
             paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
             self._state_name = digest(sorted(map(os.path.abspath, paths)))
-            self._sources, self._recipe = find_sources(paths), Recipe.from_settings(settings or TourSettings())
-            contents = [content_key_or_cause(source) for source in self._sources]
-        recipe = self._recipe
+            self._sources, self._recipe = (
+                find_sources(paths),
+                ResolvedSettings.from_settings(settings or TourSettings()),
+            )
+            contents = [content_key_or_error(source) for source in self._sources]
+        resolved = self._recipe
         ids = [source.video_id for source in self._sources]
         # `datasets` keys its cache on the class alone, and would serve old rows for a changed video.
-        inputs = digest(ids, contents, recipe.labelling_digest(), recipe.templates, recipe.settings.seed)
+        inputs = digest(ids, contents, resolved.labelling_digest(), resolved.templates, resolved.settings.seed)
         super().__init__(dataset_name="youtube_vln", hash=inputs, **kwargs)
 
     def _info(self) -> datasets.DatasetInfo:
@@ -82,7 +85,7 @@ class YouTubeVLNBuilder(datasets.ArrowBasedBuilder):
                 logger.warning("Skipped: %s", video)
         splits = self._collection.splits()
         if self.config.name == "pairs":
-            splits = {split: videos for split, videos in splits.items() if any(map(holds_path, videos))}
+            splits = {split: videos for split, videos in splits.items() if any(map(has_path, videos))}
         if not splits:
             raise LilymixError("No video shows two rooms in one uncut stretch. The `frames` config shows why.")
         return [datasets.SplitGenerator(split, gen_kwargs={"videos": videos}) for split, videos in splits.items()]

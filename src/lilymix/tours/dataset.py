@@ -14,7 +14,7 @@ from lilymix.hub.stored import open_dataset
 from lilymix.tours.schema import HASHES, KIND
 from lilymix.tours.templates import TemplateBank
 from lilymix.tours.tour import Tour, visit_rows
-from lilymix.tours.video.hashes import stored_hashes
+from lilymix.tours.video.hashes import kept_frame_hashes
 
 CACHED_TOURS = 128
 
@@ -58,7 +58,7 @@ class TourDataset:
         return self._spans[video_id][2]
 
     def hashes(self, video_id: str) -> np.ndarray:
-        return stored_hashes(self._rows(video_id))
+        return kept_frame_hashes(self._rows(video_id))
 
     def tour(self, video_id: str) -> Tour:
         if video_id not in self._recent:

@@ -10,7 +10,7 @@ from lilymix.hub.locations import load_pretrained
 from lilymix.textfiles import StrPath
 
 
-def load_complete(auto_class: Any, source: StrPath, device: torch.device) -> Any:
+def load_strict(auto_class: Any, source: StrPath, device: torch.device) -> Any:
     """A model in inference mode, all of whose weights came from `source`."""
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()  # DETR's checkpoint has spare counters, which draw a table of warnings

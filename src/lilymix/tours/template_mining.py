@@ -1,7 +1,7 @@
 """Mine instruction templates from R2R's instructions.
 
 Blanking nouns and directions in place leaves words that were true of one path only ("the second door on the left").
-So an instruction is read as a series of moves from a small grammar, and only their wording and joints are kept.
+So an instruction is read as a series of moves from a small grammar, and only their wording and connectives are kept.
 """
 
 import re
@@ -18,10 +18,10 @@ _SIDE = (
     r"(?:(?:a|an|another|the|to|your|slight|slightly|sharp|sharply|hard|quick|immediate|immediately|first|next) ){0,4}"
 )
 
-# What can stand between a verb of going and its noun: the slot that follows, and where on a path it can be said.
+# What can stand between a verb of going and its noun: the slot that follows, and where on a path it can be found.
 _START, _MIDDLE, _END = "start", "middle", "end"
 _ANYWHERE, _ON_THE_WAY = (_START, _MIDDLE, _END), (_START, _MIDDLE)
-_WAYS = {
+_PREPOSITIONS = {
     **dict.fromkeys(("into", "inside"), ("room", _ANYWHERE)),
     **dict.fromkeys(("through", "across", "all the way through", "all the way across"), ("room", _ON_THE_WAY)),
     **dict.fromkeys(("out of",), ("room", (_START,))),
@@ -46,32 +46,37 @@ _GOALS = {
     **dict.fromkeys(("when you reach", "once you reach", "when you get to", "once you get to"), "landmark"),
 }
 # Common misspellings, and words that fit only some nouns ("down the hall", "on the rug").
-_SAME_WAY = {
+_PREPOSITION_SYNONYMS = {
     "passed": "past", "pass": "past", "around": "past", "though": "through", "thru": "through", "down": "through",
     "up": "through", "along": "through", "all the way down": "all the way through", "in to": "into", "in": "into",
     "onto": "into", "out": "out of", "up to": "over to", "out into": "into", "out to": "to",
 }  # fmt: skip
-_SAME_GOAL = {"on": "in", "inside of": "inside", "just inside of": "just inside", "right in front of": "in front of"}
+_GOAL_SYNONYMS = {
+    "on": "in",
+    "inside of": "inside",
+    "just inside of": "just inside",
+    "right in front of": "in front of",
+}
 
 
 def _any_of(*tables: dict) -> str:
     return "|".join(sorted((words for table in tables for words in table), key=len, reverse=True))
 
 
-_THEN_WAY = rf" (?P<{{}}>{_any_of(_WAYS, _SAME_WAY)}) (?:the|a|an)\b(?! (?:left|right)\b(?! \w))"
-_MOVE = re.compile(
+_PREPOSITION = rf" (?P<{{}}>{_any_of(_PREPOSITIONS, _PREPOSITION_SYNONYMS)}) (?:the|a|an)\b(?! (?:left|right)\b(?! \w))"
+_CLAUSE = re.compile(
     rf"\b(?:(?P<turn>(?:turn|veer|bear|take|make|hang|{_GO}) {_SIDE}(?:left|right|straight|forward)\b(?: turn| ahead)?)"
-    rf"(?:{_THEN_WAY.format('turn_way')})?"
-    rf"|(?P<go>{_GO}){_THEN_WAY.format('way')}"
+    rf"(?:{_PREPOSITION.format('turn_way')})?"
+    rf"|(?P<go>{_GO}){_PREPOSITION.format('way')}"
     rf"|(?P<verb>{_any_of(_VERBS)}) the\b"
-    rf"|(?P<stop>{_STOP})\b(?: (?P<goal>{_any_of(_GOALS, _SAME_GOAL)}) (?:the|a|an)\b|(?P<there> there| here))?)"
+    rf"|(?P<stop>{_STOP})\b(?: (?P<goal>{_any_of(_GOALS, _GOAL_SYNONYMS)}) (?:the|a|an)\b|(?P<there> there| here))?)"
 )
 _CLAUSES_PER_SENTENCE = 4
 
 
 @dataclass(frozen=True)
-class _Move:
-    joint: str  # what leads into it: " " (it continues a turn), ", ", " and ", ". " and the like
+class _Clause:
+    connective: str  # what leads into it: " " (it continues a turn), ", ", " and ", ". " and the like
     words: str
     positions: tuple[str, ...] = ()  # where on a path it can name a place; none for a turn or a bare "stop"
     stops: bool = False
@@ -94,13 +99,13 @@ def mine_r2r_file(path: str | Path) -> list[str]:
 
 def mine_template(instruction: str) -> str | None:
     """Give an instruction's template, or None if it does not lead from one place to a goal."""
-    moves = list(_moves(" ".join(instruction.lower().split())))
+    moves = list(_parse_clauses(" ".join(instruction.lower().split())))
     start = next((index for index, move in enumerate(moves) if _START in move.positions), None)
     end = max((index for index, move in enumerate(moves) if move.positions), default=0)
     if start is None or end <= start or _END not in moves[end].positions:
         return None
     first = moves[start]
-    clauses = [_Move("", f"go {first.words}" if first.joint == " " else first.words)]
+    clauses = [_Clause("", f"go {first.words}" if first.connective == " " else first.words)]
     turn = None
     for index in range(start + 1, end + 1):
         move = moves[index]
@@ -108,43 +113,43 @@ def mine_template(instruction: str) -> str | None:
             turn = turn or move
         elif index == end or _MIDDLE in move.positions:
             # Every step from room to room has an action, whether or not the writer named it.
-            clauses += [turn, move] if turn else [_Move(move.joint, "{turn}"), replace(move, joint=" and ")]
+            clauses += [turn, move] if turn else [_Clause(move.connective, "{turn}"), replace(move, connective=" and ")]
             turn = None
     if not moves[end].stops:
-        clauses.append(next((move for move in moves[end:] if move.stops), _Move(" and ", "stop")))
+        clauses.append(next((move for move in moves[end:] if move.stops), _Clause(" and ", "stop")))
     return _punctuate(clauses)
 
 
-def _moves(text: str) -> Iterator[_Move]:
+def _parse_clauses(text: str) -> Iterator[_Clause]:
     position = 0
-    for match in _MOVE.finditer(text):
-        joint, position = _joint(text[position : match.start()]), match.end()
+    for match in _CLAUSE.finditer(text):
+        connective, position = _connective(text[position : match.start()]), match.end()
         if match["turn"]:
-            yield _Move(joint, "{turn}")
-        if said := match["turn_way"] or match["way"]:
-            way = _SAME_WAY.get(said, said)
-            slot, positions = _WAYS[way]
+            yield _Clause(connective, "{turn}")
+        if found := match["turn_way"] or match["way"]:
+            way = _PREPOSITION_SYNONYMS.get(found, found)
+            slot, positions = _PREPOSITIONS[way]
             if match["turn"] and (way == "by" or way.startswith("until")):
-                yield _Move(" and ", f"walk {way} the {{{slot}}}", positions)
+                yield _Clause(" and ", f"walk {way} the {{{slot}}}", positions)
             elif match["turn"]:
-                yield _Move(" ", f"{way} the {{{slot}}}", positions)
+                yield _Clause(" ", f"{way} the {{{slot}}}", positions)
             else:
-                yield _Move(joint, f"{match['go']} {way} the {{{slot}}}", positions)
+                yield _Clause(connective, f"{match['go']} {way} the {{{slot}}}", positions)
         elif match["verb"]:
             slot, positions = _VERBS[match["verb"]]
-            yield _Move(joint, f"{match['verb']} the {{{slot}}}", positions)
+            yield _Clause(connective, f"{match['verb']} the {{{slot}}}", positions)
         elif match["goal"]:
-            goal = _SAME_GOAL.get(match["goal"], match["goal"])
+            goal = _GOAL_SYNONYMS.get(match["goal"], match["goal"])
             verb = match["stop"] if goal.split()[0] not in ("once", "when", "after") else "stop"
-            yield _Move(joint, f"{verb} {goal} the {{{_GOALS[goal]}}}", (_END,), stops=True)
+            yield _Clause(connective, f"{verb} {goal} the {{{_GOALS[goal]}}}", (_END,), stops=True)
         elif match["stop"]:
-            yield _Move(
-                joint, match["stop"] + (" there" if match["there"] or match["stop"] != "stop" else ""), stops=True
+            yield _Clause(
+                connective, match["stop"] + (" there" if match["there"] or match["stop"] != "stop" else ""), stops=True
             )
 
 
-def _joint(gap: str) -> str:
-    """Name the joint that the text between two moves makes."""
+def _connective(gap: str) -> str:
+    """Name the connective that the text between two moves makes."""
     words = re.findall(r"\w+", gap)[-2:]
     if re.search(r"[.!?;]", gap):
         return {"then": ". Then ", "now": ". Now ", "next": ". Next, "}.get("".join(words[-1:]), ". ")
@@ -153,26 +158,26 @@ def _joint(gap: str) -> str:
     return {"then": ", then ", "and": " and "}.get("".join(words[-1:]), ", ")
 
 
-def _punctuate(clauses: list[_Move]) -> str:
+def _punctuate(clauses: list[_Clause]) -> str:
     """Join clauses into sentences of the form "A, B and C", with no comma splice and no chain of "and"."""
-    sentences: list[list[_Move]] = []
+    sentences: list[list[_Clause]] = []
     for clause in clauses:
-        if clause.joint == " ":
+        if clause.connective == " ":
             last = sentences[-1][-1]
             sentences[-1][-1] = replace(last, words=f"{last.words} {clause.words}")
-        elif not sentences or clause.joint.startswith("."):
-            sentences.append([replace(clause, joint=clause.joint.removeprefix(". "))])
+        elif not sentences or clause.connective.startswith("."):
+            sentences.append([replace(clause, connective=clause.connective.removeprefix(". "))])
         elif len(sentences[-1]) == _CLAUSES_PER_SENTENCE:
-            sentences.append([replace(clause, joint="")])
+            sentences.append([replace(clause, connective="")])
         else:
             sentences[-1].append(clause)
     texts = []
     for sentence in sentences:
-        text = sentence[0].joint + sentence[0].words
+        text = sentence[0].connective + sentence[0].words
         for clause, following in zip(sentence[1:], [*sentence[2:], None], strict=False):
-            joint = clause.joint
-            if joint in (", ", " and "):
-                joint = ", " if following and following.joint in (", ", " and ") else " and "
-            text += joint + clause.words
+            connective = clause.connective
+            if connective in (", ", " and "):
+                connective = ", " if following and following.connective in (", ", " and ") else " and "
+            text += connective + clause.words
         texts.append(f"{text[0].upper()}{text[1:]}.")
     return " ".join(texts)

@@ -24,7 +24,7 @@ from lilymix.tours.trajectories import MAX_ROOMS, MIN_ROOMS
 SLOT = re.compile(r"\{(room|landmark|turn)\}")
 DIRECTION_WORD = re.compile(r"\b(left|right|straight|forwards?)\b", re.IGNORECASE)
 TEMPLATES_PER_LENGTH = 200
-_FEWEST_MINED = 50  # of one length; with fewer, all paths of that length would sound alike
+_MIN_MINED_PER_LENGTH = 50  # of one length; with fewer, all paths of that length would sound alike
 
 _OPENINGS = (
     "Leave the {room}",
@@ -68,8 +68,8 @@ _ENDINGS = (
     "{turn} to find the {landmark}, and stay there",
     "{turn}. Your goal is the {room}",
 )
-_JOINTS = (". ", ". ", ". ", ", then ", ", then ", ". Then ", ". Next, ", ". From there, ", ". After that, ")
-_LAST_JOINTS = (*_JOINTS, ". Finally, ")
+_CONNECTIVES = (". ", ". ", ". ", ", then ", ", then ", ". Then ", ". Next, ", ". From there, ", ". After that, ")
+_LAST_CONNECTIVES = (*_CONNECTIVES, ". Finally, ")
 
 
 class TemplateBank:
@@ -77,7 +77,7 @@ class TemplateBank:
 
     def __init__(self, templates: Iterable[str]) -> None:
         self._by_length: dict[int, list[str]] = defaultdict(list)
-        for template in with_every_length(list(templates), at_least=1):
+        for template in fill_missing_lengths(list(templates), at_least=1):
             self._by_length[room_count(template)].append(template)
 
     def draw(self, rooms: int, rng: np.random.Generator) -> str:
@@ -89,7 +89,7 @@ def room_count(template: str) -> int:
     return template.count("{turn}") + 1
 
 
-def template_problem(template: str) -> str | None:
+def template_error(template: str) -> str | None:
     """Say why a template could give a false or broken instruction, if it could."""
     words = SLOT.sub(" ", template)
     if "{" in words or "}" in words:
@@ -111,13 +111,13 @@ def default_templates() -> tuple[str, ...]:
     for rooms in range(MIN_ROOMS, MAX_ROOMS + 1):
         found: set[str] = set()
         while len(found) < TEMPLATES_PER_LENGTH:
-            steps = "".join(rng.choice(_JOINTS) + step for step in rng.sample(_STEPS, rooms - 2))
-            found.add(f"{rng.choice(_OPENINGS)}{steps}{rng.choice(_LAST_JOINTS)}{rng.choice(_ENDINGS)}.")
+            steps = "".join(rng.choice(_CONNECTIVES) + step for step in rng.sample(_STEPS, rooms - 2))
+            found.add(f"{rng.choice(_OPENINGS)}{steps}{rng.choice(_LAST_CONNECTIVES)}{rng.choice(_ENDINGS)}.")
         templates += sorted(found)
     return tuple(templates)
 
 
-def with_every_length(templates: list[str], at_least: int) -> list[str]:
+def fill_missing_lengths(templates: list[str], at_least: int) -> list[str]:
     """Add our own templates for each number of rooms that has too few."""
     counts = Counter(map(room_count, templates))
     return templates + [template for template in default_templates() if counts[room_count(template)] < at_least]
@@ -128,16 +128,16 @@ def load_templates(path: str | Path | None = None) -> list[str]:
     if path is None:
         return list(default_templates())
     if Path(path).name.lower().endswith((".json", ".json.gz")):
-        mined = [template for template in mine_r2r_file(path) if not template_problem(template)]
+        mined = [template for template in mine_r2r_file(path) if not template_error(template)]
         if not mined:
             raise LilymixError(
                 f"No instruction of {path} gives a template. Use an English file such as R2R_train.json."
             )
-        return with_every_length(mined, at_least=_FEWEST_MINED)
+        return fill_missing_lengths(mined, at_least=_MIN_MINED_PER_LENGTH)
     templates = [" ".join(line.split()) for line in read_lines(path)]
     if not templates:
         raise LilymixError(f"{path} holds no template. Write one a line, or give an R2R annotation file.")
     for template in templates:
-        if problem := template_problem(template):
+        if problem := template_error(template):
             raise LilymixError(f"{path}: the template {template[:200]!r} cannot be used: {problem}.")
-    return with_every_length(list(dict.fromkeys(templates)), at_least=1)
+    return fill_missing_lengths(list(dict.fromkeys(templates)), at_least=1)

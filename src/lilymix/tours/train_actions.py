@@ -23,17 +23,17 @@ from lilymix.hub.output import replace_file
 from lilymix.models.inverse_action import InverseActionConfig, InverseActionModel
 from lilymix.progress import show_progress
 from lilymix.textfiles import StrPath
-from lilymix.tours.action_model.examples import EXAMPLE_KINDS, Examples, Window, make_examples, sample_windows
+from lilymix.tours.action_model.examples import EXAMPLE_KINDS, ActionExamples, Window, make_examples, sample_windows
 from lilymix.tours.action_model.poses import assign_pose_files, read_headings
 from lilymix.tours.action_model.training import BACKBONE, BATCH_SIZE, LEARNING_RATE, WEIGHT_DECAY, new_model
 from lilymix.tours.motion.heading import MIN_CONFIDENCE
 from lilymix.tours.motion.tracking import FIELD_OF_VIEW, TRACKING_FPS, TRACKING_SIZE
-from lilymix.tours.motion.turns import action_of
-from lilymix.tours.pipeline.store import content_key_or_cause
+from lilymix.tours.motion.turns import angle_to_action
+from lilymix.tours.pipeline.store import content_key_or_error
 from lilymix.tours.video.decoding import UnreadableVideo, open_video
-from lilymix.tours.video.duplicates import find_copies
+from lilymix.tours.video.duplicates import find_exact_duplicates
 from lilymix.tours.video.frames import read_frames
-from lilymix.tours.video.sources import Source, find_sources
+from lilymix.tours.video.sources import TourSource, find_sources
 from lilymix.training import RunConfig, TrainingRun
 
 logger = logging.getLogger(__name__)
@@ -58,7 +58,9 @@ class ActionTrainingConfig(RunConfig):
     backbone: str = field(default=BACKBONE, metadata={"help": "A timm ResNet-18, as a Hub id or a folder."})
     learning_rate: float = field(default=LEARNING_RATE, metadata={"help": "The first learning rate of AdamW."})
     weight_decay: float = field(default=WEIGHT_DECAY, metadata={"help": "The weight decay of AdamW."})
-    per_device_train_batch_size: int = field(default=BATCH_SIZE, metadata={"help": "Examples a step on each device."})
+    per_device_train_batch_size: int = field(
+        default=BATCH_SIZE, metadata={"help": "Examples a step on each device."}
+    )
     num_train_epochs: float = field(default=12.0, metadata={"help": "Passes over the examples."})
 
     def __post_init__(self) -> None:
@@ -86,7 +88,7 @@ def train_actions(sources: Iterable[StrPath] | StrPath, args: ActionTrainingConf
     model = new_model(args.field_of_view, args.backbone, args.seed).to(args.device)
     backbone = {"name": public_name(args.backbone), "revision": model_revision(args.backbone)}
     inputs = {
-        "videos": {source.video_id: content_key_or_cause(source) for source in chosen},
+        "videos": {source.video_id: content_key_or_error(source) for source in chosen},
         "poses": {video_id: file_digest(path) for video_id, path in pose_files.items()},
         "backbone": backbone,
     }
@@ -119,12 +121,12 @@ def train_actions(sources: Iterable[StrPath] | StrPath, args: ActionTrainingConf
 
 
 @torch.inference_mode()
-def score_examples(model: InverseActionModel, examples: Examples) -> dict[str, float]:
+def score_examples(model: InverseActionModel, examples: ActionExamples) -> dict[str, float]:
     """For each kind of example, the share with the right action; for unrelated frames, the share left unanswered."""
-    said = [model(evidence=batch.to(model.device)) for batch in examples.evidence.split(256)]
+    said = [model(votes=batch.to(model.device)) for batch in examples.votes.split(256)]
     actions = torch.cat([output.logits.argmax(dim=1) for output in said]).cpu()
     unsure = torch.cat([output.confidence for output in said]).cpu() < MIN_CONFIDENCE
-    truth = torch.tensor([action_of(turn) for turn in examples.turns.tolist()])
+    truth = torch.tensor([angle_to_action(turn) for turn in examples.turns.tolist()])
     right = torch.where(examples.turns.isnan(), unsure, actions == truth).float()
     names = {"unrelated": "held-out unrelated pairs called unknown"}
     return {
@@ -134,8 +136,8 @@ def score_examples(model: InverseActionModel, examples: Examples) -> dict[str, f
     }
 
 
-def _without_copies(sources: list[Source], posed: set[str]) -> list[Source]:
-    copies = find_copies(sources, preferred=posed)
+def _without_copies(sources: list[TourSource], posed: set[str]) -> list[TourSource]:
+    copies = find_exact_duplicates(sources, preferred=posed)
     for copy, original in copies.items():
         logger.warning("Skipping %s, which is a copy of %s.", copy.path, original.video_id)
     return [source for source in sources if source not in copies]
@@ -143,19 +145,19 @@ def _without_copies(sources: list[Source], posed: set[str]) -> list[Source]:
 
 def _store_examples(
     model: InverseActionModel,
-    source: Source,
+    source: TourSource,
     headings: np.ndarray | None,
     videos: int,
     args: ActionTrainingConfig,
     file: Path,
 ) -> None:
     """Write one video's examples to `file`, or beside it the reason why there are none."""
-    random = np.random.default_rng(stable_seed(args.seed, source.video_id))
+    rng = np.random.default_rng(stable_seed(args.seed, source.video_id))
     share = min(math.ceil(args.max_windows / videos), _MOST_A_VIDEO)
     try:
         frames = read_frames(source, TRACKING_FPS, args.folder_fps)
         clip = ((frame.time, frame.rgb(TRACKING_SIZE)) for frame in frames)
-        windows = sample_windows(clip, share, random, _MOST_A_VIDEO)
+        windows = sample_windows(clip, share, rng, _MOST_A_VIDEO)
         if not windows:
             raise UnreadableVideo(source.path, "shows nothing but blank frames.")
         if headings is not None:
@@ -164,7 +166,7 @@ def _store_examples(
         logger.warning("Skipping %s", error)
         replace_file(file.with_suffix(".txt"), f"{source.file_name}: it {error.cause}".encode())
         return
-    held_out = [window for window in windows if random.integers(_HELD_OUT) == 0][: len(windows) // 3]
+    held_out = [window for window in windows if rng.integers(_HELD_OUT) == 0][: len(windows) // 3]
     train = [window for window in windows if not any(window is other for other in held_out)]
     count = max(len(train), min(math.ceil(_FEWEST_WINDOWS / videos), share))
     splits = {"train": list(itertools.islice(itertools.cycle(train), count)), "held_out": held_out}
@@ -172,12 +174,12 @@ def _store_examples(
         f"{split}.{name}": tensor
         for split, members in splits.items()
         if members
-        for name, tensor in vars(make_examples(model, members, random)).items()
+        for name, tensor in vars(make_examples(model, members, rng)).items()
     }
     replace_file(file, save(tensors))
 
 
-def _with_poses(windows: list[Window], source: Source, headings: np.ndarray, folder_fps: float) -> list[Window]:
+def _with_poses(windows: list[Window], source: TourSource, headings: np.ndarray, folder_fps: float) -> list[Window]:
     if source.is_folder:
         times = np.arange(len(source.files())) / folder_fps
     else:
@@ -192,11 +194,11 @@ def _with_poses(windows: list[Window], source: Source, headings: np.ndarray, fol
     return [dataclasses.replace(w, headings=headings[i].tolist()) for w, i in zip(windows, indices, strict=True)]
 
 
-def _load_examples(files: Sequence[Path]) -> tuple[Examples, Examples | None]:
+def _load_examples(files: Sequence[Path]) -> tuple[ActionExamples, ActionExamples | None]:
     stored = [load_file(file) for file in files]
-    names = [part.name for part in dataclasses.fields(Examples)]
+    names = [part.name for part in dataclasses.fields(ActionExamples)]
     train, held_out = (
-        [Examples(*(part[f"{split}.{name}"] for name in names)) for part in stored if f"{split}.turns" in part]
+        [ActionExamples(*(part[f"{split}.{name}"] for name in names)) for part in stored if f"{split}.turns" in part]
         for split in ("train", "held_out")
     )
-    return Examples.join(train), Examples.join(held_out) if held_out else None
+    return ActionExamples.join(train), ActionExamples.join(held_out) if held_out else None

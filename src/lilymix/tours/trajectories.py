@@ -17,7 +17,7 @@ MAX_NEIGHBOURS = 10
 
 
 @dataclass(frozen=True)
-class Node:
+class TrajectoryNode:
     """A place on a path. Frames are row numbers within the tour."""
 
     kind: str
@@ -34,7 +34,7 @@ class Node:
 class Trajectory:
     video_id: str
     visits: tuple[Visit, ...]
-    nodes: tuple[Node, ...]
+    nodes: tuple[TrajectoryNode, ...]
     turns: tuple[Turn, ...]  # turns[i] joins visits[i] to visits[i + 1]
 
     @property
@@ -65,7 +65,7 @@ def sample_visits(tour: Tour, rng: np.random.Generator) -> tuple[Visit, ...]:
     return stretch[start : start + length]
 
 
-def longest_visits(tour: Tour) -> list[tuple[Visit, ...]]:
+def longest_paths(tour: Tour) -> list[tuple[Visit, ...]]:
     """List each stretch whole, or every run of seven rooms in it if it has more."""
     return [
         stretch[start : start + MAX_ROOMS]
@@ -86,7 +86,7 @@ def build_trajectory(tour: Tour, visits: Sequence[Visit], rng: np.random.Generat
             kind, facing = (ROOM_NODE, visit.arrival) if centre == visit.key else (TRANSITION_NODE, centre)
             start, end = sorted((facing if previous is None else previous, facing))
             known = turn_between(tour.headings, tour.heading_sources, start, end).action is not None
-            nodes.append(Node(kind, frames, float(tour.headings[facing]), known))
+            nodes.append(TrajectoryNode(kind, frames, float(tour.headings[facing]), known))
             previous = facing
     turns = (turn_between(tour.headings, tour.heading_sources, a.arrival, b.arrival) for a, b in pairwise(visits))
     return Trajectory(tour.video_id, tuple(visits), tuple(nodes), tuple(turns))

@@ -5,8 +5,8 @@ import torch
 from lilymix.models.inverse_action import InverseActionModel
 from lilymix.tours.action_model import training as action_training
 from lilymix.tours.action_model.examples import EXAMPLE_KINDS, Window, make_examples, sample_windows
-from lilymix.tours.action_model.warps import collage, imagine_move
-from lilymix.tours.motion.tracking import Picture
+from lilymix.tours.action_model.warps import random_camera_warp, random_rectangles
+from lilymix.tours.motion.tracking import TrackingFrame
 from tests.support.motion import trained_model, views
 
 
@@ -15,11 +15,11 @@ def turns_of(examples, kind):
 
 
 def test_a_warp_to_the_right_moves_the_picture_left():
-    random, image = np.random.default_rng(0), np.zeros((240, 320, 3), np.uint8)
+    rng, image = np.random.default_rng(0), np.zeros((240, 320, 3), np.uint8)
     image[:, 150:170] = 255
     turns, shifts = [], []
     for _ in range(80):
-        view, turn, _ = imagine_move(image, image * 0, 70, random)
+        view, turn, _ = random_camera_warp(image, image * 0, 70, rng)
         if (columns := np.nonzero(view[..., 0] > 100)[1]).size:
             turns.append(turn)
             shifts.append(columns.mean() - 160)
@@ -27,26 +27,26 @@ def test_a_warp_to_the_right_moves_the_picture_left():
 
 
 def test_windows_leave_out_blank_and_repeated_frames_and_read_no_further_than_asked():
-    random = np.random.default_rng(0)
-    images = [collage(random) for _ in range(40)]
+    rng = np.random.default_rng(0)
+    images = [random_rectangles(rng) for _ in range(40)]
     clip = iter(enumerate(frame for image in images for frame in (image, image, image * 0)))
-    windows = sample_windows(clip, 2, random, among=3)
+    windows = sample_windows(clip, 2, rng, among=3)
     assert [len(window.times) for window in windows] == [11, 11]
     assert all(time % 3 == 0 for window in windows for time in window.times)
     assert next(clip)[0] == 3 * 32 + 1
 
 
 def test_labels_come_from_tracks_or_poses_and_mirrored_windows_reverse_them():
-    pictures = [Picture(image) for image in views(0, [0, 5, 10, 15])]
+    frames = [TrackingFrame(image) for image in views(0, [0, 5, 10, 15])]
     times = [0, 0.2, 0.4, 0.6]
-    windows = [Window(times, pictures), Window(times, pictures, headings=[0, 7, np.nan, 21])]
+    windows = [Window(times, frames), Window(times, frames, headings=[0, 7, np.nan, 21])]
     examples = make_examples(trained_model(), windows, np.random.default_rng(0))
     assert turns_of(examples, "tracking") == pytest.approx([5, 10, 15], abs=0.7)
     assert turns_of(examples, "poses") == [-7]
     assert len(turns_of(examples, "warp")) >= 10
     assert np.isnan(turns_of(examples, "unrelated")).all()
     assert examples[1]["labels"] == -examples[0]["labels"]
-    assert torch.equal(examples[1]["evidence"].flip(1), examples[0]["evidence"])
+    assert torch.equal(examples[1]["votes"].flip(1), examples[0]["votes"])
 
 
 @pytest.mark.parametrize("blank", [False, True], ids=["footage", "blank"])
@@ -58,7 +58,7 @@ def test_a_build_trains_the_same_model_on_any_number_of_threads(tmp_path, monkey
     try:
         for count in (1, 2):
             torch.set_num_threads(count)
-            action_training.train_build_model([[], clip], tmp_path / str(count), field_of_view=60)
+            action_training.train_default_model([[], clip], tmp_path / str(count), field_of_view=60)
             assert torch.get_num_threads() == count
     finally:
         torch.set_num_threads(threads)

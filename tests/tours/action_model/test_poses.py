@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation
 
 from lilymix.errors import LilymixError
 from lilymix.tours.action_model.poses import assign_pose_files, read_headings
-from lilymix.tours.video.sources import Source
+from lilymix.tours.video.sources import TourSource
 
 
 def pose_lines(headings, values=16, separator=" "):
@@ -60,7 +60,11 @@ def test_a_bad_pose_file_is_named_with_its_cause(tmp_path, text, cause):
 
 
 def test_a_pose_file_finds_its_video_by_name_or_by_place(tmp_path):
-    sources = [Source("a", tmp_path / "a.mp4"), Source("b", tmp_path / "b.mp4"), Source("c", tmp_path / "c" / "c.mp4")]
+    sources = [
+        TourSource("a", tmp_path / "a.mp4"),
+        TourSource("b", tmp_path / "b.mp4"),
+        TourSource("c", tmp_path / "c" / "c.mp4"),
+    ]
     files = [tmp_path / "poses" / "b.txt", tmp_path / "c" / "poses.txt"]
     assert assign_pose_files(files, sources) == {"b": files[0], "c": files[1]}
     with pytest.raises(LilymixError, match="Cannot tell which video"):

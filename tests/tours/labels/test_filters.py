@@ -11,14 +11,14 @@ from lilymix.demo.rendering import Camera, Renderer
 from lilymix.demo.walks import plan_walk
 from lilymix.errors import LilymixError
 from lilymix.tours.encoder import ImageEncoder, entropy_bits, locate_encoder
-from lilymix.tours.labels.people import GLANCE_SIZE, PersonDetector, person_label
-from lilymix.tours.labels.quality import pixel_fault
+from lilymix.tours.labels.filters import pixel_drop_reason
+from lilymix.tours.labels.person_detector import LOW_RESOLUTION, PersonDetector, person_label
 from lilymix.tours.labels.scenes import outdoor_classes
 from lilymix.tours.labels.vocabulary import ROOMS
 from lilymix.tours.pipeline.labelling import FrameLabeller
-from lilymix.tours.pipeline.recipe import Recipe
+from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
 from lilymix.tours.settings import DEFAULT_DETECTOR, TourSettings
-from lilymix.tours.video.frames import shrink
+from lilymix.tours.video.frames import downscale
 from tests.support.tours import models_loaded_once, save_tiny_encoder  # noqa: F401
 
 
@@ -31,7 +31,7 @@ def room():
 
 @pytest.fixture(scope="module")
 def labeller(models_loaded_once):  # noqa: F811
-    return FrameLabeller(Recipe.from_settings(TourSettings()))
+    return FrameLabeller(ResolvedSettings.from_settings(TourSettings()))
 
 
 def with_text(image, colour):
@@ -41,16 +41,18 @@ def with_text(image, colour):
 
 
 def test_pixel_faults(room):
-    assert pixel_fault(room // 12) == "black"
-    assert pixel_fault(with_text(np.zeros_like(room), "white")) == "title"
-    assert pixel_fault(with_text(np.full_like(room, (200, 220, 250)), "navy")) == "title"
-    assert pixel_fault(cv2.GaussianBlur(room, (0, 0), 4)) == "blurred"
-    assert pixel_fault(cv2.blur(room, (31, 1))) == "blurred"
+    assert pixel_drop_reason(room // 12) == "black"
+    assert pixel_drop_reason(with_text(np.zeros_like(room), "white")) == "title"
+    assert pixel_drop_reason(with_text(np.full_like(room, (200, 220, 250)), "navy")) == "title"
+    assert pixel_drop_reason(cv2.GaussianBlur(room, (0, 0), 4)) == "blurred"
+    assert pixel_drop_reason(cv2.blur(room, (31, 1))) == "blurred"
 
 
 def test_dim_captioned_and_pillarboxed_rooms_are_no_faults(room):
     pillarboxed = np.pad(room[:, 90:225], ((0, 0), (146, 146), (0, 0)))
-    assert [pixel_fault(image) for image in (room, room // 3, with_text(room, "white"), pillarboxed)] == [None] * 4
+    assert [pixel_drop_reason(image) for image in (room, room // 3, with_text(room, "white"), pillarboxed)] == [
+        None
+    ] * 4
 
 
 def test_entropy_is_in_bits():
@@ -88,12 +90,12 @@ def test_the_fast_path_gives_the_plain_paths_results(labeller, shared_data):
     processor = transformers.AutoImageProcessor.from_pretrained(DEFAULT_DETECTOR)
     detector = transformers.AutoModelForObjectDetection.from_pretrained(DEFAULT_DETECTOR)
     with torch.inference_mode():
-        size = {"shortest_edge": GLANCE_SIZE, "longest_edge": GLANCE_SIZE}
-        inputs = (processor(shrink(image, GLANCE_SIZE), size=size, return_tensors="pt") for image in images[:4])
+        size = {"shortest_edge": LOW_RESOLUTION, "longest_edge": LOW_RESOLUTION}
+        inputs = (processor(downscale(image, LOW_RESOLUTION), size=size, return_tensors="pt") for image in images[:4])
         scores = np.array([detector(**one).logits.softmax(-1)[0, :, 1].max() for one in inputs])
-    folded = PersonDetector(DEFAULT_DETECTOR, dtype=torch.float32).scores(images[:4], GLANCE_SIZE)
+    folded = PersonDetector(DEFAULT_DETECTOR, dtype=torch.float32).scores(images[:4], LOW_RESOLUTION)
     assert folded[scores > 0.5] == pytest.approx(scores[scores > 0.5], abs=1e-3)
-    assert labeller.detector.find(images[:4], 0.8).tolist() == [False, True, False, True]
+    assert labeller.detector.shows_person(images[:4], 0.8).tolist() == [False, True, False, True]
 
 
 def save_classifier(folder, labels, favourite=0):
@@ -110,11 +112,11 @@ def save_classifier(folder, labels, favourite=0):
 @pytest.mark.parametrize(("favourite", "reason"), [(0, None), (1, "outdoor")])
 def test_a_places365_classifier_can_judge_outdoors(tmp_path, room, favourite, reason, models_loaded_once):  # noqa: F811
     labels = ["/k/kitchen", "/d/desert/sand", "/g/garage/indoor", "garage_outdoor", "Beach house"]
-    recipe = Recipe.from_settings(
+    resolved = ResolvedSettings.from_settings(
         TourSettings(detector="none", scene_model=save_classifier(tmp_path, labels, favourite))
     )
-    assert recipe.outdoor_classes == (1, 3, 4)
-    assert FrameLabeller(recipe).label([room]).drop_reasons.tolist() == [reason]
+    assert resolved.outdoor_classes == (1, 3, 4)
+    assert FrameLabeller(resolved).label([room]).drop_reasons.tolist() == [reason]
 
 
 def test_a_classifier_with_other_classes_needs_them_listed(tmp_path):
@@ -140,7 +142,7 @@ def test_another_kind_of_detector_works(tmp_path, room, favourite, found):
     model.class_labels_classifier.layers[-1].bias.data[favourite] = 9
     model.save_pretrained(tmp_path)
     transformers.YolosImageProcessor().save_pretrained(tmp_path)
-    assert PersonDetector(str(tmp_path)).find([room, room[:, :200]], 0.8).tolist() == [found] * 2
+    assert PersonDetector(str(tmp_path)).shows_person([room, room[:, :200]], 0.8).tolist() == [found] * 2
 
 
 def test_an_encoder_without_weights_is_an_error_and_never_random(tmp_path):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from lilymix.tours.labels.rooms import best_path, find_visits
+from lilymix.tours.labels.rooms import find_visits, viterbi
 from lilymix.tours.labels.vocabulary import ROOMS
 
 
@@ -72,5 +72,5 @@ def test_the_best_path_is_the_best_of_all_paths(evidence, shortest):
         cost = 2.0 * (len(lengths) - 1) + 1.5 * sum(length < shortest for length in lengths)
         return evidence[np.arange(len(path)), list(path)].sum() - cost
 
-    found = best_path(evidence, switch_cost=2.0, shortest=shortest, short_cost=1.5)
+    found = viterbi(evidence, switch_cost=2.0, shortest=shortest, short_cost=1.5)
     assert total(found) == pytest.approx(max(map(total, product(range(3), repeat=len(evidence)))))

@@ -1,23 +1,25 @@
 import numpy as np
 import pytest
 
-from lilymix.tours.motion.cuts import Step, is_blend, is_cut, palette, palette_distance
-from lilymix.tours.motion.tracking import Picture
+from lilymix.tours.motion.cuts import Step, colour_histogram, histogram_distance, is_cut, is_dissolve
+from lilymix.tours.motion.tracking import TrackingFrame
 from tests.support.motion import dissolve, views
 
-RED, BLUE = (palette(Picture(np.full((24, 32, 3), colour, np.uint8))) for colour in ((200, 30, 30), (30, 30, 200)))
+RED, BLUE = (
+    colour_histogram(TrackingFrame(np.full((24, 32, 3), colour, np.uint8))) for colour in ((200, 30, 30), (30, 30, 200))
+)
 
 
-def seen(pace, colours=RED):
-    return Step(0, pace, pace, 2.0, "tracking", 1.0, 15.0, (colours, colours))
+def seen(interval, colours=RED):
+    return Step(0, interval, interval, 2.0, "tracking", 1.0, 15.0, (colours, colours))
 
 
-def guessed(pace, turn):
-    return Step(0, pace, pace, turn, "model", 0.9, 50.0, (RED, RED))
+def guessed(interval, turn):
+    return Step(0, interval, interval, turn, "model", 0.9, 50.0, (RED, RED))
 
 
-def lost(pace, colours=RED, overlap=0.0, change=50.0, faded=False):
-    return Step(0, pace, pace, 0.0, "unknown", overlap, change, (RED, colours), faded)
+def lost(interval, colours=RED, overlap=0.0, change=50.0, faded=False):
+    return Step(0, interval, interval, 0.0, "unknown", overlap, change, (RED, colours), faded)
 
 
 @pytest.mark.parametrize(
@@ -45,11 +47,11 @@ def test_the_cut_rule(steps, cut):
 
 
 def test_palette_distance_runs_from_0_to_1():
-    assert palette_distance(RED, RED) == pytest.approx(0, abs=0.02)
-    assert palette_distance(RED, BLUE) == pytest.approx(1, abs=0.02)
+    assert histogram_distance(RED, RED) == pytest.approx(0, abs=0.02)
+    assert histogram_distance(RED, BLUE) == pytest.approx(1, abs=0.02)
 
 
 def test_a_dissolve_is_a_blend_and_a_turn_is_not():
     mixed = dissolve(views(0, [0, 2]), views(1, [90, 88]), 1)
-    assert is_blend(*map(Picture, mixed), strict=True)
-    assert not is_blend(*map(Picture, views(0, [0, 30, 60])), strict=False)
+    assert is_dissolve(*map(TrackingFrame, mixed), strict=True)
+    assert not is_dissolve(*map(TrackingFrame, views(0, [0, 30, 60])), strict=False)

@@ -8,7 +8,7 @@ from lilymix.errors import LilymixError
 from lilymix.tours.action_model.poses import read_headings
 from lilymix.tours.motion import heading
 from lilymix.tours.motion.heading import HeadingTracker
-from lilymix.tours.motion.turns import action_of
+from lilymix.tours.motion.turns import angle_to_action
 from lilymix.tours.video.frames import read_frames
 from lilymix.tours.video.sources import find_sources
 from tests.support.motion import dissolve, fade, follow, trained_model, views, walk
@@ -144,7 +144,7 @@ def test_actions_on_a_real_walk_with_true_poses(model, shared_data, actions, tar
     track = follow(model, real(shared_data / "posed" / "walk.mp4"), actions=actions)
     right = [
         "unknown" not in track.sources[i + 1 : j + 1]
-        and action_of(track.headings[j] - track.headings[i]) == action_of(truth[j] - truth[i])
+        and angle_to_action(track.headings[j] - track.headings[i]) == angle_to_action(truth[j] - truth[i])
         for i, j in itertools.combinations(range(len(truth)), 2)
         if 3 <= j - i <= 10 and not 8 <= abs(truth[j] - truth[i]) <= 22
     ]

@@ -2,12 +2,12 @@ import cv2
 import numpy as np
 import pytest
 
-from lilymix.tours.motion.tracking import Picture, track
+from lilymix.tours.motion.tracking import TrackingFrame, track
 from tests.support.motion import views
 
 
 def turn_between(first, second, field_of_view=70):
-    motion = track(Picture(first), Picture(second), field_of_view)
+    motion = track(TrackingFrame(first), TrackingFrame(second), field_of_view)
     return None if motion is None else motion.rotation[1]
 
 
@@ -29,7 +29,7 @@ def test_a_slow_pan_is_not_underrated():
 
 def test_a_sidestep_is_no_turn():
     first, second = views(0, [0, 0], moves=[(0, 0), (0.25, 0)])
-    assert abs(track(Picture(first), Picture(second), 70).shift[0]) > 12  # as far as a turn of 3 degrees
+    assert abs(track(TrackingFrame(first), TrackingFrame(second), 70).shift[0]) > 12  # as far as a turn of 3 degrees
     assert turn_between(first, second) == pytest.approx(0, abs=1)
 
 
@@ -60,5 +60,5 @@ def test_tracks_do_not_hold_on_other_rooms_blank_frames_or_another_shape():
 def test_a_compressed_copy_repeats_a_picture_and_a_slow_turn_does_not():
     first, second = views(0, [0, 0.5])
     copy = cv2.imdecode(cv2.imencode(".jpg", first, [cv2.IMWRITE_JPEG_QUALITY, 90])[1], cv2.IMREAD_COLOR)
-    assert Picture(copy).repeats(Picture(first))
-    assert not Picture(second).repeats(Picture(first))
+    assert TrackingFrame(copy).repeats(TrackingFrame(first))
+    assert not TrackingFrame(second).repeats(TrackingFrame(first))

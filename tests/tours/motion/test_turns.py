@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lilymix.tours.motion.turns import action_of, net_angle
+from lilymix.tours.motion.turns import angle_to_action, net_angle
 from lilymix.tours.schema import FORWARD, LEFT, RIGHT
 from lilymix.tours.tour import Tour
 from lilymix.tours.trajectories import build_trajectory
@@ -87,7 +87,7 @@ def test_a_turn_is_as_certain_as_its_least_certain_step(odd_step, source, expect
     sources = [source if step == odd_step else "tracking" for step in range(12)]
     turn = turn_of([0, 0, 45, 90], [90] * 8, heading_source=sources)
     assert (turn.action, turn.source) == expected
-    assert turn.angle is None if turn.action is None else action_of(turn.angle) == turn.action
+    assert turn.angle is None if turn.action is None else angle_to_action(turn.angle) == turn.action
 
 
 def test_a_turn_made_on_dropped_frames_counts():

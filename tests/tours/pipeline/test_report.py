@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pyarrow as pa
 
 from lilymix.tours.pipeline.pairs import pair_rows
-from lilymix.tours.pipeline.report import clock, describe_video, draw_timeline
+from lilymix.tours.pipeline.report import describe_video, draw_timeline, format_time
 from lilymix.tours.templates import default_templates
-from lilymix.tours.video.sources import Source
+from lilymix.tours.video.sources import TourSource
 from tests.support.frames import frames_table
 
 
@@ -35,11 +35,11 @@ def test_no_dropped_frame_is_pictured_even_where_its_thumbnail_was_stored():
     reasons = pa.array([None, "person", "outdoor", "title", None])
     frames = frames.set_column(frames.column_names.index("drop_reason"), "drop_reason", reasons)
     thumbnails = {float(second): bytes([second]) for second in range(5)}
-    video = SimpleNamespace(source=Source("a", Path("a.mp4")), thumbnails=lambda: thumbnails)
+    video = SimpleNamespace(source=TourSource("a", Path("a.mp4")), thumbnails=lambda: thumbnails)
     page = describe_video(video, "train", frames, pair_rows(frames, default_templates(), 0), 1.0, 1)
     shown = {base64.b64decode(picture.uri.partition(",")[2])[0] for _, path in page.paths for picture in path}
     assert shown == {0, 4} and page.dropped == {"person": "0:01", "outdoor": "0:02", "title": "0:03"}
 
 
 def test_clock():
-    assert [clock(seconds) for seconds in (7.9, 61, 3725)] == ["0:07", "1:01", "1:02:05"]
+    assert [format_time(seconds) for seconds in (7.9, 61, 3725)] == ["0:07", "1:01", "1:02:05"]

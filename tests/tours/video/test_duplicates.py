@@ -1,4 +1,4 @@
-from lilymix.tours.video.duplicates import find_copies
+from lilymix.tours.video.duplicates import find_exact_duplicates
 from lilymix.tours.video.sources import find_sources
 
 ENDS = bytes(100_000)
@@ -8,7 +8,7 @@ def copies_among(folder, files, **options):
     for name, content in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(content)
-    found = find_copies(find_sources(folder), **options)
+    found = find_exact_duplicates(find_sources(folder), **options)
     return {copy.video_id: original.video_id for copy, original in found.items()}
 
 

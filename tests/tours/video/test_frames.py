@@ -9,8 +9,8 @@ from PIL import Image
 from lilymix.tours.video import decoding
 from lilymix.tours.video.decoding import UnreadableVideo
 from lilymix.tours.video.frames import read_frames
-from lilymix.tours.video.hdr import to_standard_range
-from lilymix.tours.video.sources import Source, find_sources
+from lilymix.tours.video.hdr import tone_map
+from lilymix.tours.video.sources import TourSource, find_sources
 from tests.support.tours import write_audio, write_av1, write_video
 
 SCENE = cv2.resize(np.random.default_rng(0).integers(30, 225, (6, 40, 3), np.uint8), (800, 96))
@@ -115,7 +115,7 @@ def test_hdr_reference_white_becomes_white_and_grey_stays_grey():
     # BT.2408 puts diffuse white at 75% of the HLG signal and 58% of PQ, and an 18% grey card at 38% of both.
     for transfer, white in ((18, 0.75), (16, 0.58)):
         signal = np.round(255 * np.array([0, 0.38, white])).astype(np.uint8)[None, :, None].repeat(3, axis=2)
-        assert to_standard_range(signal, transfer)[0].tolist() == [pytest.approx([v] * 3, abs=4) for v in (0, 109, 255)]
+        assert tone_map(signal, transfer)[0].tolist() == [pytest.approx([v] * 3, abs=4) for v in (0, 109, 255)]
 
 
 def test_a_video_tagged_as_hdr_is_tone_mapped(tmp_path):
@@ -123,7 +123,7 @@ def test_a_video_tagged_as_hdr_is_tone_mapped(tmp_path):
         stream.codec_context.color_trc, stream.codec_context.color_primaries = 18, 9
 
     video = write_video(tmp_path / "hlg.mp4", PAN[:5], pixel_format="yuv420p10le", prepare=tag)
-    assert_same_pictures(read(video), [to_standard_range(PAN[0], 18)], tolerance=9)
+    assert_same_pictures(read(video), [tone_map(PAN[0], 18)], tolerance=9)
 
 
 def test_a_frame_folder_honours_exif_and_its_own_rate(tmp_path):
@@ -218,7 +218,7 @@ def test_a_mistyped_exif_tag_does_not_keep_a_frame_from_being_turned(tmp_path):
 
 def test_a_frame_folder_that_is_gone_is_one_unreadable_tour(tmp_path):
     with pytest.raises(UnreadableVideo, match="gone cannot be opened"):
-        next(read_frames(Source("gone", tmp_path / "gone", is_folder=True), 1))
+        next(read_frames(TourSource("gone", tmp_path / "gone", is_folder=True), 1))
 
 
 def test_a_phones_heic_frame_is_named_and_not_left_out(tmp_path):
@@ -235,4 +235,4 @@ def test_two_series_in_one_folder_are_not_taken_for_one_walk(tmp_path, endings):
         for ending in endings:
             Image.fromarray(PAN[number]).save(tmp_path / f"{number}{ending}")
     with pytest.raises(UnreadableVideo, match=f"several pictures of each moment, as 0{endings[0]} and 0{endings[1]}"):
-        list(read_frames(Source("walk", tmp_path, is_folder=True), 1))
+        list(read_frames(TourSource("walk", tmp_path, is_folder=True), 1))

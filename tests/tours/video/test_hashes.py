@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lilymix.tours.video.hashes import NEAR_BITS, footage_groups, picture_hash, stored_hashes
+from lilymix.tours.video.hashes import NEAR_BITS, footage_groups, kept_frame_hashes, perceptual_hash
 from tests.support.frames import frames_table
 
 PICTURE = np.asarray(
@@ -27,7 +27,7 @@ def as_jpeg(picture):
 
 
 def test_the_hash_of_a_picture_stays_what_stored_datasets_hold():
-    assert (picture_hash(PICTURE) ^ 0xA8440D745FDDA5F4).bit_count() <= 1  # one pattern is near zero
+    assert (perceptual_hash(PICTURE) ^ 0xA8440D745FDDA5F4).bit_count() <= 1  # one pattern is near zero
 
 
 @pytest.mark.parametrize(
@@ -36,12 +36,12 @@ def test_the_hash_of_a_picture_stays_what_stored_datasets_hold():
     ids=["jpeg", "smaller", "dimmer"],
 )
 def test_a_copy_of_a_picture_has_a_near_hash(change):
-    assert (picture_hash(change(PICTURE)) ^ picture_hash(PICTURE)).bit_count() <= NEAR_BITS / 2
+    assert (perceptual_hash(change(PICTURE)) ^ perceptual_hash(PICTURE)).bit_count() <= NEAR_BITS / 2
 
 
 def test_another_picture_has_a_far_hash_and_a_flat_one_has_none():
-    assert (picture_hash(PICTURE[::-1]) ^ picture_hash(PICTURE)).bit_count() > 2 * NEAR_BITS
-    assert picture_hash(PICTURE // 64) is None
+    assert (perceptual_hash(PICTURE[::-1]) ^ perceptual_hash(PICTURE)).bit_count() > 2 * NEAR_BITS
+    assert perceptual_hash(PICTURE // 64) is None
 
 
 def test_excerpts_and_new_edits_join_their_original():
@@ -68,7 +68,11 @@ def test_a_compilation_does_not_hide_an_excerpt_from_its_original():
 
 def test_dropped_frames_are_not_compared():
     hashes = [[1, 2], [3], [4], [5, 6]]
-    assert stored_hashes(frames_table([None, "kitchen", None, "office"], picture_hashes=hashes)).tolist() == [3, 5, 6]
+    assert kept_frame_hashes(frames_table([None, "kitchen", None, "office"], picture_hashes=hashes)).tolist() == [
+        3,
+        5,
+        6,
+    ]
 
 
 @pytest.mark.parametrize("count", range(4))

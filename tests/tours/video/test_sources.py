@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lilymix.errors import LilymixError
-from lilymix.tours.pipeline.store import content_key_or_cause
+from lilymix.tours.pipeline.store import content_key_or_error
 from lilymix.tours.video.sources import find_sources, frame_files
 
 
@@ -114,7 +114,7 @@ def test_a_forbidden_subfolder_is_one_unreadable_tour(tmp_path, monkeypatch):
 
     monkeypatch.setattr(Path, "iterdir", refuse)
     assert ids(tmp_path) == ["a", "private"]
-    assert content_key_or_cause(find_sources(tmp_path)[1]) == "cannot be opened: Permission denied."
+    assert content_key_or_error(find_sources(tmp_path)[1]) == "cannot be opened: Permission denied."
     with pytest.raises(LilymixError, match="Cannot list"):
         find_sources(tmp_path / "private")
 

@@ -7,7 +7,7 @@ from torch.nn import functional
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-class FixedBatchNorm(nn.BatchNorm2d):
+class FrozenBatchNorm(nn.BatchNorm2d):
     """Always uses the stored statistics, since the backbone is frozen."""
 
     def forward(self, maps: torch.Tensor) -> torch.Tensor:
@@ -18,21 +18,21 @@ class ResidualBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int = 1) -> None:
         super().__init__()
         self.conv1 = _convolution(inputs, outputs, 3, stride)
-        self.bn1 = FixedBatchNorm(outputs)
+        self.bn1 = FrozenBatchNorm(outputs)
         self.conv2 = _convolution(outputs, outputs, 3, 1)
-        self.bn2 = FixedBatchNorm(outputs)
-        shortcut = [_convolution(inputs, outputs, 1, stride), FixedBatchNorm(outputs)] if stride > 1 else []
+        self.bn2 = FrozenBatchNorm(outputs)
+        shortcut = [_convolution(inputs, outputs, 1, stride), FrozenBatchNorm(outputs)] if stride > 1 else []
         self.downsample = nn.Sequential(*shortcut)
 
     def forward(self, maps: torch.Tensor) -> torch.Tensor:
         return (self.bn2(self.conv2(self.bn1(self.conv1(maps)).relu())) + self.downsample(maps)).relu()
 
 
-class ResNetTrunk(nn.Module):
+class ResNetBackbone(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.conv1 = _convolution(3, width, 7, 2)
-        self.bn1 = FixedBatchNorm(width)
+        self.bn1 = FrozenBatchNorm(width)
         self.layer1 = nn.Sequential(ResidualBlock(width, width), ResidualBlock(width, width))
         self.layer2 = nn.Sequential(ResidualBlock(width, 2 * width, 2), ResidualBlock(2 * width, 2 * width))
         self.layer3 = nn.Sequential(ResidualBlock(2 * width, 4 * width, 2), ResidualBlock(4 * width, 4 * width))

@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 MATCHES = 112
-_SHARPNESS = 12.0
+_INVERSE_TEMPERATURE = 12.0
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Matches:
     """(B, N) lead in similarity over the best match elsewhere."""
 
 
-def describe_cells(fine: torch.Tensor, coarse: torch.Tensor) -> torch.Tensor:
+def cell_descriptors(fine: torch.Tensor, coarse: torch.Tensor) -> torch.Tensor:
     """Maps at 1/8 (B, C, H, W) and 1/16 -> unit descriptors (B, H, W, 3C) of what sets each cell apart in its frame."""
     size = fine.shape[2:]
     # A strided convolution centres coarse cell i on fine cell 2i, which plain upsampling would miss by half a cell.
@@ -50,15 +50,15 @@ def correlate(first: torch.Tensor, second: torch.Tensor) -> Matches:
     mutual = (cells[volume.max(dim=1).indices.gather(1, target)] - cells).abs().amax(dim=2)
 
     # Cells are eight pixels wide; the similarities around the peak place a match inside its cell.
-    near, inside = _around(cells[target], 1, height, width)
-    blend = (volume.gather(2, near) * _SHARPNESS).masked_fill(~inside, -torch.inf).softmax(dim=2)
+    near, inside = _neighbourhood(cells[target], 1, height, width)
+    blend = (volume.gather(2, near) * _INVERSE_TEMPERATURE).masked_fill(~inside, -torch.inf).softmax(dim=2)
     place = (blend[..., None] * cells[near]).sum(dim=2)
-    margin = similarity - volume.scatter_(2, _around(cells[target], 2, height, width)[0], -1.0).amax(dim=2)
+    margin = similarity - volume.scatter_(2, _neighbourhood(cells[target], 2, height, width)[0], -1.0).amax(dim=2)
 
     flow = place - cells
-    neighbours, inside = _around(cells, 2, height, width)
-    together = torch.exp(-(flow[:, neighbours] - flow[:, :, None]).square().sum(dim=3) / 3)
-    weight = (together * (mutual <= 1)[:, neighbours] * inside).mean(dim=2) * (mutual == 0) * (margin * 10).clamp(0, 1)
+    neighbours, inside = _neighbourhood(cells, 2, height, width)
+    agreement = torch.exp(-(flow[:, neighbours] - flow[:, :, None]).square().sum(dim=3) / 3)
+    weight = (agreement * (mutual <= 1)[:, neighbours] * inside).mean(dim=2) * (mutual == 0) * (margin * 10).clamp(0, 1)
     # A logo or a caption matches itself perfectly. Cells that stay put count only if much of the frame does.
     fixed = target == index
     weight = torch.where(fixed & (fixed.float().mean(dim=1, keepdim=True) < 0.25), 0.1 * weight, weight)
@@ -70,7 +70,7 @@ def correlate(first: torch.Tensor, second: torch.Tensor) -> Matches:
     return Matches(before, after, weight[rows, best], similarity[rows, best], margin[rows, best])
 
 
-def _around(cells: torch.Tensor, radius: int, height: int, width: int) -> tuple[torch.Tensor, torch.Tensor]:
+def _neighbourhood(cells: torch.Tensor, radius: int, height: int, width: int) -> tuple[torch.Tensor, torch.Tensor]:
     """The flat indices (..., K) of the square around each of `cells` (..., 2), and which are inside the map."""
     steps = torch.arange(-radius, radius + 1, device=cells.device)
     x, y = cells[..., :1] + steps.repeat(len(steps)), cells[..., 1:] + steps.repeat_interleave(len(steps))

@@ -9,10 +9,10 @@ from torch.nn import functional
 from transformers import PreTrainedModel
 from transformers.utils import ModelOutput
 
-from .backbone import ResNetTrunk
+from .backbone import ResNetBackbone
 from .configuration_inverse_action import InverseActionConfig
-from .correlation import correlate, describe_cells
-from .evidence import CHANNELS, gather_evidence
+from .correlation import cell_descriptors, correlate
+from .voting import CHANNELS, vote_for_turns
 
 
 @dataclass
@@ -44,8 +44,8 @@ class TurnHead(nn.Module):
         self.turns = nn.Conv1d(width, 1, 1, bias=False)
         self.unrelated = nn.Linear(width, 1)
 
-    def forward(self, evidence: torch.Tensor) -> torch.Tensor:
-        hidden = functional.gelu(self.entry(evidence))
+    def forward(self, votes: torch.Tensor) -> torch.Tensor:
+        hidden = functional.gelu(self.entry(votes))
         for layer in self.layers:
             hidden = hidden + functional.gelu(layer(hidden))
         return torch.cat([self.turns(hidden)[:, 0], self.unrelated(hidden.amax(dim=2))], dim=1)
@@ -64,7 +64,7 @@ class InverseActionModel(PreTrainedModel):
 
     def __init__(self, config: InverseActionConfig) -> None:
         super().__init__(config)
-        self.backbone = ResNetTrunk(config.backbone_width)
+        self.backbone = ResNetBackbone(config.backbone_width)
         self.head = TurnHead(config.hidden_size)
         self.post_init()
         self.backbone.requires_grad_(False)
@@ -88,7 +88,7 @@ class InverseActionModel(PreTrainedModel):
         first_frame: torch.Tensor | None = None,
         second_frame: torch.Tensor | None = None,
         field_of_view: float | None = None,
-        evidence: torch.Tensor | None = None,
+        votes: torch.Tensor | None = None,
         labels: torch.Tensor | None = None,
     ) -> InverseActionOutput:
         """Name the turn from each first frame to its second.
@@ -96,44 +96,44 @@ class InverseActionModel(PreTrainedModel):
         Args:
             first_frame, second_frame: RGB (B, 3, H, W) of any one size, as uint8 or as floats from 0 to 1.
             field_of_view: Degrees across the longer side; by default the config's.
-            evidence: (B, C, A) from `compare`, in place of the frames. The backbone is frozen, so training computes
+            votes: (B, C, A) from `compute_votes`, in place of the frames. The backbone is frozen, so training computes
                 it once for each example.
             labels: (B,) true turns in degrees; NaN for frames that have nothing in common.
         """
-        if evidence is not None:
-            return self._read(self.head(evidence.to(self.dtype)).float(), labels)
+        if votes is not None:
+            return self._make_output(self.head(votes.to(self.dtype)).float(), labels)
         if first_frame is None or second_frame is None:
             raise ValueError("Give first_frame and second_frame.")
         if first_frame.shape != second_frame.shape or first_frame.ndim != 4 or first_frame.shape[1] != 3:
             shapes = f"{tuple(first_frame.shape)} and {tuple(second_frame.shape)}"
             raise ValueError(f"The frames must have one shape, (batch, 3, height, width), not {shapes}.")
-        first, second = self.describe_both_ways(first_frame), self.describe_both_ways(second_frame)
-        return self.judge(first, second, first_frame.shape[2:], field_of_view, labels)
+        first, second = self.extract_features_with_flip(first_frame), self.extract_features_with_flip(second_frame)
+        return self.predict_from_features(first, second, first_frame.shape[2:], field_of_view, labels)
 
     @torch.no_grad()
-    def describe(self, frames: torch.Tensor) -> torch.Tensor:
+    def extract_features(self, frames: torch.Tensor) -> torch.Tensor:
         """Frames (B, 3, H, W) -> a descriptor for each cell, (B, h, w, D)."""
         frames = frames.to(self.device)
         frames = frames.float() if frames.is_floating_point() else frames / 255
         size = (self.config.image_height, self.config.image_width)
         frames = functional.interpolate(frames, size, mode="bilinear", antialias=True)
-        return describe_cells(*self.backbone(frames.to(self.dtype)))
+        return cell_descriptors(*self.backbone(frames.to(self.dtype)))
 
-    def describe_both_ways(self, frames: torch.Tensor) -> torch.Tensor:
-        """(B, 2, h, w, D): the descriptors of the frames and of their mirror images, for `judge`."""
-        return torch.stack([self.describe(frames), self.describe(frames.flip(3))], dim=1)
+    def extract_features_with_flip(self, frames: torch.Tensor) -> torch.Tensor:
+        """(B, 2, h, w, D): the descriptors of the frames and of their mirror images, for `predict_from_features`."""
+        return torch.stack([self.extract_features(frames), self.extract_features(frames.flip(3))], dim=1)
 
     @torch.no_grad()
-    def compare(
+    def compute_votes(
         self, first: torch.Tensor, second: torch.Tensor, shape: tuple[int, ...], field_of_view: float | None = None
     ) -> torch.Tensor:
-        """Descriptors of frames whose height and width were `shape` -> evidence (B, C, A) for each turn."""
+        """Descriptors of frames whose height and width were `shape` -> votes (B, C, A) for each turn."""
         tangent = math.tan(math.radians(field_of_view or self.config.field_of_view) / 2) / max(shape[:2])
         half_view = first.new_tensor([shape[1] * tangent, shape[0] * tangent]).expand(len(first), 2)
         with torch.autocast(first.device.type, enabled=False):
-            return gather_evidence(correlate(first, second), half_view, self.angles)
+            return vote_for_turns(correlate(first, second), half_view, self.angles)
 
-    def judge(
+    def predict_from_features(
         self,
         first: torch.Tensor,
         second: torch.Tensor,
@@ -141,27 +141,27 @@ class InverseActionModel(PreTrainedModel):
         field_of_view: float | None = None,
         labels: torch.Tensor | None = None,
     ) -> InverseActionOutput:
-        """`forward` from the results of `describe_both_ways`, so that a video's frames are each described once."""
-        evidence = self.compare(first.flatten(0, 1), second.flatten(0, 1), shape, field_of_view)
-        plain, mirrored = self.head(evidence.to(self.dtype)).float().unflatten(0, (-1, 2)).unbind(1)
-        return self._read((plain + torch.cat([mirrored[:, :-1].flip(1), mirrored[:, -1:]], dim=1)) / 2, labels)
+        """`forward` from `extract_features_with_flip`, so that each frame of a video passes the backbone once."""
+        votes = self.compute_votes(first.flatten(0, 1), second.flatten(0, 1), shape, field_of_view)
+        plain, mirrored = self.head(votes.to(self.dtype)).float().unflatten(0, (-1, 2)).unbind(1)
+        return self._make_output((plain + torch.cat([mirrored[:, :-1].flip(1), mirrored[:, -1:]], dim=1)) / 2, labels)
 
-    def _read(self, scores: torch.Tensor, labels: torch.Tensor | None) -> InverseActionOutput:
+    def _make_output(self, scores: torch.Tensor, labels: torch.Tensor | None) -> InverseActionOutput:
         angles, limit = self.angles, self.config.forward_angle
         turns = scores[:, :-1].log_softmax(dim=1)
         sides = (angles.abs() < limit, angles <= -limit, angles >= limit)
         logits = torch.stack([turns.masked_fill(~side, -torch.inf).logsumexp(dim=1) for side in sides], dim=1)
         # The mean around the strongest peak. A plain mean would put "left or right" at "forward".
-        chance = turns.exp()
-        around = (chance[:, None] * ((angles[:, None] - angles).abs() <= self.config.tolerance)).sum(dim=2)
+        probabilities = turns.exp()
+        around = (probabilities[:, None] * ((angles[:, None] - angles).abs() <= self.config.tolerance)).sum(dim=2)
         angle = ((turns + 8 * around.clamp_min(1e-6).log()).softmax(dim=1) * angles).sum(dim=1)
         close = ((self.config.tolerance - (angles - angle[:, None]).abs()) / self.config.angle_step + 0.5).clamp(0, 1)
         overlap = 1 - scores.softmax(dim=1)[:, -1]
-        loss = None if labels is None else functional.cross_entropy(scores, self._targets(labels))
-        return InverseActionOutput(loss, logits, angle, overlap * (chance * close).sum(dim=1), overlap)
+        loss = None if labels is None else functional.cross_entropy(scores, self._soft_labels(labels))
+        return InverseActionOutput(loss, logits, angle, overlap * (probabilities * close).sum(dim=1), overlap)
 
-    def _targets(self, labels: torch.Tensor) -> torch.Tensor:
-        """(B, A + 1): a narrow bell around each true turn, or all on "unrelated"."""
+    def _soft_labels(self, labels: torch.Tensor) -> torch.Tensor:
+        """(B, A + 1): a narrow gaussian around each true turn, or all on "unrelated"."""
         unrelated = labels.isnan()[:, None].float()
-        bell = (-(((self.angles - labels.nan_to_num()[:, None]) / self.config.angle_step) ** 2)).softmax(dim=1)
-        return torch.cat([bell * (1 - unrelated), unrelated], dim=1)
+        gaussian = (-(((self.angles - labels.nan_to_num()[:, None]) / self.config.angle_step) ** 2)).softmax(dim=1)
+        return torch.cat([gaussian * (1 - unrelated), unrelated], dim=1)

@@ -12,9 +12,9 @@ import numpy as np
 import torch
 
 from lilymix.models.inverse_action import InverseActionModel
-from lilymix.tours.action_model.warps import imagine_move
-from lilymix.tours.motion.geometry import Tilt
-from lilymix.tours.motion.tracking import Picture, track
+from lilymix.tours.action_model.warps import random_camera_warp
+from lilymix.tours.motion.geometry import PitchEstimator
+from lilymix.tours.motion.tracking import TrackingFrame, track
 
 EXAMPLE_KINDS = ("warp", "tracking", "poses", "unrelated")
 
@@ -33,18 +33,18 @@ class Window:
     """Consecutive distinct frames of one clip, with their true headings if there are poses."""
 
     times: Sequence[float]
-    pictures: Sequence[Picture]
+    frames: Sequence[TrackingFrame]
     headings: Sequence[float] | None = None
 
 
 @dataclass(frozen=True)
-class Examples(torch.utils.data.Dataset):
-    """`evidence` (N, C, A), `turns` (N,) in degrees or NaN, and indices into `EXAMPLE_KINDS` (N,).
+class ActionExamples(torch.utils.data.Dataset):
+    """`votes` (N, C, A), `turns` (N,) in degrees or NaN, and indices into `EXAMPLE_KINDS` (N,).
 
     As a dataset it also holds the mirror image of each example.
     """
 
-    evidence: torch.Tensor
+    votes: torch.Tensor
     turns: torch.Tensor
     kinds: torch.Tensor
 
@@ -52,18 +52,18 @@ class Examples(torch.utils.data.Dataset):
         return 2 * len(self.turns)
 
     def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
-        evidence, turn = self.evidence[index // 2].float(), self.turns[index // 2]
-        return {"evidence": evidence.flip(1), "labels": -turn} if index % 2 else {"evidence": evidence, "labels": turn}
+        votes, turn = self.votes[index // 2].float(), self.turns[index // 2]
+        return {"votes": votes.flip(1), "labels": -turn} if index % 2 else {"votes": votes, "labels": turn}
 
     def counts(self) -> dict[str, int]:
         return {kind: int((self.kinds == index).sum()) for index, kind in enumerate(EXAMPLE_KINDS)}
 
     @classmethod
-    def join(cls, parts: Sequence["Examples"]) -> "Examples":
-        return cls(*(torch.cat([getattr(part, name) for part in parts]) for name in ("evidence", "turns", "kinds")))
+    def join(cls, parts: Sequence["ActionExamples"]) -> "ActionExamples":
+        return cls(*(torch.cat([getattr(part, name) for part in parts]) for name in ("votes", "turns", "kinds")))
 
 
-def sample_windows(clip: Clip, count: int, random: np.random.Generator, among: int) -> list[Window]:
+def sample_windows(clip: Clip, count: int, rng: np.random.Generator, among: int) -> list[Window]:
     """At most `count` of a clip's first `among` windows, drawn in one pass. Blank and repeated frames are left out."""
     kept: list[Window] = []
     frames = _distinct(clip)
@@ -74,53 +74,53 @@ def sample_windows(clip: Clip, count: int, random: np.random.Generator, among: i
         window = Window([time for time, _ in batch], [picture for _, picture in batch])
         if len(kept) < count:
             kept.append(window)
-        elif (place := random.integers(seen + 1)) < count:
+        elif (place := rng.integers(seen + 1)) < count:
             kept[place] = window
     return kept
 
 
-def make_examples(model: InverseActionModel, windows: Iterable[Window], random: np.random.Generator) -> Examples:
+def make_examples(model: InverseActionModel, windows: Iterable[Window], rng: np.random.Generator) -> ActionExamples:
     """Examples from at least one window, in memory that does not grow with the frames."""
     parts = []
     earlier: tuple[np.ndarray, torch.Tensor] | None = None
     for number, window in enumerate(windows):
         # Every other window is mirrored. It is then another room in the same style, whichever clip it came from.
         side = -1 if number % 2 else 1
-        used = sorted({min(place, len(window.pictures) - 1) for place in _USED_FRAMES})
-        images = [np.ascontiguousarray(window.pictures[place].image[:, ::side]) for place in used]
-        backdrop = images[0][::-1] if earlier is None else earlier[0]
+        used = sorted({min(place, len(window.frames) - 1) for place in _USED_FRAMES})
+        images = [np.ascontiguousarray(window.frames[place].image[:, ::side]) for place in used]
+        background = images[0][::-1] if earlier is None else earlier[0]
         pairs = [
             (used.index(first), used.index(second), side * turn, kind)
             for first, second, turn, kind in _measured_turns(window, used, model.config.field_of_view)
             if abs(turn) <= model.config.max_angle
         ]
-        for origin in random.integers(len(used), size=_WARPS):
-            view, turn, seen = imagine_move(images[origin], backdrop, model.config.field_of_view, random)
+        for origin in rng.integers(len(used), size=_WARPS):
+            view, turn, seen = random_camera_warp(images[origin], background, model.config.field_of_view, rng)
             if seen >= _MIN_SEEN and abs(turn) <= model.config.max_angle:
                 images.append(view)
                 pairs.append((int(origin), len(images) - 1, turn, "warp"))
         pairs += [(second, first, -turn, kind) for first, second, turn, kind in pairs if kind == "warp"]
         if earlier is None:
-            images.append(np.ascontiguousarray(backdrop))
-        cells = model.describe(torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2))
+            images.append(np.ascontiguousarray(background))
+        cells = model.extract_features(torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2))
         others = cells[-1:] if earlier is None else earlier[1]
         for origin in range(min(len(used), 4)):
-            pairs.append((origin, len(cells) + int(random.integers(len(others))), np.nan, "unrelated"))
+            pairs.append((origin, len(cells) + int(rng.integers(len(others))), np.nan, "unrelated"))
         earlier = (images[len(used) - 1], cells[: len(used)])
 
         firsts, seconds, turns, kinds = (list(column) for column in zip(*pairs, strict=True))
-        evidence = model.compare(cells[firsts], torch.cat([cells, others])[seconds], images[0].shape)
+        votes = model.compute_votes(cells[firsts], torch.cat([cells, others])[seconds], images[0].shape)
         codes = torch.tensor([EXAMPLE_KINDS.index(kind) for kind in kinds])
-        parts.append(Examples(evidence.half().cpu(), torch.tensor(turns, dtype=torch.float32), codes))
-    return Examples.join(parts)
+        parts.append(ActionExamples(votes.half().cpu(), torch.tensor(turns, dtype=torch.float32), codes))
+    return ActionExamples.join(parts)
 
 
-def _distinct(clip: Clip) -> Iterator[tuple[float, Picture]]:
-    last: Picture | None = None
+def _distinct(clip: Clip) -> Iterator[tuple[float, TrackingFrame]]:
+    last: TrackingFrame | None = None
     for time, image in clip:
-        picture = Picture(image)
+        picture = TrackingFrame(image)
         if last is not None and picture.image.shape != last.image.shape:
-            picture = Picture(image, last.image.shape)  # a folder of mixed photos; a window is one batch
+            picture = TrackingFrame(image, last.image.shape)  # a folder of mixed photos; a window is one batch
         if not picture.blank and (last is None or not picture.repeats(last)):
             last = picture
             yield time, picture
@@ -131,11 +131,11 @@ def _measured_turns(window: Window, used: list[int], field_of_view: float) -> It
     if window.headings is not None:
         steps, kind = np.diff(window.headings), "poses"
     else:
-        steps, kind = np.full(len(window.pictures) - 1, np.nan), "tracking"
-        motion, tilt = None, Tilt()
-        for index, (first, second) in enumerate(itertools.pairwise(window.pictures)):
+        steps, kind = np.full(len(window.frames) - 1, np.nan), "tracking"
+        motion, tilt = None, PitchEstimator()
+        for index, (first, second) in enumerate(itertools.pairwise(window.frames)):
             if (motion := track(first, second, field_of_view, motion)) is not None:
-                steps[index] = tilt.level_turn(motion.rotation)
+                steps[index] = tilt.yaw(motion.rotation)
     for start, end in itertools.combinations(used, 2):
         turn = float(steps[start:end].sum())
         if np.isfinite(turn) and (end == start + 1 or window.times[end] - window.times[start] <= _LONGEST_PAIR):

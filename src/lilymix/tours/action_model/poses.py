@@ -10,7 +10,7 @@ import numpy as np
 from lilymix.errors import LilymixError
 from lilymix.textfiles import StrPath, read_text
 from lilymix.tours.motion.geometry import pose_headings
-from lilymix.tours.video.sources import Source
+from lilymix.tours.video.sources import TourSource
 
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # a spreadsheet's #N/A or #DIV/0! is a faulty cell
 _FORMAT = "Each line is one frame's camera-to-world matrix, row by row: 16 numbers, or the first 12."
@@ -44,7 +44,7 @@ def read_headings(path: StrPath) -> np.ndarray:
     return headings
 
 
-def assign_pose_files(files: Iterable[StrPath], sources: Sequence[Source]) -> dict[str, Path]:
+def assign_pose_files(files: Iterable[StrPath], sources: Sequence[TourSource]) -> dict[str, Path]:
     """The pose file of each video id. A file belongs to the video of its name, or else to the only one beside it."""
     assigned: dict[str, Path] = {}
     places = {source: (source.path.resolve(), source.path.parent.resolve()) for source in sources}

@@ -14,9 +14,9 @@ from lilymix.errors import LilymixError, first_line
 from lilymix.hub.locations import locate
 from lilymix.models.inverse_action import InverseActionConfig, InverseActionModel
 from lilymix.textfiles import StrPath
-from lilymix.tours.action_model.examples import Clip, Examples, Window, make_examples, sample_windows
-from lilymix.tours.action_model.warps import collage
-from lilymix.tours.motion.tracking import FIELD_OF_VIEW, Picture
+from lilymix.tours.action_model.examples import ActionExamples, Clip, Window, make_examples, sample_windows
+from lilymix.tours.action_model.warps import random_rectangles
+from lilymix.tours.motion.tracking import FIELD_OF_VIEW, TrackingFrame
 
 BACKBONE = "timm/resnet18.a1_in1k"
 LEARNING_RATE = 5e-3
@@ -47,7 +47,7 @@ def new_model(field_of_view: float, backbone: StrPath = BACKBONE, seed: int = 0)
     return model.eval()
 
 
-def train_build_model(
+def train_default_model(
     clips: Iterable[Clip], directory: StrPath, field_of_view: float = FIELD_OF_VIEW, seed: int = 0
 ) -> None:
     """Train a model on the opening of the first few clips, and save it in `directory`.
@@ -55,26 +55,26 @@ def train_build_model(
     It runs on one CPU thread and without `Trainer`, so that the result is the same on any number of cores, and one
     process of a distributed build can train it alone.
     """
-    random = np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     by_clip = [
-        sample_windows(clip, _WINDOWS_A_CLIP, random, _OPENING_WINDOWS)
+        sample_windows(clip, _WINDOWS_A_CLIP, rng, _OPENING_WINDOWS)
         for clip in itertools.islice(_with_frames(clips), _CLIPS)
     ]
     if not by_clip:
         raise LilymixError("No video has a frame to train an action model on.")
     in_turn = [window for row in itertools.zip_longest(*by_clip) for window in row if window is not None]
     # The model stays with the build as it grows, so it must work even if the first footage was a still or blank.
-    missing = _FEWEST_PICTURES - sum(len(window.pictures) for window in in_turn)
-    in_turn += [Window([0.0], [Picture(collage(random))]) for _ in range(missing)]
+    missing = _FEWEST_PICTURES - sum(len(window.frames) for window in in_turn)
+    in_turn += [Window([0.0], [TrackingFrame(random_rectangles(rng))]) for _ in range(missing)]
     windows = itertools.islice(itertools.cycle(in_turn), _WINDOWS)
     with _one_thread():
         model = new_model(field_of_view, seed=seed)
         progress = tqdm(windows, "Training the action model", _WINDOWS, leave=False, disable=None)
-        fit_head(model, make_examples(model, progress, random), _STEPS, seed)
+        fit_head(model, make_examples(model, progress, rng), _STEPS, seed)
     model.save_pretrained(directory)
 
 
-def fit_head(model: InverseActionModel, examples: Examples, steps: int, seed: int) -> None:
+def fit_head(model: InverseActionModel, examples: ActionExamples, steps: int, seed: int) -> None:
     """Train the head in place, with AdamW and a learning rate that falls to zero."""
     optimizer = torch.optim.AdamW(model.head.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, steps)

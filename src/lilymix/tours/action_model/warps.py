@@ -9,65 +9,65 @@ from lilymix.tours.motion.geometry import focal_length
 _GRID = (30, 40)
 
 
-def imagine_move(
-    image: np.ndarray, backdrop: np.ndarray, field_of_view: float, random: np.random.Generator
+def random_camera_warp(
+    image: np.ndarray, background: np.ndarray, field_of_view: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, float, float]:
     """Warp an RGB frame (H, W, 3) as if the camera had turned and stepped through a room of made-up depth.
 
-    What the frame did not show is taken from `backdrop`, since a black margin would give the turn away.
+    What the frame did not show is taken from `background`, since a black margin would give the turn away.
 
     Returns:
         The new view, the turn in degrees (right positive), and the share of the view that came from `image`.
     """
     height, width = image.shape[:2]
-    focal = focal_length(image.shape, field_of_view * random.uniform(0.9, 1.1))
+    focal = focal_length(image.shape, field_of_view * rng.uniform(0.9, 1.1))
     across = np.degrees(2 * np.arctan(width / 2 / focal))
-    turn = float(random.normal(0, 5) if random.random() < 0.3 else random.uniform(-0.8, 0.8) * across)
-    tilt = Rotation.from_euler("x", -random.normal(8, 10), degrees=True)
-    wobble = Rotation.from_euler("xz", random.normal(0, [3, 1.5]), degrees=True)
+    turn = float(rng.normal(0, 5) if rng.random() < 0.3 else rng.uniform(-0.8, 0.8) * across)
+    tilt = Rotation.from_euler("x", -rng.normal(8, 10), degrees=True)
+    wobble = Rotation.from_euler("xz", rng.normal(0, [3, 1.5]), degrees=True)
     rotation = (tilt.inv() * Rotation.from_euler("y", turn, degrees=True) * tilt * wobble).as_matrix()
 
     # Mostly ahead, along the curve; but people also back away, and circle furniture while they look at it.
-    bearing = np.radians(turn / 2 + random.choice([0, 0, 180, -90 * np.sign(turn)]) + random.normal(0, 30))
-    step = tilt.inv().apply(np.array([np.sin(bearing), random.normal(0, 0.1), np.cos(bearing)]))
-    step *= random.uniform(0, 1.1) if random.random() < 0.8 else 0
+    bearing = np.radians(turn / 2 + rng.choice([0, 0, 180, -90 * np.sign(turn)]) + rng.normal(0, 30))
+    step = tilt.inv().apply(np.array([np.sin(bearing), rng.normal(0, 0.1), np.cos(bearing)]))
+    step *= rng.uniform(0, 1.1) if rng.random() < 0.8 else 0
 
     y, x = np.meshgrid(*((np.arange(n) + 0.5) / n - 0.5 for n in _GRID), indexing="ij")
     rays = np.stack([x * width / focal, y * height / focal, np.ones(_GRID)], axis=2)
-    points = (rays / _nearness(rays @ tilt.as_matrix().T, random)[..., None]) @ rotation.T + step
+    points = (rays / _random_inverse_depth(rays @ tilt.as_matrix().T, rng)[..., None]) @ rotation.T + step
     source = points[..., :2] / np.maximum(points[..., 2:], 1e-3) * focal + (np.array([width, height]) - 1) / 2
     source = cv2.resize(source.clip(-4 * width, 4 * width).astype(np.float32), (width, height))
-    view = cv2.resize(backdrop, (width, height))
+    view = cv2.resize(background, (width, height))
     cv2.remap(image, source, None, cv2.INTER_LINEAR, dst=view, borderMode=cv2.BORDER_TRANSPARENT)
     seen = ((source >= 0) & (source < [width, height])).all(axis=2)[::4, ::4].mean()
-    return _refilm(view, random), turn, float(seen)
+    return augment_exposure(view, rng), turn, float(seen)
 
 
-def collage(random: np.random.Generator) -> np.ndarray:
+def random_rectangles(rng: np.random.Generator) -> np.ndarray:
     """(240, 320, 3) overlapping coloured rectangles of all sizes, which are as easy to match as a photograph."""
     image = np.full((240, 320, 3), 128, np.uint8)
     for size in np.geomspace(160, 6, 150):
-        centre, half = random.uniform(0, [320, 240]), random.uniform(0.15, 0.5, 2) * size
+        centre, half = rng.uniform(0, [320, 240]), rng.uniform(0.15, 0.5, 2) * size
         corners = (np.array([centre - half, centre + half]).astype(int)).tolist()
-        cv2.rectangle(image, *corners, random.integers(256, size=3).tolist(), cv2.FILLED)
+        cv2.rectangle(image, *corners, rng.integers(256, size=3).tolist(), cv2.FILLED)
     return image
 
 
-def _nearness(rays: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _random_inverse_depth(rays: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """1 / depth (h, w) along level rays (h, w, 3), in metres, of a floor, three walls and some furniture."""
-    floor = rays[..., 1] / random.uniform(0.7, 1.6)
+    floor = rays[..., 1] / rng.uniform(0.7, 1.6)
     walls = [
-        (rays[..., 0] * np.sin(facing) + rays[..., 2] * np.cos(facing)) / random.uniform(*distance)
+        (rays[..., 0] * np.sin(facing) + rays[..., 2] * np.cos(facing)) / rng.uniform(*distance)
         for facing, distance in zip(
-            np.radians(random.uniform(-45, 45) + np.array([-90, 0, 90])), ((1, 4), (2, 7), (1, 4)), strict=True
+            np.radians(rng.uniform(-45, 45) + np.array([-90, 0, 90])), ((1, 4), (2, 7), (1, 4)), strict=True
         )
     ]
-    furniture = cv2.resize(random.exponential(0.06, (3, 5)), _GRID[::-1])
+    furniture = cv2.resize(rng.exponential(0.06, (3, 5)), _GRID[::-1])
     return np.maximum.reduce([floor, *walls, np.full(_GRID, 0.1)]) + furniture
 
 
-def _refilm(view: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def augment_exposure(view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Another exposure and some motion blur, so that matches are no better than between real frames."""
-    view = cv2.blur(view, (int(random.choice([1, 1, 3, 5, 9])), int(random.choice([1, 3]))))
-    curve = 255 * (np.arange(256) / 255) ** random.uniform(0.7, 1.4) * random.uniform(0.8, 1.2)
+    view = cv2.blur(view, (int(rng.choice([1, 1, 3, 5, 9])), int(rng.choice([1, 3]))))
+    curve = 255 * (np.arange(256) / 255) ** rng.uniform(0.7, 1.4) * rng.uniform(0.8, 1.2)
     return cv2.LUT(view, curve.clip(0, 255).astype(np.uint8))

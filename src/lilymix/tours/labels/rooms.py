@@ -9,10 +9,10 @@ import numpy as np
 from lilymix.tours.labels.vocabulary import Vocabulary
 
 SWITCH_COST = 2.0  # nats; a room between two others must gain twice this
-SHORT_VISIT = 2.0  # seconds; anything briefer is more often a glance than a visit
+SHORT_VISIT_SECONDS = 2.0  # seconds; anything briefer is more often a glance than a visit
 SHORT_VISIT_COST = 1.0
 PROBABILITY_FLOOR = 0.005  # caps what one frame can prove
-LONGEST_GAP = 10.0  # seconds of dropped frames after which a bedroom may well be another bedroom
+MAX_GAP_SECONDS = 10.0  # seconds of dropped frames after which a bedroom may well be another bedroom
 
 
 @dataclass(frozen=True)
@@ -39,11 +39,11 @@ def find_visits(
     if not len(rows):
         return Visits(labels, ids)
     kinds = np.array(rooms.kinds)
-    evidence = kind_evidence(room_probs, kinds) * min(1 / fps, 2)
-    breaks = (np.diff(stretch_ids[rows]) != 0) | ((np.diff(rows) - 1) / fps > LONGEST_GAP)
+    log_probs = synonym_log_probs(room_probs, kinds) * min(1 / fps, 2)
+    breaks = (np.diff(stretch_ids[rows]) != 0) | ((np.diff(rows) - 1) / fps > MAX_GAP_SECONDS)
     count = 0
     for run in np.split(rows, np.flatnonzero(breaks) + 1):
-        path = best_path(evidence[run], SWITCH_COST, math.ceil(SHORT_VISIT * fps), SHORT_VISIT_COST)
+        path = viterbi(log_probs[run], SWITCH_COST, math.ceil(SHORT_VISIT_SECONDS * fps), SHORT_VISIT_COST)
         for start, stop in pairwise([0, *np.flatnonzero(np.diff(path)) + 1, len(run)]):
             visit = run[start:stop]
             synonyms = np.flatnonzero(kinds == np.unique(kinds)[path[start]])
@@ -53,7 +53,7 @@ def find_visits(
     return Visits(labels, ids)
 
 
-def kind_evidence(room_probs: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+def synonym_log_probs(room_probs: np.ndarray, kinds: np.ndarray) -> np.ndarray:
     """(T, labels) -> (T, kinds) log probabilities.
 
     Synonyms are averaged. Added up, a room would win by having more names.
@@ -62,13 +62,13 @@ def kind_evidence(room_probs: np.ndarray, kinds: np.ndarray) -> np.ndarray:
     return np.log((merged / merged.sum(axis=1, keepdims=True)).clip(min=PROBABILITY_FLOOR))
 
 
-def best_path(evidence: np.ndarray, switch_cost: float, shortest: int, short_cost: float) -> np.ndarray:
-    """(T, K) -> (T,) the labels with the most evidence, by dynamic programming over where each run starts.
+def viterbi(log_probs: np.ndarray, switch_cost: float, shortest: int, short_cost: float) -> np.ndarray:
+    """(T, K) -> (T,) the labels with the most log_probs, by dynamic programming over where each run starts.
 
     Every change of label costs `switch_cost`, and every run of under `shortest` frames `short_cost` more.
     """
-    count, labels = evidence.shape
-    sums = np.vstack([np.zeros(labels), evidence.cumsum(axis=0)])
+    count, labels = log_probs.shape
+    sums = np.vstack([np.zeros(labels), log_probs.cumsum(axis=0)])
     best = np.zeros(count + 1)  # of the first t frames, having paid for the change that follows them
     last_run = np.zeros((count + 1, 2), int)  # its start and label
     opening, opened = np.full(labels, -np.inf), np.zeros(labels, int)  # each label's best start that is far enough back

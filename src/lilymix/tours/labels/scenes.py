@@ -15,7 +15,7 @@ from lilymix.errors import LilymixError
 from lilymix.hub.locations import load_pretrained
 from lilymix.textfiles import check_names, read_lines
 from lilymix.tours.encoder import ImageEncoder, prompts_for
-from lilymix.tours.hub_models import load_complete
+from lilymix.tours.hub_models import load_strict
 
 _INDOOR = [
     "a photo taken indoors",
@@ -83,7 +83,7 @@ class SceneClassifier:
         self.device = device or default_device()
         self._outdoor = list(outdoor)
         self._processor = load_pretrained(transformers.AutoImageProcessor, source)
-        self._model = load_complete(transformers.AutoModelForImageClassification, source, self.device)
+        self._model = load_strict(transformers.AutoModelForImageClassification, source, self.device)
 
     @torch.inference_mode()
     def outdoor_probability(self, images: Sequence[np.ndarray]) -> np.ndarray:

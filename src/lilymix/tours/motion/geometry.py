@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 # Steps of the camera that the fit starts from: eight directions around the horizon.
 _BEARINGS = np.arange(8) * np.pi / 4
-_FIRST_STEPS = np.stack([np.sin(_BEARINGS), np.zeros(8), np.cos(_BEARINGS)], axis=1)
+_INITIAL_TRANSLATIONS = np.stack([np.sin(_BEARINGS), np.zeros(8), np.cos(_BEARINGS)], axis=1)
 # A turn and a sidestep look much alike through a narrow lens. This weak pull toward "no parallax" settles a tie.
 _PARALLAX_WEIGHT = 3e-4
 _ITERATIONS = 9
@@ -43,54 +43,54 @@ def fit_rotation(before: np.ndarray, after: np.ndarray, noise: float) -> tuple[n
     Returns:
         The rotation vector (3,) in radians, and each track's error (N,) in radians.
     """
-    start = _align(before, after, noise)
-    left_over = np.linalg.norm(after @ start.T - before, axis=1)
-    if np.median(left_over) < 0.6 * noise:
+    start = _robust_kabsch(before, after, noise)
+    residuals = np.linalg.norm(after @ start.T - before, axis=1)
+    if np.median(residuals) < 0.6 * noise:
         # A turn on the spot. Given a step to play with, the fit would take the tracks that slipped for parallax.
-        return Rotation.from_matrix(start).as_rotvec(), left_over
-    rotations = np.repeat(start[None], len(_FIRST_STEPS), axis=0)
-    steps = _FIRST_STEPS.copy()
-    widest = max(float(np.median(left_over)), noise)
+        return Rotation.from_matrix(start).as_rotvec(), residuals
+    rotations = np.repeat(start[None], len(_INITIAL_TRANSLATIONS), axis=0)
+    translations = _INITIAL_TRANSLATIONS.copy()
+    widest = max(float(np.median(residuals)), noise)
     before, after = np.ascontiguousarray(before.T), np.ascontiguousarray(after.T)
     for scale in np.geomspace(widest, noise, _ITERATIONS):
-        across, along, normal, tangent, reach = _parallax(before, after, rotations, steps)
+        across, along, normal, tangent, sine = _parallax(before, after, rotations, translations)
         weight = 1 / (1 + _squared_errors(across, along) / scale**2)
         # Gauss-Newton on `across`, by the rotation (3) and the step's direction (3); then on `along`, by the rotation.
-        slope = np.concatenate([tangent, normal * (along / reach)], axis=1)
-        weighted = slope * weight
-        system, gradient = weighted @ slope.mT + np.diag([1e-6] * 3 + [10 * scale**2] * 3), weighted @ across.mT
+        jacobian = np.concatenate([tangent, normal * (along / sine)], axis=1)
+        weighted = jacobian * weight
+        system, gradient = weighted @ jacobian.mT + np.diag([1e-6] * 3 + [10 * scale**2] * 3), weighted @ across.mT
         weighted = normal * (weight * np.where(along < 0, 1.0, _PARALLAX_WEIGHT))
         system[:, :3, :3] += weighted @ normal.mT
         gradient[:, :3] -= weighted @ along.mT
         change = -np.linalg.solve(system, gradient)[..., 0]
         half = _cross_matrices(change[:, :3] / 2)
         rotations = np.linalg.solve(_EYE - half, (_EYE + half) @ rotations)  # Cayley's form of a small rotation
-        steps = _unit(steps + change[:, 3:])
-    across, along, *_ = _parallax(before, after, rotations, steps)
+        translations = _unit(translations + change[:, 3:])
+    across, along, *_ = _parallax(before, after, rotations, translations)
     errors = _squared_errors(across, along)
     best = np.log1p((errors + _PARALLAX_WEIGHT * along**2) / noise**2).sum(axis=(1, 2)).argmin()
     return Rotation.from_matrix(rotations[best]).as_rotvec(), np.sqrt(errors[best, 0])
 
 
-class Tilt:
+class PitchEstimator:
     """Estimates how far the camera looks down, since a turn about the vertical then shows partly as a roll."""
 
     def __init__(self) -> None:
         self._sums = np.zeros(2)
 
-    def level_turn(self, rotation: np.ndarray) -> float:
+    def yaw(self, rotation: np.ndarray) -> float:
         """The part of a rotation vector (3,) that is about the vertical, in degrees."""
         self._sums = 0.95 * self._sums + rotation[1] * rotation[1:]
-        # The constant keeps a hand's tremor, or a camera that only rolls, from passing for a tilt.
-        tilt = math.atan(np.clip(self._sums[1] / (self._sums[0] + 20), -1, 1))
-        return float(rotation[1] * math.cos(tilt) + rotation[2] * math.sin(tilt))
+        # The constant keeps a hand's tremor, or a camera that only rolls, from passing for a pitch.
+        pitch = math.atan(np.clip(self._sums[1] / (self._sums[0] + 20), -1, 1))
+        return float(rotation[1] * math.cos(pitch) + rotation[2] * math.sin(pitch))
 
 
 def pose_headings(poses: np.ndarray) -> np.ndarray:
     """Unwrapped headings (N,) in degrees, right positive and from 0, of camera-to-world matrices (N, 4, 4).
 
     The world's axes may lie any way. The vertical is the direction that the camera's x axis stays square to, since
-    people tilt a camera but hold it level; where the camera barely turns, it is the camera's own mean y axis.
+    people pitch a camera but hold it level; where the camera barely turns, it is the camera's own mean y axis.
     """
     right, down = poses[:, :3, 0], _unit(poses[:, :3, 1].mean(axis=0))
     vertical = np.linalg.eigh(right.T @ right / len(right) - 0.01 * np.outer(down, down))[1][:, 0]
@@ -104,7 +104,7 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
 
 
-def _align(before: np.ndarray, after: np.ndarray, noise: float) -> np.ndarray:
+def _robust_kabsch(before: np.ndarray, after: np.ndarray, noise: float) -> np.ndarray:
     """The rotation (3, 3) that best lays `after` on `before`, with little regard for outliers."""
     weight = np.ones(len(before))
     for _ in range(4):
@@ -115,19 +115,19 @@ def _align(before: np.ndarray, after: np.ndarray, noise: float) -> np.ndarray:
 
 
 def _parallax(
-    before: np.ndarray, after: np.ndarray, rotations: np.ndarray, steps: np.ndarray
+    before: np.ndarray, after: np.ndarray, rotations: np.ndarray, translations: np.ndarray
 ) -> tuple[np.ndarray, ...]:
     """For K guesses, how directions (3, N) moved across and along their epipolar lines (K, 1, N).
 
     Also gives those lines' axes (K, 3, N), and the sine of each point's angle from the step (K, 1, N).
     """
-    cosine = steps[:, None] @ before
-    reach = np.sqrt(np.maximum(1 - cosine**2, 1e-4))
-    tangent = (before * cosine - steps[..., None]) / reach
-    normal = _cross_matrices(-steps) @ before / reach
+    cosine = translations[:, None] @ before
+    sine = np.sqrt(np.maximum(1 - cosine**2, 1e-4))
+    tangent = (before * cosine - translations[..., None]) / sine
+    normal = _cross_matrices(-translations) @ before / sine
     turned = rotations @ after
     across, along = ((turned * axis).sum(axis=1, keepdims=True) for axis in (normal, tangent))
-    return across, along, normal, tangent, reach
+    return across, along, normal, tangent, sine
 
 
 def _squared_errors(across: np.ndarray, along: np.ndarray) -> np.ndarray:

@@ -16,17 +16,17 @@ FIELD_OF_VIEW = 70.0
 MIN_TRACKS = 12
 _MAX_CORNERS = 140
 _SPACING = 15  # pixels; corners near and far are needed to tell a sidestep from a turn
-_MIN_SHARE = 0.25  # of the corners that are still in view
-_GOOD_SHARE = 0.5  # with this many, no other starting guess is tried
+_MIN_INLIER_RATIO = 0.25  # of the corners that are still in view
+_GOOD_INLIER_RATIO = 0.5  # with this many, no other starting guess is tried
 _MIN_CELLS = 4  # of a 4 x 4 grid; tracks from one spot say little about the camera
 _NOISE = 0.4  # pixels
 _STILL = 0.25  # pixels
-_BLANK = 2.0  # levels
-_REPEAT = 0.6  # levels
+_BLANK_STD = 2.0  # levels
+_REPEAT_DIFFERENCE = 0.6  # levels
 _FLOW = {"winSize": (15, 15), "maxLevel": 3, "criteria": (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.03)}
 
 
-class Picture:
+class TrackingFrame:
     """An RGB frame at tracking size, and what is derived from it on first use."""
 
     def __init__(self, image: np.ndarray, shape: tuple[int, ...] | None = None) -> None:
@@ -38,15 +38,15 @@ class Picture:
     @cached_property
     def blank(self) -> bool:
         """One colour, or nearly: a fade's black or white, or a wall too near and plain to show anything."""
-        return bool(self.thumbnail.std(axis=(0, 1)).max() < _BLANK)
+        return bool(self.thumbnail.std(axis=(0, 1)).max() < _BLANK_STD)
 
-    def difference(self, other: "Picture") -> float:
+    def difference(self, other: "TrackingFrame") -> float:
         """The mean change of the thumbnail, in levels out of 255."""
         return float(np.abs(self.thumbnail - other.thumbnail).mean())
 
-    def repeats(self, other: "Picture") -> bool:
+    def repeats(self, other: "TrackingFrame") -> bool:
         """Whether this is the same image again, give or take compression."""
-        return self.difference(other) < min(_REPEAT, 0.02 * float(self.thumbnail.std(axis=(0, 1)).mean()))
+        return self.difference(other) < min(_REPEAT_DIFFERENCE, 0.02 * float(self.thumbnail.std(axis=(0, 1)).mean()))
 
     @cached_property
     def thumbnail(self) -> np.ndarray:
@@ -94,20 +94,22 @@ class Motion:
         return bool(np.abs(self.shift).max() < _STILL and np.abs(self.rotation).max() < 0.1)
 
 
-def track(first: Picture, second: Picture, field_of_view: float, last: Motion | None = None) -> Motion | None:
+def track(
+    first: TrackingFrame, second: TrackingFrame, field_of_view: float, last: Motion | None = None
+) -> Motion | None:
     """The motion from `first` to `second`, or None if tracks do not hold. `last` is the motion just before."""
     if first.image.shape != second.image.shape or len(first.corners) < MIN_TRACKS:
         return None
     best: tuple[float, np.ndarray, np.ndarray] | None = None
-    for guess in _guesses(first, second, last):
-        attempt = _follow(first, second, guess)
+    for guess in _initial_shifts(first, second, last):
+        attempt = _track_forward_backward(first, second, guess)
         if best is None or len(attempt[1]) > len(best[1]):
             best = attempt
-        if best[0] >= _GOOD_SHARE:
+        if best[0] >= _GOOD_INLIER_RATIO:
             break
     assert best is not None
     share, before, after = best
-    if len(before) < MIN_TRACKS or share < _MIN_SHARE:
+    if len(before) < MIN_TRACKS or share < _MIN_INLIER_RATIO:
         return None
     shape = first.image.shape
     focal = focal_length(shape, field_of_view)
@@ -115,12 +117,12 @@ def track(first: Picture, second: Picture, field_of_view: float, last: Motion | 
     rotation, errors = fit_rotation(starts, ends, _NOISE / focal)
     agree = errors * focal < 3 * _NOISE + 0.02 * np.linalg.norm(after - before, axis=1)
     share *= float(agree.mean())
-    if agree.sum() < MIN_TRACKS or share < _MIN_SHARE or _cells(before[agree], shape) < _MIN_CELLS:
+    if agree.sum() < MIN_TRACKS or share < _MIN_INLIER_RATIO or _occupied_cells(before[agree], shape) < _MIN_CELLS:
         return None
     return Motion(np.degrees(rotation), np.median((after - before)[agree], axis=0))
 
 
-def _guesses(first: Picture, second: Picture, last: Motion | None) -> Iterator[np.ndarray]:
+def _initial_shifts(first: TrackingFrame, second: TrackingFrame, last: Motion | None) -> Iterator[np.ndarray]:
     """Shifts (2,) to start from, cheapest first. Lucas-Kanade alone reaches about a tenth of the frame."""
     tried = np.zeros(2) if last is None else last.shift
     yield tried
@@ -133,7 +135,9 @@ def _guesses(first: Picture, second: Picture, last: Motion | None) -> Iterator[n
             yield guess
 
 
-def _follow(first: Picture, second: Picture, guess: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+def _track_forward_backward(
+    first: TrackingFrame, second: TrackingFrame, guess: np.ndarray
+) -> tuple[float, np.ndarray, np.ndarray]:
     """Tracks that lead back to where they began: their share of the corners in view, and both ends (N, 2)."""
     shape, shift = first.image.shape, guess.astype(np.float32)
     start = first.corners[_inside(first.corners + shift, shape)]
@@ -145,7 +149,9 @@ def _follow(first: Picture, second: Picture, guess: np.ndarray) -> tuple[float, 
     held = (there & back)[:, 0].astype(bool) & (np.linalg.norm(again - start, axis=1) < 1) & _inside(end, shape)
     # A logo or a caption stays put and would pass for the far distance. Fixed points count only if they are everywhere.
     fixed = held & (np.linalg.norm(end - start, axis=1) < _STILL)
-    overlay = fixed if _cells(start[fixed], shape) < 0.6 * _cells(start, shape) else np.zeros_like(fixed)
+    overlay = (
+        fixed if _occupied_cells(start[fixed], shape) < 0.6 * _occupied_cells(start, shape) else np.zeros_like(fixed)
+    )
     held &= ~overlay
     return float(held.sum() / max((~overlay).sum(), 1)), start[held], end[held]
 
@@ -154,6 +160,6 @@ def _inside(points: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return ((points >= 2) & (points <= np.array([shape[1], shape[0]]) - 3)).all(axis=1)
 
 
-def _cells(points: np.ndarray, shape: tuple[int, ...]) -> int:
+def _occupied_cells(points: np.ndarray, shape: tuple[int, ...]) -> int:
     cells = (points * 4 // np.array([shape[1], shape[0]])).astype(int)
     return len(set((cells @ [1, 4]).tolist()))

@@ -13,11 +13,11 @@ from lilymix.tours.schema import FORWARD, LEFT, MODEL, RIGHT, TRACKING, UNKNOWN
 FORWARD_DEGREES = 15.0
 ABOUT_TURN_DEGREES = 150.0
 WALKING_DEGREES_PER_SECOND = 3.0
-HELD_DEGREES_PER_SECOND = 10.0
-DOOR_CERTAINTY = 0.8  # of the highest probability that a visit gives its room
+STEADY_DEGREES_PER_SECOND = 10.0
+DOOR_PROBABILITY_RATIO = 0.8  # of the highest probability that a visit gives its room
 APPROACH_SECONDS = 2.0
 ARRIVAL_SECONDS = 5.0
-LINING_UP_DEGREES = 60.0  # a larger turn is no longer the approach to a door
+MAX_APPROACH_DEGREES = 60.0  # a larger turn is no longer the approach to a door
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,10 @@ def view_changes(features: np.ndarray) -> np.ndarray:
 def starting_frame(timestamps: np.ndarray, headings: np.ndarray) -> int:
     """Among (N,) frames, find the first heading that is roughly held in the next seconds, or else the steadiest."""
     rates = _early_rates(timestamps, headings)
-    return int(np.maximum(rates, HELD_DEGREES_PER_SECOND).argmin()) if len(rates) else 0
+    return int(np.maximum(rates, STEADY_DEGREES_PER_SECOND).argmin()) if len(rates) else 0
 
 
-def arrival_frame(timestamps: np.ndarray, headings: np.ndarray, changes: np.ndarray, certainty: np.ndarray) -> int:
+def arrival_frame(timestamps: np.ndarray, headings: np.ndarray, changes: np.ndarray, room_probs: np.ndarray) -> int:
     """Find the frame that faces the way the camera walks into a room.
 
     A room's label appears as soon as the room shows through its door, seconds early and often from one side, but it
@@ -58,10 +58,10 @@ def arrival_frame(timestamps: np.ndarray, headings: np.ndarray, changes: np.ndar
         timestamps: (N,) of the frame before the visit, then of the visit's frames.
         headings: (N,) degrees.
         changes: (N - 1,) whether the view changes in each step.
-        certainty: (N,) the probability of the visit's room.
+        room_probs: (N,) the probability of the visit's room.
     """
-    known = np.nan_to_num(certainty[1:])
-    door = 1 + int((known >= DOOR_CERTAINTY * known.max()).argmax())
+    known = np.nan_to_num(room_probs[1:])
+    door = 1 + int((known >= DOOR_PROBABILITY_RATIO * known.max()).argmax())
     start = min(int(np.searchsorted(timestamps, timestamps[door] - APPROACH_SECONDS)), door - 1)
     timestamps, headings, changes = timestamps[start:], headings[start:], changes[start:]
     steady = _early_rates(timestamps, headings) < WALKING_DEGREES_PER_SECOND
@@ -70,7 +70,9 @@ def arrival_frame(timestamps: np.ndarray, headings: np.ndarray, changes: np.ndar
         return max(start + starting_frame(timestamps, headings), 1)
     arrival = int(walking[0]) + 1
     for step in range(arrival, len(steady)):
-        if abs(headings[step + 1] - headings[walking[0]]) > LINING_UP_DEGREES or (steady[step] and not changes[step]):
+        if abs(headings[step + 1] - headings[walking[0]]) > MAX_APPROACH_DEGREES or (
+            steady[step] and not changes[step]
+        ):
             break
         if steady[step]:
             arrival = step + 1
@@ -94,7 +96,7 @@ def net_angle(turned: float) -> float:
     return angle
 
 
-def action_of(angle: float) -> int:
+def angle_to_action(angle: float) -> int:
     if abs(angle) < FORWARD_DEGREES:
         return FORWARD
     return RIGHT if angle > 0 else LEFT
@@ -107,4 +109,4 @@ def turn_between(headings: np.ndarray, heading_sources: np.ndarray, start: int, 
     if not sources <= {TRACKING, MODEL} or not np.isfinite(turned):
         return Turn(None, None, UNKNOWN)
     angle = net_angle(turned)
-    return Turn(action_of(angle), angle, MODEL if MODEL in sources else TRACKING)
+    return Turn(angle_to_action(angle), angle, MODEL if MODEL in sources else TRACKING)

@@ -11,15 +11,15 @@ from tqdm.auto import tqdm
 from lilymix.fingerprints import stable_seed
 from lilymix.models.inverse_action import InverseActionModel
 from lilymix.processes import Processes
-from lilymix.tours.hub_models import load_complete
+from lilymix.tours.hub_models import load_strict
 from lilymix.tours.pipeline.labelling import FrameLabeller, label_tour
-from lilymix.tours.pipeline.recipe import Recipe
-from lilymix.tours.pipeline.store import StoredVideo, VideoStore, nothing_readable
+from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
+from lilymix.tours.pipeline.store import StoredVideo, VideoStore, no_readable_video_error
 from lilymix.tours.tour import Tour
-from lilymix.tours.video.decoding import UnreadableVideo, check_whole
-from lilymix.tours.video.duplicates import find_copies
+from lilymix.tours.video.decoding import UnreadableVideo, check_not_truncated
+from lilymix.tours.video.duplicates import find_exact_duplicates
 from lilymix.tours.video.hashes import footage_groups
-from lilymix.tours.video.sources import Source
+from lilymix.tours.video.sources import TourSource
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ TEST_PER_CENT = 5
 
 @dataclass(frozen=True)
 class SkippedVideo:
-    source: Source
+    source: TourSource
     cause: str
 
     def __str__(self) -> str:
@@ -37,9 +37,9 @@ class SkippedVideo:
 
 @dataclass(frozen=True)
 class TourCollection:
-    """Finished videos in the order of their ids, with the recipe that made them."""
+    """Finished videos in the order of their ids, with the resolved that made them."""
 
-    recipe: Recipe
+    resolved: ResolvedSettings
     videos: tuple[StoredVideo, ...]
     skipped: tuple[SkippedVideo, ...]
     reused: int
@@ -50,7 +50,7 @@ class TourCollection:
         held_out -= self.moved_from_test.keys()
         test = [video for video in self.videos if video.source.video_id in held_out]
         train = [video for video in self.videos if video.source.video_id not in held_out]
-        if not test or not train or (not any(map(holds_path, train)) and any(map(holds_path, test))):
+        if not test or not train or (not any(map(has_path, train)) and any(map(has_path, test))):
             return {"train": list(self.videos)}
         return {"train": train, "test": test}
 
@@ -67,34 +67,36 @@ def is_test_video(video_id: str) -> bool:
     return stable_seed("split", video_id) % 100 < TEST_PER_CENT
 
 
-def holds_path(video: StoredVideo) -> bool:
+def has_path(video: StoredVideo) -> bool:
     return bool(Tour.from_table(video.frames()).stretches)
 
 
-def label_tours(sources: Sequence[Source], recipe: Recipe, folder: Path, processes: Processes) -> TourCollection:
+def label_tours(
+    sources: Sequence[TourSource], resolved: ResolvedSettings, folder: Path, processes: Processes
+) -> TourCollection:
     """Finish every readable tour, keeping state in `folder`, which all processes share and the caller has locked."""
     store = VideoStore(folder)
-    copies = processes.on_main(lambda: find_copies(sources))
+    copies = processes.on_main(lambda: find_exact_duplicates(sources))
     sources = [source for source in sources if source not in copies]
-    # Only the revisions travel: a recipe also holds paths into its own machine's model cache.
-    recipe = replace(recipe, revisions=processes.on_main(lambda: store.pin_action_model(recipe, sources)))
-    entries, pending, skipped = processes.on_main(lambda: _survey(store, sources, recipe))
-    mine = share_out(pending, processes.count)[processes.rank]
+    # Only the revisions travel: a resolved also holds paths into its own machine's model cache.
+    resolved = replace(resolved, revisions=processes.on_main(lambda: store.pin_action_model(resolved, sources)))
+    entries, pending, skipped = processes.on_main(lambda: _survey(store, sources, resolved))
+    mine = balance_by_size(pending, processes.count)[processes.rank]
     failed = {
-        file: cause for part in processes.each(lambda: _label(mine, store, recipe, processes)) for file, cause in part
+        file: cause for part in processes.each(lambda: _label(mine, store, resolved, processes)) for file, cause in part
     }
     skipped += [SkippedVideo(copy, f"is a copy of {original.video_id}.") for copy, original in copies.items()]
     skipped += [SkippedVideo(entry.source, failed[entry.file.name]) for entry in entries if entry.file.name in failed]
     videos = tuple(entry for entry in entries if entry.file.name not in failed)
     if not videos:
         processes.on_main(store.discard_if_unused)
-        raise nothing_readable([str(video) for video in skipped])
+        raise no_readable_video_error([str(video) for video in skipped])
     labelled = {entry.file for entry, _ in pending}
     reused = sum(video.file not in labelled for video in videos)
-    return TourCollection(recipe, videos, tuple(sorted(skipped, key=lambda video: video.source.video_id)), reused)
+    return TourCollection(resolved, videos, tuple(sorted(skipped, key=lambda video: video.source.video_id)), reused)
 
 
-def share_out(pending: Sequence[tuple[StoredVideo, int]], count: int) -> list[list[StoredVideo]]:
+def balance_by_size(pending: Sequence[tuple[StoredVideo, int]], count: int) -> list[list[StoredVideo]]:
     """Give each video, largest first, to the process with the fewest bytes so far."""
     shares: list[list[StoredVideo]] = [[] for _ in range(count)]
     loads = [0] * count
@@ -106,10 +108,10 @@ def share_out(pending: Sequence[tuple[StoredVideo, int]], count: int) -> list[li
 
 
 def _survey(
-    store: VideoStore, sources: Sequence[Source], recipe: Recipe
+    store: VideoStore, sources: Sequence[TourSource], resolved: ResolvedSettings
 ) -> tuple[list[StoredVideo], list[tuple[StoredVideo, int]], list[SkippedVideo]]:
     """Every tour's entry; the unfinished ones with their sizes; and those that cannot be opened."""
-    entries, skipped, labelling = [], [], recipe.labelling_digest()
+    entries, skipped, labelling = [], [], resolved.labelling_digest()
     for source in sources:
         try:
             entries.append(store.entry(source, labelling))
@@ -124,21 +126,23 @@ def _survey(
     )
 
 
-def _label(videos: list[StoredVideo], store: VideoStore, recipe: Recipe, processes: Processes) -> list[tuple[str, str]]:
+def _label(
+    videos: list[StoredVideo], store: VideoStore, resolved: ResolvedSettings, processes: Processes
+) -> list[tuple[str, str]]:
     """Label and store this process's videos. Gives the name of the state file and the cause for each that fails."""
     if not videos:
         return []
-    action_model = load_complete(
-        InverseActionModel, recipe.settings.action_model or store.action_model, processes.device
+    action_model = load_strict(
+        InverseActionModel, resolved.settings.action_model or store.action_model, processes.device
     )
-    labeller = FrameLabeller(recipe, processes.device)
+    labeller = FrameLabeller(resolved, processes.device)
     failures = []
     with tqdm(unit=" frames", disable=not processes.is_main) as progress:
         for number, video in enumerate(videos, start=1):
             progress.set_description_str(f"Labelling video {number}/{len(videos)}")
             try:
                 if not video.source.is_folder:
-                    check_whole(video.source.path)
+                    check_not_truncated(video.source.path)
                 video.write(label_tour(video.source, labeller, action_model, progress.update))
             except UnreadableVideo as error:
                 failures.append((video.file.name, error.cause))

@@ -16,21 +16,21 @@ from PIL import Image
 
 from lilymix.models.inverse_action import InverseActionModel
 from lilymix.tours.encoder import BATCH_SIZE, ImageEncoder, entropy_bits
-from lilymix.tours.labels.glances import fold_flickers, fold_glances
-from lilymix.tours.labels.people import PersonDetector
-from lilymix.tours.labels.quality import OUTDOOR, PERSON, TITLE, pixel_fault
+from lilymix.tours.labels.filters import OUTDOOR, PERSON, TITLE, pixel_drop_reason
+from lilymix.tours.labels.person_detector import PersonDetector
 from lilymix.tours.labels.rooms import find_visits
 from lilymix.tours.labels.scenes import SceneClassifier, scene_probabilities
+from lilymix.tours.labels.visit_merging import merge_panned_visits, merge_short_visits
 from lilymix.tours.motion.heading import HeadingTrack, HeadingTracker
 from lilymix.tours.motion.tracking import TRACKING_FPS, TRACKING_SIZE
-from lilymix.tours.pipeline.recipe import Recipe
+from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
 from lilymix.tours.schema import FRAMES_FEATURES, HASHES, MODEL, TRACKING, UNKNOWN
 from lilymix.tours.settings import NO_DETECTOR, TourSettings
 from lilymix.tours.tour import Tour
-from lilymix.tours.video.frames import Frame, read_frames, shrink
-from lilymix.tours.video.hashes import picture_hash
-from lilymix.tours.video.letterbox import centred_bars
-from lilymix.tours.video.sources import Source
+from lilymix.tours.video.frames import Frame, downscale, read_frames
+from lilymix.tours.video.hashes import perceptual_hash
+from lilymix.tours.video.letterbox import symmetric_letterbox
+from lilymix.tours.video.sources import TourSource
 
 THUMBNAIL_SIZE = 176
 
@@ -49,34 +49,38 @@ class FrameLabels:
 class FrameLabeller:
     """The encoder and the filters."""
 
-    def __init__(self, recipe: Recipe, device: torch.device | None = None, dtype: torch.dtype | None = None) -> None:
-        self.recipe, settings = recipe, recipe.settings
-        self.encoder = ImageEncoder(recipe.encoder, device, dtype)
+    def __init__(
+        self, resolved: ResolvedSettings, device: torch.device | None = None, dtype: torch.dtype | None = None
+    ) -> None:
+        self.resolved, settings = resolved, resolved.settings
+        self.encoder = ImageEncoder(resolved.encoder, device, dtype)
         self.detector = None if settings.detector == NO_DETECTOR else PersonDetector(settings.detector, device, dtype)
         self.scenes = (
-            SceneClassifier(settings.scene_model, recipe.outdoor_classes, device) if settings.scene_model else None
+            SceneClassifier(settings.scene_model, resolved.outdoor_classes, device) if settings.scene_model else None
         )
 
     def label(self, images: list[np.ndarray]) -> FrameLabels:
         """N images (H, W, 3) uint8. A frame gets the first reason that applies, and then skips the detector."""
-        recipe, settings = self.recipe, self.recipe.settings
-        reasons = np.array([pixel_fault(image) for image in images], dtype=object)
+        resolved, settings = self.resolved, self.resolved.settings
+        reasons = np.array([pixel_drop_reason(image) for image in images], dtype=object)
         # A clip of another shape that was edited into the tour has bars of its own.
         images = [
-            image if reason else centred_bars(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)).apply(image)
+            image if reason else symmetric_letterbox(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)).apply(image)
             for image, reason in zip(images, reasons, strict=True)
         ]
         features = self.encoder.embed(images)
-        outdoor, graphic = scene_probabilities(self.encoder, features, recipe.rooms.labels)
+        outdoor, graphic = scene_probabilities(self.encoder, features, resolved.rooms.labels)
         if self.scenes:
             outdoor = self.scenes.outdoor_probability(images)
         reasons[(graphic > 0.5) & ~reasons.astype(bool)] = TITLE
         reasons[(outdoor > settings.outdoor_threshold) & ~reasons.astype(bool)] = OUTDOOR
         if self.detector:
             rooms = np.flatnonzero(~reasons.astype(bool))
-            reasons[rooms[self.detector.find([images[row] for row in rooms], settings.person_threshold)]] = PERSON
-        room_probs = self.encoder.probabilities(features, recipe.rooms.labels)
-        object_probs = self.encoder.probabilities(features, recipe.objects.labels)
+            reasons[rooms[self.detector.shows_person([images[row] for row in rooms], settings.person_threshold)]] = (
+                PERSON
+            )
+        room_probs = self.encoder.probabilities(features, resolved.rooms.labels)
+        object_probs = self.encoder.probabilities(features, resolved.objects.labels)
         return FrameLabels(
             drop_reasons=reasons,
             features=features.astype(np.float16),
@@ -86,7 +90,7 @@ class FrameLabeller:
         )
 
 
-def tracked_frames(source: Source, settings: TourSettings) -> Iterator[tuple[Frame, int]]:
+def tracked_frames(source: TourSource, settings: TourSettings) -> Iterator[tuple[Frame, int]]:
     """The frames that the tracker gets, each with the number of samples that it is on screen for, mostly 0 or 1."""
     per_sample = max(1, round(TRACKING_FPS / settings.fps))
     for frame in read_frames(source, settings.fps * per_sample, settings.folder_fps or settings.fps):
@@ -94,13 +98,13 @@ def tracked_frames(source: Source, settings: TourSettings) -> Iterator[tuple[Fra
 
 
 def label_tour(
-    source: Source,
+    source: TourSource,
     labeller: FrameLabeller,
     action_model: InverseActionModel,
     advance: Callable[[int], object] = lambda frames: None,
 ) -> pa.Table:
     """The tour's rows of the frames config, and a `thumbnail` column that is filled at each visit's key frame."""
-    settings = labeller.recipe.settings
+    settings = labeller.resolved.settings
     tracker = HeadingTracker(action_model, field_of_view=settings.field_of_view, actions=settings.actions)
     hashes: list[list[int]] = []  # by row
 
@@ -109,7 +113,7 @@ def label_tour(
             small = frame.rgb(TRACKING_SIZE)
             tracker.add(small, frame.time, count > 0)
             hashes.extend([] for _ in range(count))
-            if hashes and (value := picture_hash(small)) is not None:
+            if hashes and (value := perceptual_hash(small)) is not None:
                 hashes[-1].append(value)
             if count:
                 yield frame.rgb(), count
@@ -124,7 +128,7 @@ def label_tour(
                 ends.append(ends[-1] + spool.write(_thumbnail(image)))
             advance(sum(count for _, count in batch))
         shown = np.repeat(np.arange(len(counts)), counts)
-        table = frames_table(source.video_id, batches, tracker.finish(), shown, hashes, labeller.recipe)
+        table = frames_table(source.video_id, batches, tracker.finish(), shown, hashes, labeller.resolved)
         thumbnails: list[bytes | None] = [None] * len(shown)
         for row in (visit.key for visit in Tour.from_table(table).visits):
             thumbnails[row] = _as_webp(spool, ends[shown[row]], ends[shown[row] + 1])
@@ -137,10 +141,10 @@ def frames_table(
     track: HeadingTrack,
     shown: np.ndarray,
     hashes: list[list[int]],
-    recipe: Recipe,
+    resolved: ResolvedSettings,
 ) -> pa.Table:
     """Join labels and headings, which are per distinct frame, into rows. `shown` (T,) is each row's frame."""
-    settings = recipe.settings
+    settings = resolved.settings
     labels = FrameLabels(
         *(np.concatenate(parts)[shown] for parts in zip(*(vars(b).values() for b in batches), strict=True))
     )
@@ -150,15 +154,17 @@ def frames_table(
     held = np.diff(shown, prepend=-1) == 0
     sources = np.where(held, MODEL if settings.actions == "model" else TRACKING, np.array(track.sources)[shown])
     headings, fps = track.headings[shown], settings.fps
-    visits = find_visits(labels.room_probs, kept, stretch_ids, fps, recipe.rooms)
-    visits = fold_glances(visits, headings, stretch_ids, fps, recipe.rooms)
-    visits = fold_flickers(visits, labels.room_probs, headings, sources != UNKNOWN, stretch_ids, fps, recipe.rooms)
+    visits = find_visits(labels.room_probs, kept, stretch_ids, fps, resolved.rooms)
+    visits = merge_panned_visits(visits, headings, stretch_ids, fps, resolved.rooms)
+    visits = merge_short_visits(
+        visits, labels.room_probs, headings, sources != UNKNOWN, stretch_ids, fps, resolved.rooms
+    )
     columns = {
         "video_id": [video_id] * len(shown),
         "timestamp": np.arange(len(shown)) / settings.fps,
         "drop_reason": labels.drop_reasons.tolist(),
-        "room": pa.array(np.array(recipe.rooms.labels)[visits.labels], mask=~kept),
-        "object": pa.array(np.array(recipe.objects.labels)[_best_object(labels, recipe)]),
+        "room": pa.array(np.array(resolved.rooms.labels)[visits.labels], mask=~kept),
+        "object": pa.array(np.array(resolved.objects.labels)[_best_object(labels, resolved)]),
         "entropy": labels.entropy.astype(np.float32),
         "heading": headings.astype(np.float32),
         "heading_source": sources.tolist(),
@@ -172,11 +178,11 @@ def frames_table(
     return pa.table(columns, schema=FRAMES_FEATURES.arrow_schema)
 
 
-def _best_object(labels: FrameLabels, recipe: Recipe) -> np.ndarray:
+def _best_object(labels: FrameLabels, resolved: ResolvedSettings) -> np.ndarray:
     """(T,) the likeliest object. An instruction must not speak of a person whom the detector ruled out."""
     probabilities = labels.object_probs.copy()
-    if recipe.settings.detector != NO_DETECTOR:
-        people = [label.lower() == PERSON for label in recipe.objects.labels]
+    if resolved.settings.detector != NO_DETECTOR:
+        people = [label.lower() == PERSON for label in resolved.objects.labels]
         probabilities[np.outer(~labels.drop_reasons.astype(bool), people)] = -1
     return probabilities.argmax(axis=1)
 
@@ -195,7 +201,7 @@ def _read_ahead(samples: Iterator[tuple[np.ndarray, int]]) -> Iterator[list[tupl
 
 
 def _thumbnail(image: np.ndarray) -> bytes:
-    return cv2.imencode(".jpg", shrink(image, THUMBNAIL_SIZE)[..., ::-1])[1].tobytes()
+    return cv2.imencode(".jpg", downscale(image, THUMBNAIL_SIZE)[..., ::-1])[1].tobytes()
 
 
 def _as_webp(spool: IO[bytes], start: int, end: int) -> bytes:

@@ -12,7 +12,7 @@ from lilymix.tours.instructions import draw_instruction
 from lilymix.tours.schema import PAIRS_FEATURES
 from lilymix.tours.templates import TemplateBank
 from lilymix.tours.tour import Tour
-from lilymix.tours.trajectories import Trajectory, build_trajectory, longest_visits, sample_visits
+from lilymix.tours.trajectories import Trajectory, build_trajectory, longest_paths, sample_visits
 
 
 def pairs_table(frames: pa.Table, templates: Sequence[str], seed: int) -> pa.Table:
@@ -32,7 +32,7 @@ def pair_rows(frames: pa.Table, templates: Sequence[str], seed: int) -> list[dic
     sampled = [sample_visits(tour, rng) for stretch in tour.stretches for _ in stretch[1:]]
     bank = _bank(tuple(templates))
     rows = []
-    for visits in dict.fromkeys(longest_visits(tour) + sampled):
+    for visits in dict.fromkeys(longest_paths(tour) + sampled):
         trajectory = build_trajectory(tour, visits, rng)
         rows.append(_row(tour, trajectory, draw_instruction(trajectory, bank, rng, name_every_room=True).text))
     return rows

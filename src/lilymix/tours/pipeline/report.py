@@ -14,15 +14,15 @@ import numpy as np
 import pyarrow as pa
 
 from lilymix.reports import render_report
-from lilymix.tours.labels.quality import DROP_REASONS
+from lilymix.tours.labels.filters import DROP_REASONS
 from lilymix.tours.pipeline.collection import TourCollection
 from lilymix.tours.pipeline.store import StoredVideo
 from lilymix.tours.pipeline.totals import Totals, action_name
 from lilymix.tours.schema import ROOM_NODE, UNKNOWN
-from lilymix.tours.video.sources import Source
+from lilymix.tours.video.sources import TourSource
 
 # Shared among all videos, so that a browser still opens the report of thousands.
-PICTURE_BYTES = 36_000_000
+THUMBNAIL_BYTES = 36_000_000
 TIMELINE_COLUMNS = 400_000
 SAMPLE_PATHS = 3
 
@@ -34,7 +34,7 @@ _REASON_COLOURS = dict(zip(DROP_REASONS, ("#111111", "#7b3fb5", "#9aa3b0", "#1b8
 
 
 @dataclass(frozen=True)
-class Picture:
+class Thumbnail:
     caption: str
     time: str
     uri: str | None
@@ -56,12 +56,12 @@ class Timeline:
 @dataclass(frozen=True)
 class VideoPage:
     video_id: str
-    source: Source
+    source: TourSource
     split: str
     duration: str
     totals: Totals
     timeline: Timeline
-    paths: list[tuple[str, list[Picture]]]
+    paths: list[tuple[str, list[Thumbnail]]]
     dropped: dict[str, str]  # by reason, the time of an example
 
 
@@ -70,7 +70,7 @@ def describe_video(
 ) -> VideoPage:
     """`video_count` is the size of the build, which sets this video's share of pictures and timeline detail."""
     thumbnails = video.thumbnails()
-    allowance = PICTURE_BYTES // video_count
+    allowance = THUMBNAIL_BYTES // video_count
 
     def uris(times: Sequence[float]) -> list[str | None]:
         """All of these pictures, or none if they exceed what is left of the allowance."""
@@ -85,15 +85,15 @@ def describe_video(
     for pair in _sample_pairs(pairs, thumbnails, allowance):
         times = _key_times(pair)
         turns = [None, *(_describe_turn(*step) for step in zip(pair["actions"], pair["turn_angles"], strict=True))]
-        pictures = zip(pair["rooms"], map(clock, times), uris(times), turns, strict=True)
-        paths.append((pair["instruction"], [Picture(*picture) for picture in pictures]))
+        pictures = zip(pair["rooms"], map(format_time, times), uris(times), turns, strict=True)
+        paths.append((pair["instruction"], [Thumbnail(*picture) for picture in pictures]))
     drop_times = defaultdict(list)
     for row in frames.select(["drop_reason", "timestamp"]).drop_null().to_pylist():
         drop_times[row["drop_reason"]].append(row["timestamp"])
-    dropped = {reason: clock(times[len(times) // 2]) for reason, times in drop_times.items()}
+    dropped = {reason: format_time(times[len(times) // 2]) for reason, times in drop_times.items()}
     timeline = draw_timeline(frames, min(max(TIMELINE_COLUMNS // video_count, 60), 1000))
     source, totals = video.source, Totals.of_video(frames, pairs)
-    return VideoPage(source.video_id, source, split, clock(len(frames) / fps), totals, timeline, paths, dropped)
+    return VideoPage(source.video_id, source, split, format_time(len(frames) / fps), totals, timeline, paths, dropped)
 
 
 def draw_timeline(frames: pa.Table, most_columns: int) -> Timeline:
@@ -125,7 +125,7 @@ def render(
     link: str | None = None,
 ) -> str:
     """Unless `illustrated`, the page holds no footage and no folder's name, and `link` leads to the one that does."""
-    labels = collection.recipe.rooms.labels
+    labels = collection.resolved.rooms.labels
     return render_report(
         "lilymix.tours.pipeline",
         "report.html.jinja",
@@ -133,16 +133,16 @@ def render(
         illustrated=illustrated,
         link=link,
         totals=totals,
-        duration=clock(totals.frames / collection.recipe.settings.fps),
+        duration=format_time(totals.frames / collection.resolved.settings.fps),
         videos=sorted(videos, key=lambda video: video.video_id),
         skipped=collection.skipped,
-        settings=collection.recipe.public_settings(),
+        settings=collection.resolved.public_settings(),
         room_colours={label: _ROOM_COLOURS[index % len(_ROOM_COLOURS)] for index, label in enumerate(labels)},
         reason_colours=_REASON_COLOURS,
     )
 
 
-def clock(seconds: float) -> str:
+def format_time(seconds: float) -> str:
     minutes, second = divmod(int(seconds), 60)
     return f"{minutes}:{second:02d}" if minutes < 60 else f"{minutes // 60}:{minutes % 60:02d}:{second:02d}"
 

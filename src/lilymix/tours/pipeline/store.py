@@ -13,21 +13,21 @@ from lilymix.errors import LilymixError, many_faults
 from lilymix.fingerprints import digest, file_stamp
 from lilymix.hub.locations import model_revision
 from lilymix.hub.output import replace_file
-from lilymix.tours.action_model.training import train_build_model
+from lilymix.tours.action_model.training import train_default_model
 from lilymix.tours.motion.tracking import TRACKING_SIZE
 from lilymix.tours.pipeline.labelling import tracked_frames
-from lilymix.tours.pipeline.recipe import Recipe
+from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
 from lilymix.tours.schema import FRAMES_FEATURES, HASHES
-from lilymix.tours.video.decoding import UnreadableVideo, reading
-from lilymix.tours.video.hashes import stored_hashes
-from lilymix.tours.video.sources import Source
+from lilymix.tours.video.decoding import UnreadableVideo, os_errors_as_unreadable
+from lilymix.tours.video.hashes import kept_frame_hashes
+from lilymix.tours.video.sources import TourSource
 
 
 @dataclass(frozen=True)
 class StoredVideo:
     """A tour and the file that holds its rows once it is finished."""
 
-    source: Source
+    source: TourSource
     file: Path
 
     def is_finished(self) -> bool:
@@ -54,7 +54,7 @@ class StoredVideo:
         )
 
     def hashes(self) -> np.ndarray:
-        return stored_hashes(self._read([HASHES, "visit_id"]))
+        return kept_frame_hashes(self._read([HASHES, "visit_id"]))
 
     def thumbnails(self) -> dict[float, bytes]:
         """WebP images by timestamp."""
@@ -72,17 +72,17 @@ class VideoStore:
         self.action_model = folder / "action_model"
         self._videos = folder / "videos"
 
-    def entry(self, source: Source, labelling_digest: str) -> StoredVideo:
+    def entry(self, source: TourSource, labelling_digest: str) -> StoredVideo:
         """Where the tour's rows belong. The name follows the content, so moving a video costs nothing."""
         return StoredVideo(source, self._videos / f"{content_key(source)}-{labelling_digest}.parquet")
 
-    def pin_action_model(self, recipe: Recipe, sources: Sequence[Source]) -> dict[str, str | None]:
-        """The recipe's revisions, with that of the build's own action model, which is trained if there is none yet."""
-        if recipe.settings.action_model:
-            return recipe.revisions
+    def pin_action_model(self, resolved: ResolvedSettings, sources: Sequence[TourSource]) -> dict[str, str | None]:
+        """The revisions, with that of the build's own action model, which is trained if there is none yet."""
+        if resolved.settings.action_model:
+            return resolved.revisions
         if not self.action_model.is_dir():
-            self._train_action_model(recipe, sources)
-        return recipe.revisions | {"action_model": model_revision(self.action_model)}
+            self._train_action_model(resolved, sources)
+        return resolved.revisions | {"action_model": model_revision(self.action_model)}
 
     def remove_superseded(self, videos: Sequence[StoredVideo]) -> None:
         """Delete these videos' rows under other settings. Other videos' stay, in case they are named again."""
@@ -96,11 +96,11 @@ class VideoStore:
         if not any(self._videos.glob("*.parquet")):
             shutil.rmtree(self.action_model, ignore_errors=True)
 
-    def _train_action_model(self, recipe: Recipe, sources: Sequence[Source]) -> None:
-        settings = recipe.settings
+    def _train_action_model(self, resolved: ResolvedSettings, sources: Sequence[TourSource]) -> None:
+        settings = resolved.settings
         failures: list[UnreadableVideo] = []
 
-        def clip(source: Source) -> Iterator[tuple[float, np.ndarray]]:
+        def clip(source: TourSource) -> Iterator[tuple[float, np.ndarray]]:
             try:
                 for frame, _ in tracked_frames(source, settings):
                     yield frame.time, frame.rgb(TRACKING_SIZE)
@@ -112,21 +112,21 @@ class VideoStore:
         # Sorted by id, one channel's or one house's videos would come first.
         clips = map(clip, sorted(sources, key=lambda source: digest(source.video_id)))
         try:
-            train_build_model(clips, unfinished, field_of_view=settings.field_of_view, seed=settings.seed)
+            train_default_model(clips, unfinished, field_of_view=settings.field_of_view, seed=settings.seed)
         except LilymixError:
             if len(failures) == len(sources):
-                raise nothing_readable([str(error) for error in failures]) from None
+                raise no_readable_video_error([str(error) for error in failures]) from None
             raise
         unfinished.rename(self.action_model)
 
 
-def content_key(source: Source) -> str:
+def content_key(source: TourSource) -> str:
     """Changes whenever the tour's files do, without reading them whole."""
-    with reading(source.path):
+    with os_errors_as_unreadable(source.path):
         return digest(source.content_sample(), [file_stamp(file) for file in source.files()])
 
 
-def content_key_or_cause(source: Source) -> str:
+def content_key_or_error(source: TourSource) -> str:
     """For a fingerprint of many tours, which one that cannot be opened must not stop."""
     try:
         return content_key(source)
@@ -134,7 +134,7 @@ def content_key_or_cause(source: Source) -> str:
         return error.cause
 
 
-def nothing_readable(messages: Sequence[str]) -> LilymixError:
+def no_readable_video_error(messages: Sequence[str]) -> LilymixError:
     if len(messages) == 1:
         return LilymixError(messages[0])
     return many_faults(f"None of the {len(messages)} videos can be read:", sorted(messages))

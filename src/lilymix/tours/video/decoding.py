@@ -13,7 +13,7 @@ import torch
 from av.video.reformatter import VideoReformatter
 
 from lilymix.errors import LilymixError
-from lilymix.tours.video.hdr import HDR_TRANSFERS, to_standard_range
+from lilymix.tours.video.hdr import HDR_TRANSFERS, tone_map
 
 MAX_PIXELS = 8192 * 8192
 MAX_SECONDS = 12 * 3600
@@ -21,8 +21,8 @@ MAX_SECONDS = 12 * 3600
 _CONTAINERS = "mov,matroska,avi,asf,flv,mpeg,mpegts,mxf,ogg,gif,h264,hevc,ivf,mp3,wav,flac,aac"
 _OPTIONS = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file", "max_pixels": str(MAX_PIXELS)}
 # Camcorder and DVD files are joined end to end, each part with a clock of its own, and declare no length.
-_JOINABLE = ("mpeg", "mpegts")
-_LONGEST_HOLD = 10  # seconds; in those formats a longer gap is a joint
+_CONCATENABLE = ("mpeg", "mpegts")
+_MAX_GAP_SECONDS = 10  # seconds; in those formats a longer gap is a joint
 TOO_LARGE = "over the limit of 8192x8192 pixels"
 
 
@@ -48,12 +48,12 @@ class VideoFile:
             raise UnreadableVideo(path, "uses a codec that FFmpeg cannot decode. Convert it to H.264.")
         check_size(path, self._stream.width, self._stream.height)
         self._interval = 1 / float(self._stream.average_rate or self._stream.guessed_rate or 25)
-        self.joinable = container.format.name in _JOINABLE
+        self.concatenable = container.format.name in _CONCATENABLE
         self._duration = self._declared = container.duration / av.time_base if container.duration else 0.0
         start = (container.start_time or 0) / av.time_base
         if "matroska" in container.format.name and 0 < start < self._duration:
             self._duration -= start  # what it declares is the time at which it ends
-        if self.joinable and self._duration > MAX_SECONDS:
+        if self.concatenable and self._duration > MAX_SECONDS:
             self._duration = self._counted_duration()
         check_duration(path, self._duration)
         self._stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
@@ -66,12 +66,12 @@ class VideoFile:
     def frames(self) -> Iterator[tuple[float, float, av.VideoFrame]]:
         """Each frame with the times, in seconds from the first frame, at which it appears and is replaced."""
         shown, since, origin = None, 0.0, None
-        longest_hold = _LONGEST_HOLD if self.joinable else math.inf
+        max_gap = _MAX_GAP_SECONDS if self.concatenable else math.inf
         for frame in self._decode():
             time = since if shown is None else since + self._interval
             if frame.time is not None:
                 # Joined recordings restart their clock.
-                if origin is None or not -1 <= frame.time - origin - since <= longest_hold:
+                if origin is None or not -1 <= frame.time - origin - since <= max_gap:
                     origin = frame.time - time
                 time = frame.time - origin
             check_duration(self.path, time)
@@ -88,7 +88,7 @@ class VideoFile:
         check_duration(self.path, since + lasts)
         yield since, since + lasts, shown
 
-    def glimpses(self, count: int) -> Iterator[av.VideoFrame]:
+    def sample_frames(self, count: int) -> Iterator[av.VideoFrame]:
         """About `count` frames spread over the video, at a cost that does not grow with its length."""
         span = self._duration or 30
         times = [span * (index + 0.5) / count for index in range(count)]
@@ -120,18 +120,18 @@ class VideoFile:
             cause = f"has colours that FFmpeg cannot convert ({error.strerror}). Convert it to H.264."
             raise UnreadableVideo(self.path, cause) from error
         if pixel_format == "rgb24" and frame.color_trc in HDR_TRANSFERS:
-            image = to_standard_range(image, frame.color_trc)
+            image = tone_map(image, frame.color_trc)
         if self._matrix is None:
             stored = frame.side_data.get("DISPLAYMATRIX")
             self._matrix = np.eye(3) if stored is None else np.frombuffer(bytes(stored), np.int32).reshape(3, 3)
-        return upright(image, self._matrix)
+        return apply_display_matrix(image, self._matrix)
 
     def packets(self) -> Iterator[av.Packet]:
         """The picture's packets. After the last, raises `UnreadableVideo` if the file declares more."""
         # Matroska and ASF declare only the whole file's duration, and sound often outlasts the picture.
         own = None if self._container.format.name == "asf" else self._stream.duration
         own_duration = own and float(own * self._stream.time_base)
-        declared = 0 if self.joinable else own_duration or self._declared
+        declared = 0 if self.concatenable else own_duration or self._declared
         end, cut_short = 0.0, False
         for packet in self._container.demux(self._stream) if own_duration else self._container.demux():
             if (start := packet.dts if packet.pts is None else packet.pts) is not None:
@@ -168,7 +168,7 @@ class VideoFile:
 @contextmanager
 def open_video(path: Path) -> Iterator[VideoFile]:
     """Open a video. Whatever goes wrong with the file, then or while it is read, raises `UnreadableVideo`."""
-    with reading(path), path.open("rb") as stream:
+    with os_errors_as_unreadable(path), path.open("rb") as stream:
         if not stream.read(1):
             raise UnreadableVideo(path, "is empty. Download or copy it again.")
     try:
@@ -180,10 +180,10 @@ def open_video(path: Path) -> Iterator[VideoFile]:
         ) from error
 
 
-def check_whole(path: Path) -> None:
+def check_not_truncated(path: Path) -> None:
     """Refuse a truncated video without decoding it, so that no run spends its time on the part that plays."""
     with open_video(path) as video:
-        if not video.joinable:  # those declare no length to fall short of
+        if not video.concatenable:  # those declare no length to fall short of
             deque(video.packets(), maxlen=0)
 
 
@@ -191,7 +191,7 @@ def _open(path: Path) -> av.container.InputContainer:
     return av.open(f"file:{path}", options=_OPTIONS, metadata_errors="replace")
 
 
-def upright(image: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+def apply_display_matrix(image: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """Apply a (3, 3) display matrix, which sends a pixel (x, y) to (ax + cy, bx + dy), mirroring included."""
     (a, b), (c, d) = matrix[:2, :2].tolist()
     if abs(b) > abs(a):
@@ -210,7 +210,7 @@ def check_duration(path: Path, seconds: float, way_out: str = "Split it.") -> No
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def os_errors_as_unreadable(path: Path) -> Iterator[None]:
     """Turn what the file system refuses, in a video file or a folder of frames, into `UnreadableVideo`."""
     try:
         yield

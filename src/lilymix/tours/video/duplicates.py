@@ -5,12 +5,14 @@ import filecmp
 from collections import defaultdict
 from collections.abc import Container, Sequence
 
-from lilymix.tours.video.sources import Source
+from lilymix.tours.video.sources import TourSource
 
 
-def find_copies(sources: Sequence[Source], preferred: Container[str] = ()) -> dict[Source, Source]:
+def find_exact_duplicates(
+    sources: Sequence[TourSource], preferred: Container[str] = ()
+) -> dict[TourSource, TourSource]:
     """For each tour whose bytes are another's, that other. The original has a `preferred` id, or else the shortest."""
-    originals: dict[str, list[Source]] = defaultdict(list)
+    originals: dict[str, list[TourSource]] = defaultdict(list)
     copies = {}
     for source in sorted(sources, key=lambda tour: (tour.video_id not in preferred, len(tour.video_id), tour.video_id)):
         # One that is empty or cannot be opened is listed later, with that cause.
@@ -25,6 +27,6 @@ def find_copies(sources: Sequence[Source], preferred: Container[str] = ()) -> di
     return copies
 
 
-def _same_bytes(first: Source, second: Source) -> bool:
+def _same_bytes(first: TourSource, second: TourSource) -> bool:
     pairs = zip(first.files(), second.files(), strict=True)
     return all(one.samefile(other) or filecmp.cmp(one, other, shallow=False) for one, other in pairs)

@@ -10,14 +10,21 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from lilymix.tours.video.decoding import TOO_LARGE, UnreadableVideo, check_duration, check_size, open_video, reading
-from lilymix.tours.video.letterbox import Crop, common_bars
-from lilymix.tours.video.sources import HEIF_SUFFIXES, Source, same_moment
+from lilymix.tours.video.decoding import (
+    TOO_LARGE,
+    UnreadableVideo,
+    check_duration,
+    check_size,
+    open_video,
+    os_errors_as_unreadable,
+)
+from lilymix.tours.video.letterbox import Crop, common_letterbox
+from lilymix.tours.video.sources import HEIF_SUFFIXES, TourSource, find_parallel_series
 
 LONG_SIDE = 640
-_GLIMPSES = 9
+_LETTERBOX_SAMPLES = 9
 _SMALLEST_SIDE = 16
-_CLOCK_SLACK = 2e-3  # seconds; containers round timestamps to the millisecond
+_TIME_TOLERANCE = 2e-3  # seconds; containers round timestamps to the millisecond
 
 _Render = Callable[[str, int], np.ndarray]
 
@@ -41,10 +48,10 @@ class Frame:
         if crop == Crop():
             return np.ascontiguousarray(self._render("rgb24", long_side))
         kept = min(1 - crop.top - crop.bottom, 1 - crop.left - crop.right)
-        return shrink(crop.apply(self._render("rgb24", math.ceil(long_side / kept))), long_side)
+        return downscale(crop.apply(self._render("rgb24", math.ceil(long_side / kept))), long_side)
 
 
-def read_frames(source: Source, rate: float, folder_fps: float | None = None) -> Iterator[Frame]:
+def read_frames(source: TourSource, rate: float, folder_fps: float | None = None) -> Iterator[Frame]:
     """The frames on screen at 0, 1 / rate, 2 / rate, ... seconds, each once. Memory does not grow with the length.
 
     A folder's images are `1 / folder_fps` seconds apart; by default `1 / rate`, so that each is used. Raises
@@ -52,12 +59,12 @@ def read_frames(source: Source, rate: float, folder_fps: float | None = None) ->
     """
     shown = _folder_frames(source, folder_fps or rate) if source.is_folder else _video(source.path)
     for since, until, render, crop in shown:
-        first, last = (max(0, math.ceil((time - _CLOCK_SLACK) * rate)) for time in (since, until))
+        first, last = (max(0, math.ceil((time - _TIME_TOLERANCE) * rate)) for time in (since, until))
         if first < last:
             yield Frame(since, range(first, last), render, crop)
 
 
-def shrink(image: np.ndarray, long_side: int) -> np.ndarray:
+def downscale(image: np.ndarray, long_side: int) -> np.ndarray:
     """(H, W, ...) -> a contiguous image no larger than `long_side`."""
     height, width = image.shape[:2]
     scale = long_side / max(height, width)
@@ -70,24 +77,27 @@ def shrink(image: np.ndarray, long_side: int) -> np.ndarray:
 
 def _video(path: Path) -> Iterator[tuple[float, float, _Render, Crop]]:
     with open_video(path) as video:
-        glimpses = [_checked(path, video.render(frame, "gray", LONG_SIDE)) for frame in video.glimpses(_GLIMPSES)]
-    crop = common_bars(glimpses)
+        samples = [
+            _check_min_size(path, video.render(frame, "gray", LONG_SIDE))
+            for frame in video.sample_frames(_LETTERBOX_SAMPLES)
+        ]
+    crop = common_letterbox(samples)
     with open_video(path) as video:
         for since, until, frame in video.frames():
             yield since, until, partial(video.render, frame), crop
 
 
-def _folder_frames(source: Source, fps: float) -> Iterator[tuple[float, float, _Render, Crop]]:
-    with reading(source.path):
+def _folder_frames(source: TourSource, fps: float) -> Iterator[tuple[float, float, _Render, Crop]]:
+    with os_errors_as_unreadable(source.path):
         files = source.files()
     if not files:
         raise UnreadableVideo(source.path, "holds no frames.")
-    if twins := same_moment(files):
-        cause = f"has several pictures of each moment, as {twins[0].name} and {twins[1].name}. Keep one series there."
+    if pair := find_parallel_series(files):
+        cause = f"has several pictures of each moment, as {pair[0].name} and {pair[1].name}. Keep one series there."
         raise UnreadableVideo(source.path, cause)
     check_duration(source.path, len(files) / fps, "Give the rate of its frames as --folder_fps, or split it.")
-    glimpses = [_render_image(file, "gray", LONG_SIDE) for file in files[:: math.ceil(len(files) / _GLIMPSES)]]
-    crop = common_bars(glimpses) if len({glimpse.shape for glimpse in glimpses}) == 1 else Crop()
+    samples = [_render_image(file, "gray", LONG_SIDE) for file in files[:: math.ceil(len(files) / _LETTERBOX_SAMPLES)]]
+    crop = common_letterbox(samples) if len({sample.shape for sample in samples}) == 1 else Crop()
     for index, file in enumerate(files):
         yield index / fps, (index + 1) / fps, partial(_render_image, file), crop
 
@@ -115,10 +125,10 @@ def _render_image(file: Path, pixel_format: str, long_side: int) -> np.ndarray:
     except Exception as error:  # each of Pillow's readers fails in its own way
         cause = f"has a frame, {file.name}, that is damaged or not an image. Replace or remove it."
         raise UnreadableVideo(file.parent, cause) from error
-    return _checked(file.parent, shrink(pixels, long_side))
+    return _check_min_size(file.parent, downscale(pixels, long_side))
 
 
-def _checked(path: Path, image: np.ndarray) -> np.ndarray:
+def _check_min_size(path: Path, image: np.ndarray) -> np.ndarray:
     if min(image.shape[:2]) < _SMALLEST_SIDE:
         raise UnreadableVideo(path, f"has frames too small or narrow to show a room (under {_SMALLEST_SIDE} pixels).")
     return image

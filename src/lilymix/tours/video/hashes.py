@@ -12,38 +12,40 @@ from scipy.sparse.csgraph import connected_components
 from lilymix.tours.schema import HASHES
 
 _SIDE = 32
-_FLAT = 4.0  # grey levels of standard deviation, under which a picture has nothing to know it by
+_MIN_STD = 4.0  # grey levels of standard deviation, under which a frame has nothing to know it by
 # The 64 coarsest patterns but the mean, coarsest first.
-_PATTERNS = np.argsort(np.hypot(*np.indices((_SIDE, _SIDE))), axis=None, kind="stable")[1:65]
+_DCT_TERMS = np.argsort(np.hypot(*np.indices((_SIDE, _SIDE))), axis=None, kind="stable")[1:65]
 _HALF = np.uint64(32)
 
-# A trimmed copy is sampled at other instants, so in quick movement only a part of its pictures stay this near.
+# A trimmed copy is sampled at other instants, so in quick movement only a part of its frames stay this near.
 NEAR_BITS = 12
-SAME_SHARE = 0.25
+MIN_OVERLAP_RATIO = 0.25
 _STILL_BITS = 2
 _PROBES = 64
 _NEIGHBOURS = 8
 _SHARED_KEYS = 2
 
 
-def picture_hash(image: np.ndarray) -> int | None:
-    """64 bits that hardly change with size, compression or brightness: the signs of the picture's coarse DCT."""
+def perceptual_hash(image: np.ndarray) -> int | None:
+    """64 bits that hardly change with size, compression or brightness: the signs of the frame's coarse DCT."""
     grey = cv2.resize(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
-    if grey.std() < _FLAT:
+    if grey.std() < _MIN_STD:
         return None
-    return int.from_bytes(np.packbits(cv2.dct(grey.astype(np.float32)).ravel()[_PATTERNS] > 0).tobytes())
+    return int.from_bytes(np.packbits(cv2.dct(grey.astype(np.float32)).ravel()[_DCT_TERMS] > 0).tobytes())
 
 
-def stored_hashes(frames: pa.Table) -> np.ndarray:
+def kept_frame_hashes(frames: pa.Table) -> np.ndarray:
     """The hashes of a video's kept rows: titles and outdoor openings are shared by unrelated tours."""
     if HASHES not in frames.column_names:
         return np.empty(0, np.uint64)
     return pc.list_flatten(frames[HASHES].filter(frames["visit_id"].is_valid())).to_numpy()
 
 
-def shared_share(first: np.ndarray, second: np.ndarray) -> float:
-    """Of the video with fewer pictures, the share that the other shows too, in any order. A still counts once."""
-    fewer, more = min((_changes(first), second), (_changes(second), first), key=lambda pair: len(pair[0]))
+def overlap_ratio(first: np.ndarray, second: np.ndarray) -> float:
+    """Of the video with fewer frames, the share that the other shows too, in any order. A still counts once."""
+    fewer, more = min(
+        (_without_repeats(first), second), (_without_repeats(second), first), key=lambda pair: len(pair[0])
+    )
     probes = fewer[:: -(-len(fewer) // _PROBES)]
     return float(np.mean([np.bitwise_count(more ^ probe).min() <= NEAR_BITS for probe in probes]))
 
@@ -52,16 +54,16 @@ def footage_groups(videos: Sequence[np.ndarray]) -> list[int]:
     """A number for each video, given its uint64 hashes in time order. Videos of the same footage share one."""
     if len(videos) < 2:
         return [0] * len(videos)
-    pairs = [(a, b) for a, b in _candidates(videos) if shared_share(videos[a], videos[b]) >= SAME_SHARE]
+    pairs = [(a, b) for a, b in _candidate_pairs(videos) if overlap_ratio(videos[a], videos[b]) >= MIN_OVERLAP_RATIO]
     links = coo_array((np.ones(len(pairs)), np.array(pairs, np.int64).reshape(-1, 2).T), shape=(len(videos),) * 2)
     return connected_components(links, directed=False)[1].tolist()
 
 
-def _changes(hashes: np.ndarray) -> np.ndarray:
+def _without_repeats(hashes: np.ndarray) -> np.ndarray:
     return hashes[np.append(True, np.bitwise_count(hashes[1:] ^ hashes[:-1]) > _STILL_BITS)]
 
 
-def _candidates(videos: Sequence[np.ndarray]) -> list[list[int]]:
+def _candidate_pairs(videos: Sequence[np.ndarray]) -> list[list[int]]:
     """Pairs that agree exactly in the coarser half of some hashes. One sort finds them among thousands of videos."""
     entries = np.concatenate([np.unique(hashes >> _HALF) << _HALF | np.uint64(n) for n, hashes in enumerate(videos)])
     entries.sort()

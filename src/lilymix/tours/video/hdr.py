@@ -10,7 +10,7 @@ _BT2020_TO_BT709 = np.array(
 )
 
 
-def to_standard_range(image: np.ndarray, transfer: int) -> np.ndarray:
+def tone_map(image: np.ndarray, transfer: int) -> np.ndarray:
     """(H, W, 3) uint8 in BT.2100 -> (H, W, 3) uint8 in BT.709. Highlights above diffuse white are clipped."""
     signal = np.linspace(0, 1, 256)
     if transfer == _PQ:

@@ -29,7 +29,7 @@ class Crop:
         ]
 
 
-def find_bars(grey: np.ndarray) -> Crop | None:
+def detect_letterbox(grey: np.ndarray) -> Crop | None:
     """The bars of one (H, W) uint8 frame, or None if it is too blank to tell."""
     rows = _bar_widths(grey)
     if rows is None:
@@ -42,18 +42,18 @@ def find_bars(grey: np.ndarray) -> Crop | None:
     return None if rows is None else Crop(*rows, *columns)
 
 
-def common_bars(frames: Iterable[np.ndarray]) -> Crop:
+def common_letterbox(frames: Iterable[np.ndarray]) -> Crop:
     """The bars that most of a video's (H, W) uint8 frames have, whatever its title card or a dark doorway shows."""
-    crops = [crop for crop in map(find_bars, frames) if crop is not None]
+    crops = [crop for crop in map(detect_letterbox, frames) if crop is not None]
     if not crops:
         return Crop()
     sides = np.sort([(crop.top, crop.bottom, crop.left, crop.right) for crop in crops], axis=0)
     return Crop(*sides[(len(crops) - 1) // 3].tolist())
 
 
-def centred_bars(grey: np.ndarray) -> Crop:
+def symmetric_letterbox(grey: np.ndarray) -> Crop:
     """The bars of a lone (H, W) uint8 frame. Without other frames to agree, only equal bars are believed."""
-    crop = find_bars(grey) or Crop()
+    crop = detect_letterbox(grey) or Crop()
     rows = (crop.top, crop.bottom) if abs(crop.top - crop.bottom) < 0.015 else (0.0, 0.0)
     columns = (crop.left, crop.right) if abs(crop.left - crop.right) < 0.015 else (0.0, 0.0)
     return Crop(*rows, *columns)

@@ -28,19 +28,19 @@ _SYSTEM_FOLDERS = re.compile(r"#recycle|\$recycle\.bin|@eadir|__macosx|lost\+fou
 _NO_FOOTAGE = frozenset(
     ".aae .ass .csv .db .description .html .ini .json .md .parquet .srt .thm .txt .vtt .xml .yaml .ytdl".split()  # noqa: SIM905
 )
-# The pictures in such a folder go with a tour's frames. Its videos are tours like any other.
-_COMPANION_FOLDERS = re.compile(
+# The images in such a folder go with a tour's frames. Its videos are tours like any other.
+_AUXILIARY_FOLDERS = re.compile(
     r"thumb(nail)?s?"
     r"|(depth|disparity|mask|normal|seg|segmentation|semantic|instance|label)s?([_ -]?(map|image|mask|filt)s?)?",
     re.IGNORECASE,
 )
-# A picture that goes with each frame, as in frame-000001.depth.png.
-_COMPANION = re.compile(r"thumb|(?<![a-z])(depth|mask)(?![a-z])", re.IGNORECASE)
+# A image that goes with each frame, as in frame-000001.depth.png.
+_AUXILIARY_IMAGE = re.compile(r"thumb|(?<![a-z])(depth|mask)(?![a-z])", re.IGNORECASE)
 _SAMPLED_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
-class Source:
+class TourSource:
     """One tour: a video file or a folder of frames. `video_id` is unique among the sources found together."""
 
     video_id: str
@@ -73,13 +73,13 @@ class Source:
         return sample.hexdigest()
 
 
-def find_sources(paths: Iterable[str | os.PathLike[str]] | str | os.PathLike[str]) -> list[Source]:
+def find_sources(paths: Iterable[str | os.PathLike[str]] | str | os.PathLike[str]) -> list[TourSource]:
     """The tours under `paths`, sorted by id, so that the order of the arguments does not matter.
 
     Folders are searched recursively. Tours that share a stem get a suffix made from their content.
     """
     given = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    found: dict[str, Source] = {}
+    found: dict[str, TourSource] = {}
     videos = {path.parent / path.stem for path in given if path.suffix.lower() in VIDEO_SUFFIXES}
     if missing := [path for path in given if not path.exists()]:
         raise LilymixError(
@@ -96,7 +96,7 @@ def find_sources(paths: Iterable[str | os.PathLike[str]] | str | os.PathLike[str
             sources = []
             logger.warning("Ignoring %s, which is not a video. For frames, name their folder.", path)
         else:
-            sources = [Source(_as_text(path.stem), path.absolute())]
+            sources = [TourSource(_as_text(path.stem), path.absolute())]
         for source in sources:
             target = os.path.realpath(source.path)
             found[target] = min(source, found.get(target, source), key=lambda named: named.video_id)
@@ -116,15 +116,15 @@ def find_sources(paths: Iterable[str | os.PathLike[str]] | str | os.PathLike[str
 def frame_files(folder: Path) -> list[Path]:
     """A folder's frames in natural order (2.jpg before 10.jpg), without a stray cover, thumbnails or depth maps."""
     images = [file for file in _visible(folder) if file.suffix.lower() in IMAGE_SUFFIXES | HEIF_SUFFIXES]
-    images = [file for file in images if not _COMPANION.search(file.stem)] or images
+    images = [file for file in images if not _AUXILIARY_IMAGE.search(file.stem)] or images
     series = _longest_series(images)
     if len(series) > len(images) / 2:
-        # An unnumbered picture is a stray; a second numbered series (another camera's names) is not.
+        # An unnumbered image is a stray; a second numbered series (another camera's names) is not.
         images = [file for file in images if re.search(r"\d", file.stem)] or images
     return sorted(images, key=_natural_key(images))
 
 
-def same_moment(frames: list[Path]) -> tuple[Path, Path] | None:
+def find_parallel_series(frames: list[Path]) -> tuple[Path, Path] | None:
     """Two neighbours with one number, such as `7_left.jpg` and `7_right.jpg`, if that is usual among the frames."""
     numbers = [re.findall(r"\d+", file.stem) for file in frames]
     pairs = [(frames[i], frames[i + 1]) for i in range(len(frames) - 1) if numbers[i] and numbers[i] == numbers[i + 1]]
@@ -162,7 +162,7 @@ def _visible(folder: Path) -> list[Path]:
     return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
 
 
-def _search(folder: Path, unread: dict[str, list[Path]], parents: tuple[Path, ...] = ()) -> Iterator[Source]:
+def _search(folder: Path, unread: dict[str, list[Path]], parents: tuple[Path, ...] = ()) -> Iterator[TourSource]:
     """The tours below `folder`. Whatever else may hold footage is added to `unread`, under the reason."""
     if folder.resolve() in map(Path.resolve, parents):  # a link back up the tree
         return
@@ -171,41 +171,41 @@ def _search(folder: Path, unread: dict[str, list[Path]], parents: tuple[Path, ..
     except OSError as error:
         if not parents:
             raise LilymixError(f"Cannot list {folder}: {error.strerror}. Check its permissions.") from error
-        yield Source(_as_text(folder.name), folder, is_folder=True)  # to be listed with the unreadable videos
+        yield TourSource(_as_text(folder.name), folder, is_folder=True)  # to be listed with the unreadable videos
         return
     folders = list(filter(os.path.isdir, entries))  # unlike Path.is_dir, it does not raise on a forbidden link
     videos = sorted({entry for entry in entries if entry.suffix.lower() in VIDEO_SUFFIXES}.difference(folders))
-    yield from (Source(_as_text(video.stem), video) for video in videos)
+    yield from (TourSource(_as_text(video.stem), video) for video in videos)
     stems = {video.stem for video in videos}
     files = [e for e in sorted(set(entries).difference(folders, videos)) if e.suffix.lower() not in _NO_FOOTAGE]
-    pictures = {file for file in files if file.suffix.lower() in IMAGE_SUFFIXES | HEIF_SUFFIXES}
-    others = [file for file in files if file not in pictures]
+    images = {file for file in files if file.suffix.lower() in IMAGE_SUFFIXES | HEIF_SUFFIXES}
+    others = [file for file in files if file not in images]
     unread["Their suffixes are not a video's. A file that you name is read whatever its suffix."] += others
     if videos:
-        if any(picture.stem not in stems for picture in pictures):  # a downloader's thumbnail has its video's name
-            unread["The pictures there lie beside videos. Frames need a folder of their own."].append(folder)
-    elif parents and any(_COMPANION_FOLDERS.fullmatch(part.name) for part in (*parents[1:], folder)):
-        if pictures:
+        if any(image.stem not in stems for image in images):  # a downloader's thumbnail has its video's name
+            unread["The images there lie beside videos. Frames need a folder of their own."].append(folder)
+    elif parents and any(_AUXILIARY_FOLDERS.fullmatch(part.name) for part in (*parents[1:], folder)):
+        if images:
             unread["By the folder's name, these are depth maps, masks or the like. To read one, name it."].append(
                 folder
             )
-    # Below the folder that was named, only numbered pictures are a walk; others are posters or listing photos.
+    # Below the folder that was named, only numbered images are a walk; others are posters or listing photos.
     elif len(_longest_series(frames) if parents else frames) >= 2:
-        yield Source(_as_text(folder.name), folder, is_folder=True)
-        unread["They are not in the series of frames beside them."] += sorted(pictures.difference(frames))
-    elif pictures:
-        unread["The pictures there are no numbered series. To read them as frames, name the folder."].append(folder)
+        yield TourSource(_as_text(folder.name), folder, is_folder=True)
+        unread["They are not in the series of frames beside them."] += sorted(images.difference(frames))
+    elif images:
+        unread["The images there are no numbered series. To read them as frames, name the folder."].append(folder)
     for child in folders:
         if not _SYSTEM_FOLDERS.fullmatch(child.name):
             yield from _search(child, unread, (*parents, folder))
 
 
-def _with_unique_ids(sources: Iterable[Source]) -> list[Source]:
-    namesakes = defaultdict(list)
+def _with_unique_ids(sources: Iterable[TourSource]) -> list[TourSource]:
+    by_stem = defaultdict(list)
     for source in sorted(sources, key=lambda source: source.path):
-        namesakes[source.video_id].append(source)
-    unique = {stem: group[0] for stem, group in namesakes.items() if len(group) == 1}
-    for stem, group in sorted(namesakes.items()):
+        by_stem[source.video_id].append(source)
+    unique = {stem: group[0] for stem, group in by_stem.items() if len(group) == 1}
+    for stem, group in sorted(by_stem.items()):
         for source in group if len(group) > 1 else ():
             try:
                 video_id = f"{stem}-{source.content_sample()[:6]}"

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from lilymix.tours.labels.glances import fold_flickers, fold_glances
 from lilymix.tours.labels.rooms import Visits
+from lilymix.tours.labels.visit_merging import merge_panned_visits, merge_short_visits
 from lilymix.tours.labels.vocabulary import Vocabulary
 
 ROOMS = Vocabulary.from_lines(["lounge, living room", "office", "kitchen"])
@@ -13,7 +13,7 @@ def folded(labels, headings, stretch_ids=(0,) * 8, fps=1.0):
     labels = np.array(labels)
     ids = np.full(len(labels), -1)
     ids[labels >= 0] = np.cumsum(np.diff(labels[labels >= 0], prepend=-1) != 0) - 1
-    visits = fold_glances(Visits(labels, ids), np.array(headings, float), np.array(stretch_ids), fps, ROOMS)
+    visits = merge_panned_visits(Visits(labels, ids), np.array(headings, float), np.array(stretch_ids), fps, ROOMS)
     return visits.labels.tolist(), visits.ids.tolist()
 
 
@@ -49,7 +49,7 @@ def without_flickers(labels, headings=(0,) * 12, sure=0.9, measured=True):
     probs = np.eye(4)[labels] * np.where(np.isin(np.arange(12), [6, 7]), sure, 0.9)[:, None]
     visits = Visits(labels, np.cumsum(np.diff(labels, prepend=-1) != 0) - 1)
     steps = np.array(headings, float), np.full(12, measured), np.zeros(12, int)
-    return fold_flickers(visits, probs, *steps, 1.0, ROOMS).ids.tolist()
+    return merge_short_visits(visits, probs, *steps, 1.0, ROOMS).ids.tolist()
 
 
 AT_A_DOOR = [2, 2, 2, 3, 3, 3, 2, 2, 3, 3, 3, 3]

@@ -18,7 +18,7 @@ VIDEO_PATH = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_inde
 
 
 @dataclass(frozen=True)
-class Recording:
+class SimulatedEpisode:
     """One episode: `states` (T, S), the `actions` (T, A) taken in them and, if filmed, RGB `frames` (T, H, W, 3)."""
 
     operator: str
@@ -30,14 +30,14 @@ class Recording:
 
 def write_lerobot(
     folder: Path,
-    recordings: Iterable[Recording],
+    demonstrations: Iterable[SimulatedEpisode],
     *,
     task: str,
     fps: int,
     state_names: Sequence[str],
     action_names: Sequence[str],
 ) -> None:
-    """Write `recordings` into `folder`, with each episode's operator in a column named `operator`."""
+    """Write `demonstrations` into `folder`, with each episode's operator in a column named `operator`."""
     features: dict[str, dict[str, Any]] = {
         "observation.state": {"dtype": "float32", "shape": [len(state_names)], "names": list(state_names)},
         "action": {"dtype": "float32", "shape": [len(action_names)], "names": list(action_names)},
@@ -48,19 +48,19 @@ def write_lerobot(
         features[counter] = {"dtype": "int64", "shape": [1], "names": None}
 
     episodes, statistics, total = [], [], 0
-    for index, recording in enumerate(recordings):
+    for index, episode in enumerate(demonstrations):
         place = {"episode_chunk": index // CHUNK_SIZE, "episode_index": index, "video_key": CAMERA}
         data_file = folder / DATA_PATH.format(**place)
         data_file.parent.mkdir(parents=True, exist_ok=True)
-        pq.write_table(_episode_table(recording, index, total, fps), data_file)
-        if recording.frames is not None:
-            _write_video(folder / VIDEO_PATH.format(**place), recording.frames, fps)
-            shape = list(recording.frames.shape[1:])
+        pq.write_table(_episode_table(episode, index, total, fps), data_file)
+        if episode.frames is not None:
+            _write_video(folder / VIDEO_PATH.format(**place), episode.frames, fps)
+            shape = list(episode.frames.shape[1:])
             features[CAMERA] = {"dtype": "video", "shape": shape, "names": ["height", "width", "channels"]}
-        episodes.append({"episode_index": index, "tasks": [task], "length": len(recording.actions)})
-        columns = {"observation.state": recording.states, "action": recording.actions}
+        episodes.append({"episode_index": index, "tasks": [task], "length": len(episode.actions)})
+        columns = {"observation.state": episode.states, "action": episode.actions}
         statistics.append({"episode_index": index, "stats": {key: _summary(rows) for key, rows in columns.items()}})
-        total += len(recording.actions)
+        total += len(episode.actions)
 
     info = {
         "codebase_version": "v2.1",
@@ -86,13 +86,13 @@ def write_lerobot(
     (meta / "info.json").write_text(json.dumps(info, indent=2), encoding="utf-8")
 
 
-def _episode_table(recording: Recording, index: int, first_row: int, fps: int) -> pa.Table:
-    steps = np.arange(len(recording.actions))
+def _episode_table(episode: SimulatedEpisode, index: int, first_row: int, fps: int) -> pa.Table:
+    steps = np.arange(len(episode.actions))
     return pa.table(
         {
-            "observation.state": pa.array(recording.states.tolist(), pa.list_(pa.float32())),
-            "action": pa.array(recording.actions.tolist(), pa.list_(pa.float32())),
-            "operator": [recording.operator] * len(steps),
+            "observation.state": pa.array(episode.states.tolist(), pa.list_(pa.float32())),
+            "action": pa.array(episode.actions.tolist(), pa.list_(pa.float32())),
+            "operator": [episode.operator] * len(steps),
             "timestamp": (steps / fps).astype(np.float32),
             "frame_index": steps,
             "episode_index": np.full_like(steps, index),

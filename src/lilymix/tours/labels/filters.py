@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from lilymix.tours.video.frames import shrink
+from lilymix.tours.video.frames import downscale
 
 BLACK, TITLE, BLURRED, OUTDOOR, PERSON = DROP_REASONS = ("black", "title", "blurred", "outdoor", "person")
 
@@ -13,9 +13,9 @@ _FLAT_SHARE = 0.75  # a portrait clip between side bars is 68% flat
 _SHARP = 0.45
 
 
-def pixel_fault(image: np.ndarray) -> str | None:
+def pixel_drop_reason(image: np.ndarray) -> str | None:
     """Why an (H, W, 3) uint8 frame shows no room, or None."""
-    small = shrink(image, _SIZE)
+    small = downscale(image, _SIZE)
     grey = cv2.cvtColor(small, cv2.COLOR_RGB2GRAY)
     if np.percentile(grey, 99.8) < _DARK:
         return BLACK

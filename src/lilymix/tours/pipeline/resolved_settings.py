@@ -7,7 +7,7 @@ from lilymix.fingerprints import digest
 from lilymix.hub.locations import model_revision, public_name
 from lilymix.textfiles import read_all
 from lilymix.tours.encoder import EncoderWeights, locate_encoder
-from lilymix.tours.labels.people import person_label
+from lilymix.tours.labels.person_detector import person_label
 from lilymix.tours.labels.scenes import outdoor_classes
 from lilymix.tours.labels.vocabulary import OBJECTS, ROOMS, Vocabulary
 from lilymix.tours.settings import NO_DETECTOR, TourSettings
@@ -20,7 +20,7 @@ LABELLING_VERSION = 3
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ResolvedSettings:
     settings: TourSettings
     rooms: Vocabulary
     objects: Vocabulary
@@ -30,7 +30,7 @@ class Recipe:
     revisions: dict[str, str | None]  # by the name of the model's setting
 
     @classmethod
-    def from_settings(cls, settings: TourSettings) -> "Recipe":
+    def from_settings(cls, settings: TourSettings) -> "ResolvedSettings":
         """Read and check every input, the user's own files first, before any long work."""
         rooms, objects, templates = read_all(
             (Vocabulary.from_file, settings.rooms or None),

@@ -10,13 +10,13 @@ import transformers
 from lilymix.devices import autocast, cast_weights, default_device, fast_dtype
 from lilymix.errors import LilymixError
 from lilymix.hub.locations import load_pretrained
-from lilymix.tours.hub_models import load_complete
-from lilymix.tours.video.frames import shrink
+from lilymix.tours.hub_models import load_strict
+from lilymix.tours.video.frames import downscale
 
 # A glance at a small copy settles most frames. Only those whose score falls between the two bounds get a close look.
-GLANCE_SIZE, CLOSE_SIZE = 320, 640
-CLEARLY_EMPTY, CLEARLY_PERSON = 0.3, 0.98
-_BATCH_PIXELS = 8 * GLANCE_SIZE**2
+LOW_RESOLUTION, HIGH_RESOLUTION = 320, 640
+NEGATIVE_SCORE, POSITIVE_SCORE = 0.3, 0.98
+_BATCH_PIXELS = 8 * LOW_RESOLUTION**2
 
 
 def person_label(source: str) -> int:
@@ -34,21 +34,21 @@ class PersonDetector:
         self.dtype = dtype or fast_dtype(self.device)
         self._label = person_label(source)
         self._processor = load_pretrained(transformers.AutoImageProcessor, source)
-        self._model = load_complete(transformers.AutoModelForObjectDetection, source, self.device)
-        fold_frozen_norms(self._model)
+        self._model = load_strict(transformers.AutoModelForObjectDetection, source, self.device)
+        fuse_frozen_batch_norms(self._model)
         cast_weights(self._model, self.dtype)
         self._model.to(memory_format=torch.channels_last)
         # RT-DETR and its kin run at one size only.
         self._any_size = bool(self._processor.size.get("shortest_edge"))
 
-    def find(self, images: Sequence[np.ndarray], threshold: float) -> np.ndarray:
+    def shows_person(self, images: Sequence[np.ndarray], threshold: float) -> np.ndarray:
         """N images (H, W, 3) uint8 -> (N,) whether each shows a person."""
-        scores = self.scores(images, GLANCE_SIZE)
+        scores = self.scores(images, LOW_RESOLUTION)
         if self._any_size:
             unsure = np.flatnonzero(
-                (scores >= min(CLEARLY_EMPTY, threshold)) & (scores < max(CLEARLY_PERSON, threshold))
+                (scores >= min(NEGATIVE_SCORE, threshold)) & (scores < max(POSITIVE_SCORE, threshold))
             )
-            scores[unsure] = self.scores([images[index] for index in unsure.tolist()], CLOSE_SIZE)
+            scores[unsure] = self.scores([images[index] for index in unsure.tolist()], HIGH_RESOLUTION)
         return scores >= threshold
 
     def scores(self, images: Sequence[np.ndarray], long_side: int) -> np.ndarray:
@@ -57,9 +57,9 @@ class PersonDetector:
         count = max(1, _BATCH_PIXELS // long_side**2)
         # Padding images to one shape would make a score depend on its neighbours.
         for _, group in groupby(images, key=lambda image: image.shape):
-            alike = [shrink(image, long_side) if self._any_size else image for image in group]
-            for start in range(0, len(alike), count):
-                scores += self._score_batch(alike[start : start + count], long_side)
+            resized = [downscale(image, long_side) if self._any_size else image for image in group]
+            for start in range(0, len(resized), count):
+                scores += self._score_batch(resized[start : start + count], long_side)
         return np.array(scores, np.float32)
 
     @torch.inference_mode()
@@ -74,7 +74,7 @@ class PersonDetector:
         return [max(boxes["scores"][boxes["labels"] == self._label].tolist(), default=0.0) for boxes in found]
 
 
-def fold_frozen_norms(model: torch.nn.Module) -> None:
+def fuse_frozen_batch_norms(model: torch.nn.Module) -> None:
     """Merge each frozen batch norm of a DETR backbone into the convolution before it.
 
     Left alone they run in float32 between bfloat16 convolutions and take as long as those do.

@@ -7,13 +7,13 @@ from lilymix.tours.labels.vocabulary import Vocabulary
 from lilymix.tours.motion.turns import ABOUT_TURN_DEGREES
 
 PAN_DEGREES_PER_SECOND = 20.0
-LONGEST_GLANCE = 5.0  # seconds
-LONGEST_FLICKER = 3.0  # seconds
+MAX_PAN_SECONDS = 5.0  # seconds
+MAX_SHORT_VISIT_SECONDS = 3.0  # seconds
 TURNING_BACK_DEGREES = 90.0
-CONVINCING = 0.5  # the probability that some frame of a short visit must give its room
+MIN_ROOM_PROBABILITY = 0.5  # the probability that some frame of a short visit must give its room
 
 
-def fold_glances(
+def merge_panned_visits(
     visits: Visits, headings: np.ndarray, stretch_ids: np.ndarray, fps: float, rooms: Vocabulary
 ) -> Visits:
     """Join two visits of one room, with all between them, if the camera only swung one way from one to the other.
@@ -29,16 +29,16 @@ def fold_glances(
     for first, before in enumerate(runs):
         for last in range(first + 2, len(runs)):
             start, end = before[-1], runs[last][0]
-            if (end - start - 1) / fps > LONGEST_GLANCE or stretch_ids[start] != stretch_ids[end]:
+            if (end - start - 1) / fps > MAX_PAN_SECONDS or stretch_ids[start] != stretch_ids[end]:
                 break
-            swings = (rates[start:end] * np.sign(rates[start]) >= PAN_DEGREES_PER_SECOND).all()
-            if swings and rooms.kinds[labels[start]] == rooms.kinds[labels[end]]:
+            pans = (rates[start:end] * np.sign(rates[start]) >= PAN_DEGREES_PER_SECOND).all()
+            if pans and rooms.kinds[labels[start]] == rooms.kinds[labels[end]]:
                 rows = np.concatenate(runs[first : last + 1])
                 labels[rows], ids[rows] = labels[start], ids[start]
     return _renumbered(labels, ids)
 
 
-def fold_flickers(
+def merge_short_visits(
     visits: Visits,
     room_probs: np.ndarray,
     headings: np.ndarray,
@@ -64,20 +64,20 @@ def fold_flickers(
     kinds = np.array(rooms.kinds)
     for index in range(1, len(runs) - 1):
         run, start, end = runs[index], runs[index - 1][-1], runs[index + 1][0]
-        if (end - start - 1) / fps > LONGEST_FLICKER or stretch_ids[start] != stretch_ids[end]:
+        if (end - start - 1) / fps > MAX_SHORT_VISIT_SECONDS or stretch_ids[start] != stretch_ids[end]:
             continue
         if not measured[start + 1 : end + 1].all() or np.ptp(headings[start : end + 1]) > TURNING_BACK_DEGREES:
             continue
-        own, goes_on = kinds[labels[run[0]]], kinds[labels[start]] == kinds[labels[end]]
-        unconvincing = room_probs[run][:, kinds == own].sum(axis=1).max() < CONVINCING
+        own, same_room_around = kinds[labels[run[0]]], kinds[labels[start]] == kinds[labels[end]]
+        uncertain = room_probs[run][:, kinds == own].sum(axis=1).max() < MIN_ROOM_PROBABILITY
         left = runs[max(index - 2, 0)][-1]
         returns = index > 1 and kinds[labels[left]] == own and stretch_ids[left] == stretch_ids[start]
         # Out of one bedroom and across the landing into the next has the same labels, but takes an about-turn.
         since = runs[index - 1][0]
         straight = measured[since + 1 : end].all() and np.ptp(headings[since : end + 1]) < ABOUT_TURN_DEGREES
-        if goes_on and returns and straight:
+        if same_room_around and returns and straight:
             rows = np.concatenate(runs[index : index + 2])
-        elif unconvincing and not goes_on:  # between two bedrooms, a doubtful landing still keeps them apart
+        elif uncertain and not same_room_around:  # between two bedrooms, a doubtful landing still keeps them apart
             rows = run
         else:
             continue

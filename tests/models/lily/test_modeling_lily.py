@@ -50,17 +50,6 @@ def test_text_only_layers_run_once_per_distinct_instruction(inputs):
     assert rows == [inputs.attention_mask[:2].sum()]
 
 
-def test_precomputed_states_give_the_same_output(inputs):
-    model = tiny_lily().lily
-    apart = model(
-        attention_mask=inputs.attention_mask,
-        visual_attention_mask=inputs.visual_attention_mask,
-        text_states=model.encode_text(inputs.input_ids, inputs.attention_mask),
-        visual_embeds=model.visual_embeddings(inputs.visual_features, inputs.visual_locations, inputs.node_ids),
-    )
-    torch.testing.assert_close(apart.pooler_output, model(**inputs).pooler_output)
-
-
 def gradients(model, inputs):
     model.train().zero_grad()
     model(**inputs, ranking_labels=torch.tensor([1, 0, 0])).loss.backward()

@@ -10,6 +10,12 @@ FORMAT_VERSION = 1
 class LilyConfig(PreTrainedConfig):
     """The sizes of Lily's two streams. The defaults are the paper's, with CLIP ViT-B/32 features.
 
+    ```python
+    from lilymix import LilyConfig
+
+    config = LilyConfig(feature_size=2048, num_visual_classes=1601)  # for Faster R-CNN regions
+    ```
+
     Fields without a prefix describe the text stream and mean what they mean in BERT.
 
     Args:
@@ -28,6 +34,7 @@ class LilyConfig(PreTrainedConfig):
 
     model_type = "lily"
     _auto_class = "AutoConfig"
+    pad_token_id = 0  # BERT's. Without it, Trainer warns and adds it to the stored config
 
     vocab_size: int = 30522
     hidden_size: int = 768

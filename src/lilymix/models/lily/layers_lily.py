@@ -22,12 +22,17 @@ class Packing:
     mask: Tensor
     """(B, L), true on real tokens."""
     index: Tensor
-    """(T,) their places in the flattened batch."""
+    """(T,) their indices in the flattened batch."""
 
     @classmethod
     def from_mask(cls, mask: Tensor) -> "Packing":
         mask = mask.bool()
         return cls(mask, mask.flatten().nonzero().squeeze(1))
+
+    @classmethod
+    def of(cls, padded: Tensor, mask: Tensor | None) -> "Packing":
+        """Without a mask, every token of `padded` (B, L, ...) is real."""
+        return cls.from_mask(padded.new_ones(padded.shape[:2]) if mask is None else mask)
 
     @property
     def is_full(self) -> bool:
@@ -68,19 +73,63 @@ class Projections:
         return [part.permute(1, 2, 0, 3).unsqueeze(1).unbind() for part in self.packed.split(self.packing.lengths)]
 
 
-def attend(asking: Projections, answering: Projections, dropout: float) -> Tensor:
+def attend(own: Projections, attended: Projections, dropout: float) -> Tensor:
     """Fused attention from one stream's queries to a stream's keys and values, as (T, heads * width)."""
-    scores = asking.packing.mask.shape[1] * answering.packing.mask.shape[1]
-    if asking.packed.device.type == "cpu" and scores >= LONG_ATTENTION:
+    scores = own.packing.mask.shape[1] * attended.packing.mask.shape[1]
+    if own.packed.device.type == "cpu" and scores >= LONG_ATTENTION:
         parts = [
             functional.scaled_dot_product_attention(query, key, value, dropout_p=dropout)[0].transpose(0, 1)
-            for (query, _, _), (_, key, value) in zip(asking.sequences, answering.sequences, strict=True)
+            for (query, _, _), (_, key, value) in zip(own.sequences, attended.sequences, strict=True)
         ]
         return torch.cat(parts).flatten(1)
-    mask = None if answering.packing.is_full else answering.packing.mask[:, None, None, :]
-    _, keys, values = answering.padded
-    context = functional.scaled_dot_product_attention(asking.padded[0], keys, values, mask, dropout_p=dropout)
-    return asking.packing.pack(context.transpose(1, 2)).flatten(1)
+    mask = None if attended.packing.is_full else attended.packing.mask[:, None, None, :]
+    _, keys, values = attended.padded
+    context = functional.scaled_dot_product_attention(own.padded[0], keys, values, mask, dropout_p=dropout)
+    return own.packing.pack(context.transpose(1, 2)).flatten(1)
+
+
+@dataclass(frozen=True)
+class LayerRecord:
+    """One layer's work on one stream, kept for `output_hidden_states` and `output_attentions`."""
+
+    visual: bool
+    inputs: Tensor
+    outputs: Tensor
+    own: Projections
+    attended: Projections
+
+    def attention_weights(self) -> Tensor:
+        """(T, heads, keys), before dropout. Fused attention does not return them, so they are computed again."""
+        queries, keys = self.own.padded[0], self.attended.padded[1]
+        scores = queries @ keys.mT / queries.shape[-1] ** 0.5
+        weights = scores.masked_fill(~self.attended.packing.mask[:, None, None], -torch.inf).softmax(-1)
+        return self.own.packing.pack(weights.transpose(1, 2))
+
+
+Records = list[LayerRecord] | None
+
+
+class LayerRecorder:
+    """Collects `LilyOutput`'s hidden states and attentions in one forward pass, if they are asked for."""
+
+    def __init__(
+        self, config: LilyConfig, output_attentions: bool | None = None, output_hidden_states: bool | None = None
+    ) -> None:
+        self.attentions = config.output_attentions if output_attentions is None else output_attentions
+        self.hidden_states = config.output_hidden_states if output_hidden_states is None else output_hidden_states
+        self.records: Records = [] if self.attentions or self.hidden_states else None
+
+    def outputs(self, text: Packing, visual: Packing) -> dict[str, tuple[Tensor, ...]]:
+        found = {}
+        for prefix, packing in (("", text), ("visual_", visual)):
+            layers = [record for record in self.records or () if record.visual == (packing is visual)]
+            if layers and self.hidden_states:
+                states = [layers[0].inputs, *(layer.outputs for layer in layers)]
+                found[f"{prefix}hidden_states"] = tuple(map(packing.pad, states))
+            if layers and self.attentions:
+                weights = (packing.pad(layer.attention_weights()) for layer in layers)
+                found[f"{prefix}attentions"] = tuple(padded.transpose(1, 2) for padded in weights)
+        return found
 
 
 class LilyBlock(nn.Module):
@@ -92,6 +141,7 @@ class LilyBlock(nn.Module):
         intermediate = config.visual_intermediate_size if visual else config.intermediate_size
         own_heads = config.visual_num_attention_heads if visual else config.num_attention_heads
         attention_width = config.cross_hidden_size if cross else width
+        self.is_visual = visual
         self.heads = config.cross_num_attention_heads if cross else own_heads
         self.query_key_value = nn.Linear(width, 3 * attention_width)
         self.attention_output = nn.Linear(attention_width, width)
@@ -106,11 +156,14 @@ class LilyBlock(nn.Module):
     def project(self, states: Tensor, packing: Packing) -> Projections:
         return Projections(self.query_key_value(states).unflatten(1, (3, self.heads, -1)), packing)
 
-    def forward(self, states: Tensor, own: Projections, attended: Projections) -> Tensor:
-        """Update packed `states` (T, H) with what their queries find in `attended`."""
+    def forward(self, states: Tensor, own: Projections, attended: Projections, records: Records = None) -> Tensor:
+        """Update packed `states` (T, H) by attention from `own` queries to the keys and values of `attended`."""
         context = attend(own, attended, self.attention_dropout if self.training else 0.0)
-        states = self.attention_norm(states + self.dropout(self.attention_output(context)))
-        return self.output_norm(states + self.dropout(self.contract(self.activation(self.expand(states)))))
+        outputs = self.attention_norm(states + self.dropout(self.attention_output(context)))
+        outputs = self.output_norm(outputs + self.dropout(self.contract(self.activation(self.expand(outputs)))))
+        if records is not None:
+            records.append(LayerRecord(self.is_visual, states, outputs, own, attended))
+        return outputs
 
 
 class LilySelfLayer(GradientCheckpointingLayer):
@@ -120,9 +173,9 @@ class LilySelfLayer(GradientCheckpointingLayer):
         super().__init__()
         self.block = LilyBlock(config, visual, cross=False)
 
-    def forward(self, states: Tensor, packing: Packing) -> Tensor:
+    def forward(self, states: Tensor, packing: Packing, records: Records = None) -> Tensor:
         own = self.block.project(states, packing)
-        return self.block(states, own, own)
+        return self.block(states, own, own, records)
 
 
 class LilyCrossLayer(GradientCheckpointingLayer):
@@ -134,7 +187,7 @@ class LilyCrossLayer(GradientCheckpointingLayer):
         self.visual = LilyBlock(config, visual=True, cross=True)
 
     def forward(
-        self, text: Tensor, visual: Tensor, text_packing: Packing, visual_packing: Packing
+        self, text: Tensor, visual: Tensor, text_packing: Packing, visual_packing: Packing, records: Records = None
     ) -> tuple[Tensor, Tensor]:
         words, views = self.text.project(text, text_packing), self.visual.project(visual, visual_packing)
-        return self.text(text, words, views), self.visual(visual, views, words)
+        return self.text(text, words, views, records), self.visual(visual, views, words, records)

@@ -20,13 +20,13 @@ def _mean_per_sample(losses: Tensor, correct: Tensor, weights: Tensor) -> Tensor
 
 
 def masked_language_loss(logits: Tensor, targets: Tensor, members: Tensor) -> Tensor:
-    """Cross-entropy of (M, V) logits on the M hidden words, which `members` (S, M) assigns to samples."""
+    """Cross-entropy of (M, V) logits on the M masked words, which `members` (S, M) assigns to samples."""
     losses = functional.cross_entropy(logits.float(), targets, reduction="none")
     return _mean_per_sample(losses, logits.argmax(-1) == targets, members)
 
 
 def masked_vision_loss(logits: Tensor, targets: Tensor, members: Tensor) -> Tensor:
-    """KL divergence from the (M, C) class distributions of the M hidden views to the predicted ones."""
+    """KL divergence from the (M, C) class distributions of the M masked views to the predicted ones."""
     losses = functional.kl_div(logits.float().log_softmax(-1), targets.float(), reduction="none").sum(-1)
     return _mean_per_sample(losses, logits.argmax(-1) == targets.argmax(-1), members)
 
@@ -36,10 +36,10 @@ def ranking_loss(logits: Tensor, labels: Tensor, members: Tensor) -> Tensor:
     logits = logits.float()
     positives, negatives = members & (labels == 1), members & (labels == 0)
     true_score = (positives * logits).sum(1)
-    rivals = torch.where(negatives, logits, torch.finfo(logits.dtype).min)
-    losses = torch.cat([true_score[:, None], rivals], dim=1).logsumexp(1) - true_score
+    negative_scores = torch.where(negatives, logits, torch.finfo(logits.dtype).min)
+    losses = torch.cat([true_score[:, None], negative_scores], dim=1).logsumexp(1) - true_score
     present = (positives.any(1) & negatives.any(1)).float()
-    return torch.stack([losses * present, (true_score > rivals.amax(1)) * present, present], dim=1)
+    return torch.stack([losses * present, (true_score > negative_scores.amax(1)) * present, present], dim=1)
 
 
 def judgment_loss(logits: Tensor, labels: Tensor, members: Tensor) -> Tensor:

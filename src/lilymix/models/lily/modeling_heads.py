@@ -1,17 +1,17 @@
 """Lily's two decision heads: ranking whole paths, and choosing one step at a time."""
 
 from dataclasses import dataclass
-from typing import cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers.utils import ModelOutput
+from transformers.utils import can_return_tuple
 
 from .configuration_lily import LilyConfig
-from .layers_lily import LilyCrossLayer, Packing, Projections
+from .layers_lily import LayerRecorder, Packing, Projections, Records
 from .losses_lily import IGNORE, ranking_loss
-from .modeling_lily import LilyModel, LilyPreTrainedModel
+from .modeling_lily import LilyModel, LilyOutput, LilyPreTrainedModel
 
 # What a visual token of the navigation head stands for. All but HISTORY are options.
 HISTORY, STOP, MOVE, RETURN = range(4)
@@ -19,7 +19,7 @@ ODOMETRY_SIZE = 4
 
 
 @dataclass
-class LilyForPathRankingOutput(ModelOutput):
+class LilyForPathRankingOutput(LilyOutput):
     """`logits` (B,) are higher where the path fits the instruction better."""
 
     loss: Tensor | None = None
@@ -27,10 +27,18 @@ class LilyForPathRankingOutput(ModelOutput):
 
 
 class LilyForPathRanking(LilyPreTrainedModel):
-    """Scores pairs of an instruction and a path, with the head that pre-training's ranking loss trained."""
+    """Scores pairs of an instruction and a path, with the head that pre-training's ranking loss trained.
+
+    ```python
+    from datasets import load_dataset
+    from lilymix import LilyForPathRanking, LilyProcessor
+
+    inputs = LilyProcessor.from_pretrained("lily")(pairs=load_dataset("youtube-vln", split="train")[:4])
+    print(LilyForPathRanking.from_pretrained("lily")(**inputs).logits)
+    ```
+    """
 
     _auto_class = "AutoModelForSequenceClassification"
-    _keys_to_ignore_on_load_unexpected = [r"^\w+_head\."]
 
     def __init__(self, config: LilyConfig) -> None:
         super().__init__(config)
@@ -39,6 +47,7 @@ class LilyForPathRanking(LilyPreTrainedModel):
         self.ranking_head = nn.Linear(config.cross_hidden_size, 1)
         self.post_init()
 
+    @can_return_tuple
     def forward(
         self,
         input_ids: Tensor,
@@ -49,28 +58,28 @@ class LilyForPathRanking(LilyPreTrainedModel):
         visual_attention_mask: Tensor | None = None,
         labels: Tensor | None = None,
         sample_ids: Tensor | None = None,
+        **kwargs: Any,
     ) -> LilyForPathRankingOutput:
-        """Score B pairs. The text-only layers run once for each distinct instruction.
+        """Score B pairs. Arguments not listed are `LilyModel`'s.
 
         Args:
-            labels: (B,), 1 on an instruction's right path and 0 on its rivals.
+            labels: (B,), 1 on an instruction's right path and 0 on its negatives.
             sample_ids: (B,), from 0: which pairs compete. By default all do.
         """
-        encoded = self.lily(
-            input_ids, attention_mask, visual_features, visual_locations, node_ids, visual_attention_mask
-        )
+        inputs = (input_ids, attention_mask, visual_features, visual_locations, node_ids, visual_attention_mask)
+        encoded = self.lily(*inputs, return_dict=True, **kwargs)
         # In bfloat16, close candidates would tie.
         with torch.autocast(input_ids.device.type, enabled=False):
             logits = self.ranking_head(self.dropout(encoded.pooler_output.to(self.ranking_head.weight.dtype)))[:, 0]
-        if labels is None:
-            return LilyForPathRankingOutput(logits=logits)
-        sample_ids = torch.zeros_like(labels) if sample_ids is None else sample_ids
-        members = sample_ids == sample_ids.unique()[:, None]
-        return LilyForPathRankingOutput(loss=ranking_loss(logits, labels, members)[:, 0].mean(), logits=logits)
+        loss = None
+        if labels is not None:
+            sample_ids = torch.zeros_like(labels) if sample_ids is None else sample_ids
+            loss = ranking_loss(logits, labels, sample_ids == sample_ids.unique()[:, None])[:, 0].mean()
+        return LilyForPathRankingOutput(loss=loss, logits=logits).with_layers(encoded)
 
 
 @dataclass
-class LilyForNavigationOutput(ModelOutput):
+class LilyForNavigationOutput(LilyOutput):
     """Logits for S decisions. They are minus infinity where a token is no option.
 
     Attributes:
@@ -97,7 +106,7 @@ class LilyActionHead(nn.Module):
         self.score = _scorer(config.visual_hidden_size)
 
     def embed(self, kinds: Tensor, odometry: Tensor) -> Tensor:
-        # Half the length of a view's embedding: plain from the first step, without drowning what was pre-trained.
+        # Half the norm of a view's embedding: usable from the first step, without outweighing what was pre-trained.
         return 0.5 * self.norm(self.kinds(kinds) + self.odometry(odometry.to(self.odometry.weight.dtype)))
 
 
@@ -120,12 +129,17 @@ class LilyObjectHead(nn.Module):
 class LilyForNavigation(LilyPreTrainedModel):
     """Picks the next viewpoint or stops, and picks an object if `config.object_feature_size` is set.
 
+    ```python
+    from lilymix import LilyForNavigation
+
+    model = LilyForNavigation.from_pretrained("agent")  # its card builds the inputs of one decision
+    ```
+
     A decision is a short visual sequence: one token for stopping, one for each neighbour, and one for each step so
     far. Views attend to words but words not to views, so an instruction is encoded once for a whole walk or search.
     """
 
     _auto_class = "AutoModelForMultipleChoice"
-    _keys_to_ignore_on_load_unexpected = [r"^\w+_head\."]
 
     def __init__(self, config: LilyConfig) -> None:
         super().__init__(config)
@@ -134,22 +148,20 @@ class LilyForNavigation(LilyPreTrainedModel):
         self.object_head = LilyObjectHead(config) if config.object_feature_size else None
         self.post_init()
 
-    @property
-    def _cross_layers(self) -> list[LilyCrossLayer]:
-        return cast(list[LilyCrossLayer], list(self.lily.cross_layers))
-
-    def read_instructions(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> list[Projections]:
-        """The keys and values that each co-attention layer finds in B instructions."""
-        words = Packing.from_mask(torch.ones_like(input_ids) if attention_mask is None else attention_mask)
-        text = words.pack(self.lily.encode_text(input_ids, attention_mask))
-        stops = self.config.cross_text_layers
+    def encode_instructions(
+        self, input_ids: Tensor, attention_mask: Tensor | None = None, records: Records = None
+    ) -> list[Projections]:
+        """The keys and values of B instructions, for each co-attention layer."""
+        words = Packing.of(input_ids, attention_mask)
+        text = words.pack(self.lily.encode_text(input_ids, attention_mask, records))
         memory = []
-        for cross_layer, start, stop in zip(self._cross_layers, [stops[0], *stops], stops, strict=False):
-            for layer in self.lily.text_layers[start:stop]:
-                text = layer(text, words)
+        for stage, cross_layer in enumerate(self.lily.cross_layers):
+            if stage:
+                text = self.lily.run_stage("text", stage, text, words, records)
             memory.append(cross_layer.text.project(text, words))
         return memory
 
+    @can_return_tuple
     def forward(
         self,
         input_ids: Tensor | None = None,
@@ -167,8 +179,9 @@ class LilyForNavigation(LilyPreTrainedModel):
         labels: Tensor | None = None,
         object_labels: Tensor | None = None,
         memory: list[Projections] | None = None,
+        **kwargs: Any,
     ) -> LilyForNavigationOutput:
-        """Make S decisions about B instructions. The first six arguments are `LilyModel`'s, with S visual rows.
+        """Make S decisions about B instructions. Arguments not listed are `LilyModel`'s, with S visual rows.
 
         Args:
             token_kinds: (S, N) of HISTORY, STOP, MOVE and RETURN (a move to a visited viewpoint).
@@ -178,50 +191,50 @@ class LilyForNavigation(LilyPreTrainedModel):
             object_features: (S, K, object_feature_size), with `object_locations` (S, K, 11) and `object_mask` (S, K).
             labels: (S,), the token to choose, or -100.
             object_labels: (S,), the object to choose, or -100.
-            memory: From `read_instructions`, in place of `input_ids`.
+            memory: From `encode_instructions`, in place of `input_ids`. No text layer then runs, or is returned.
         """
+        recorder = LayerRecorder(self.config, **kwargs)
         if memory is None:
             if input_ids is None:
                 raise ValueError("Lily needs input_ids or memory.")
-            memory = self.read_instructions(input_ids, attention_mask)
-        if visual_features is None or visual_locations is None or node_ids is None:
-            raise ValueError("Lily needs visual_features, visual_locations and node_ids.")
-        mask = (torch.ones_like(node_ids) if visual_attention_mask is None else visual_attention_mask).bool()
+            memory = self.encode_instructions(input_ids, attention_mask, recorder.records)
         if token_kinds is None:
             raise ValueError(
                 "LilyForNavigation chooses among steps, and needs token_kinds to say which tokens are the options. "
                 "The processor's output is a whole path: score that with LilyForPathRanking or LilyForPreTraining. "
-                "To walk, use `lilymix vln predict` or lilymix.vln.agents.search.Agent."
+                "To navigate, use `lilymix vln predict`."
             )
-        if odometry is None:
-            odometry = visual_locations.new_zeros(*mask.shape, ODOMETRY_SIZE)
-        views = Packing.from_mask(mask)
-        tokens = self.lily.visual_embeddings(*map(views.pack, (visual_features, visual_locations, node_ids)))
+        tokens, views = self.lily.embed_visual(visual_features, visual_locations, node_ids, visual_attention_mask)
+        odometry = tokens.new_zeros(*views.mask.shape, ODOMETRY_SIZE) if odometry is None else odometry
         tokens = tokens + self.action_head.embed(views.pack(token_kinds), views.pack(odometry))
-        options = Packing.from_mask(mask & (token_kinds != HISTORY))
-
-        if object_features is None:
-            states = views.pad(self._attend(tokens, views, memory, instruction_ids))
-            object_logits = None
-        elif self.object_head is None or object_locations is None or object_mask is None:
-            raise ValueError("Objects need their locations, their mask and a model with object_feature_size.")
-        else:
+        decisions, objects = views, None
+        if object_features is not None:
+            if self.object_head is None or object_locations is None or object_mask is None:
+                raise ValueError("Objects need their locations, their mask and a model with object_feature_size.")
             objects = Packing.from_mask(object_mask)
-            things = self.object_head.embed(objects.pack(object_features), objects.pack(object_locations))
-            both = Packing.from_mask(torch.cat([mask, objects.mask], dim=1))
-            tokens = both.pack(torch.cat([views.pad(tokens), objects.pad(things)], dim=1))
-            states = both.pad(self._attend(tokens, both, memory, instruction_ids))
-            states, object_states = states.split([mask.shape[1], object_mask.shape[1]], dim=1)
-            object_logits = _option_logits(self.object_head.score, object_states, objects)
+            embedded = self.object_head.embed(objects.pack(object_features), objects.pack(object_locations))
+            decisions = Packing.from_mask(torch.cat([views.mask, objects.mask], dim=1))
+            tokens = decisions.pack(torch.cat([views.pad(tokens), objects.pad(embedded)], dim=1))
 
-        logits = _option_logits(self.action_head.score, states, options)
+        states = decisions.pad(self._encode_decisions(tokens, decisions, memory, instruction_ids, recorder.records))
+        object_logits, view_count = None, views.mask.shape[1]
+        if self.object_head is not None and objects is not None:
+            object_logits = _option_logits(self.object_head.score, states[:, view_count:], objects)
+        options = Packing.from_mask(views.mask & (token_kinds != HISTORY))
+        logits = _option_logits(self.action_head.score, states[:, :view_count], options)
         loss = None if labels is None else _mean_cross_entropy(logits, labels)
         if object_logits is not None and object_labels is not None:
             loss = _mean_cross_entropy(object_logits, object_labels) + (0 if loss is None else loss)
-        return LilyForNavigationOutput(loss=loss, logits=logits, object_logits=object_logits)
+        output = LilyForNavigationOutput(loss=loss, logits=logits, object_logits=object_logits)
+        return output.with_layers(recorder.outputs(memory[0].packing, decisions))
 
-    def _attend(
-        self, visual: Tensor, decisions: Packing, memory: list[Projections], instruction_ids: Tensor | None
+    def _encode_decisions(
+        self,
+        visual: Tensor,
+        decisions: Packing,
+        memory: list[Projections],
+        instruction_ids: Tensor | None,
+        records: Records,
     ) -> Tensor:
         count = len(memory[0].packing.mask)
         sizes = decisions.mask.sum(1)
@@ -232,14 +245,11 @@ class LilyForNavigation(LilyPreTrainedModel):
         elif len(sizes) != count:
             raise ValueError(f"There are {count} instructions and {len(sizes)} decisions; give instruction_ids.")
         # The same tokens, in one row for each instruction, so that all its decisions share its keys and values.
-        readers = Packing.from_mask(torch.arange(int(sizes.max()), device=sizes.device) < sizes[:, None])
-        stops = [*self.config.cross_visual_layers, len(self.lily.visual_layers)]
-        for layer in self.lily.visual_layers[: stops[0]]:
-            visual = layer(visual, decisions)
-        for index, (cross_layer, words) in enumerate(zip(self._cross_layers, memory, strict=True)):
-            visual = cross_layer.visual(visual, cross_layer.visual.project(visual, readers), words)
-            for layer in self.lily.visual_layers[stops[index] : stops[index + 1]]:
-                visual = layer(visual, decisions)
+        grouped = Packing.from_mask(torch.arange(int(sizes.max()), device=sizes.device) < sizes[:, None])
+        visual = self.lily.run_stage("visual", 0, visual, decisions, records)
+        for stage, (cross_layer, words) in enumerate(zip(self.lily.cross_layers, memory, strict=True), start=1):
+            visual = cross_layer.visual(visual, cross_layer.visual.project(visual, grouped), words, records)
+            visual = self.lily.run_stage("visual", stage, visual, decisions, records)
         return visual
 
 

@@ -1,21 +1,46 @@
 """Lily's two-stream encoder (Lin et al., ICCV 2023), which has ViLBERT's architecture."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers import initialization as init
-from transformers.utils import ModelOutput
+from transformers.utils import ModelOutput, can_return_tuple
 
 from .configuration_lily import LilyConfig
-from .layers_lily import LilyCrossLayer, LilySelfLayer, Packing
+from .layers_lily import LayerRecorder, LilyCrossLayer, LilySelfLayer, Packing, Records
 
 
 @dataclass
-class LilyModelOutput(ModelOutput):
+class LilyOutput(ModelOutput):
+    """What every Lily returns on request. A stream's layers, co-attention among them, are in the order that they ran.
+
+    Attributes:
+        hidden_states: (B, L, hidden_size) the text embeddings, then the output of each text layer.
+        visual_hidden_states: (B, N, visual_hidden_size), likewise.
+        attentions: For each text layer (B, heads, L, L), or in co-attention (B, heads, L, N).
+        visual_attentions: For each visual layer (B, heads, N, N), or in co-attention (B, heads, N, L).
+    """
+
+    hidden_states: tuple[Tensor, ...] | None = None
+    visual_hidden_states: tuple[Tensor, ...] | None = None
+    attentions: tuple[Tensor, ...] | None = None
+    visual_attentions: tuple[Tensor, ...] | None = None
+
+    def with_layers(self, source: Mapping[str, Any]) -> Self:
+        """Copy those four. Set last, they also come last in `to_tuple()`."""
+        for name in LilyOutput.__dataclass_fields__:
+            if name in source:
+                self[name] = source[name]
+        return self
+
+
+@dataclass
+class LilyModelOutput(LilyOutput):
     """Both streams' last states, which are zero on padding, and their fusion.
 
     Attributes:
@@ -63,7 +88,7 @@ class LilyVisualEmbeddings(nn.Module):
         self.register_buffer("feature_scale", torch.ones(()))
 
     def forward(self, features: Tensor, locations: Tensor, node_ids: Tensor) -> Tensor:
-        """(..., F), (..., 11) and (...) -> (..., visual_hidden_size). An all-zero feature means "hidden"."""
+        """(..., F), (..., 11) and (...) -> (..., visual_hidden_size). An all-zero feature means "masked"."""
         if features.shape[-1] != self.features.in_features:
             raise ValueError(
                 f"The visual features are {features.shape[-1]} wide, but this model takes "
@@ -71,11 +96,11 @@ class LilyVisualEmbeddings(nn.Module):
             )
         dtype = self.features.weight.dtype
         features, locations = features.to(dtype), locations.to(dtype)
-        shown = features.ne(0).any(-1, keepdim=True)
+        unmasked = features.ne(0).any(-1, keepdim=True)
         box, orientation, next_orientation = locations.split([5, 4, 2], dim=-1)
         embeddings = (
             self.nodes(node_ids)
-            + self.features((features - shown * self.feature_mean) * self.feature_scale)
+            + self.features((features - unmasked * self.feature_mean) * self.feature_scale)
             + self.box(box)
             + self.orientation(orientation)
             + self.next_orientation(next_orientation)
@@ -89,8 +114,11 @@ class LilyPreTrainedModel(PreTrainedModel):
     config_class = LilyConfig
     base_model_prefix = "lily"
     supports_gradient_checkpointing = True
+    accepts_loss_kwargs = False
     _supports_sdpa = True
     _no_split_modules = ["LilySelfLayer", "LilyCrossLayer"]
+    # A checkpoint loads into any Lily class; the heads that the class lacks are left out on purpose.
+    _keys_to_ignore_on_load_unexpected = [r"^\w+_head\."]
 
     def _init_weights(self, module: nn.Module) -> None:
         super()._init_weights(module)
@@ -105,11 +133,18 @@ class LilyPreTrainedModel(PreTrainedModel):
 
 
 class LilyModel(LilyPreTrainedModel):
-    """Encodes instructions and paths together. Pad on the right: the first token of each stream is pooled."""
+    """Encodes instructions and paths together. Pad on the right: the first token of each stream is pooled.
+
+    ```python
+    from datasets import load_dataset
+    from lilymix import LilyModel, LilyProcessor
+
+    inputs = LilyProcessor.from_pretrained("lily")(pairs=load_dataset("youtube-vln", split="train")[0])
+    outputs = LilyModel.from_pretrained("lily")(**inputs, output_attentions=True)
+    ```
+    """
 
     _auto_class = "AutoModel"
-    # Any Lily checkpoint loads as the bare encoder; its heads are left out on purpose.
-    _keys_to_ignore_on_load_unexpected = [r"^\w+_head\."]
 
     def __init__(self, config: LilyConfig) -> None:
         super().__init__(config)
@@ -119,7 +154,7 @@ class LilyModel(LilyPreTrainedModel):
         self.visual_layers = nn.ModuleList(
             LilySelfLayer(config, visual=True) for _ in range(config.visual_num_hidden_layers)
         )
-        self.cross_layers = nn.ModuleList(LilyCrossLayer(config) for _ in config.cross_text_layers)
+        self.cross_layers: Any = nn.ModuleList(LilyCrossLayer(config) for _ in config.cross_text_layers)
         self.text_pooler = nn.Linear(config.hidden_size, config.cross_hidden_size)
         self.visual_pooler = nn.Linear(config.visual_hidden_size, config.cross_hidden_size)
         self.post_init()
@@ -130,31 +165,49 @@ class LilyModel(LilyPreTrainedModel):
     def set_input_embeddings(self, value: nn.Embedding) -> None:
         self.text_embeddings.words = value
 
-    def encode_text(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+    def run_stage(self, stream: str, stage: int, states: Tensor, packing: Packing, records: Records) -> Tensor:
+        """Run the self-attention layers of the "text" or "visual" stream that follow `stage` co-attention layers."""
+        bounds = [0, *getattr(self.config, f"cross_{stream}_layers"), None]
+        for layer in getattr(self, f"{stream}_layers")[bounds[stage] : bounds[stage + 1]]:
+            states = layer(states, packing, records)
+        return states
+
+    def encode_text(self, input_ids: Tensor, attention_mask: Tensor | None = None, records: Records = None) -> Tensor:
         """Run the layers that see no image, once per distinct instruction: (B, L) -> (B, L, hidden_size)."""
         length = input_ids.shape[1]
         if length > self.config.max_position_embeddings:
             raise ValueError(f"The text has {length} tokens; this model takes {self.config.max_position_embeddings}.")
         if attention_mask is not None:
             input_ids = input_ids.masked_fill(attention_mask == 0, -1)
-        # On the host, which must learn the count in any case; and not every device can compare rows.
-        distinct, copies = (part.to(input_ids.device) for part in input_ids.cpu().unique(dim=0, return_inverse=True))
-        packing = Packing.from_mask(distinct >= 0)
-        states = self.text_embeddings(packing.pack(distinct), packing.index % length)
-        for layer in self.text_layers[: self.config.cross_text_layers[0]]:
-            states = layer(states, packing)
-        return packing.pad(states).index_select(0, copies)
+        copies = torch.arange(len(input_ids))
+        if records is None:  # a record needs every row
+            # On the host, which must learn the count in any case; and not every device can compare rows.
+            distinct, copies = input_ids.cpu().unique(dim=0, return_inverse=True)
+            input_ids = distinct.to(input_ids.device)
+        packing = Packing.from_mask(input_ids >= 0)
+        states = self.text_embeddings(packing.pack(input_ids), packing.index % length)
+        states = self.run_stage("text", 0, states, packing, records)
+        return packing.pad(states).index_select(0, copies.to(states.device))
 
+    def embed_visual(
+        self, features: Tensor | None, locations: Tensor | None, node_ids: Tensor | None, mask: Tensor | None
+    ) -> tuple[Tensor, Packing]:
+        """The packed (T, visual_hidden_size) embeddings of the visual inputs."""
+        if features is None or locations is None or node_ids is None:
+            raise ValueError("Lily needs visual_features, visual_locations and node_ids; LilyProcessor makes them.")
+        packing = Packing.of(features, mask)
+        return self.visual_embeddings(*map(packing.pack, (features, locations, node_ids))), packing
+
+    @can_return_tuple
     def forward(
         self,
-        input_ids: Tensor | None = None,
+        input_ids: Tensor,
         attention_mask: Tensor | None = None,
         visual_features: Tensor | None = None,
         visual_locations: Tensor | None = None,
         node_ids: Tensor | None = None,
         visual_attention_mask: Tensor | None = None,
-        text_states: Tensor | None = None,
-        visual_embeds: Tensor | None = None,
+        **kwargs: Any,
     ) -> LilyModelOutput:
         """Encode B pairs of an instruction and a path.
 
@@ -163,46 +216,24 @@ class LilyModel(LilyPreTrainedModel):
             attention_mask: (B, L), 0 on padding.
             visual_features: (B, N, feature_size).
             visual_locations: (B, N, 11), from `encode_locations`.
-            node_ids: (B, N), the place of each token's node in its path.
+            node_ids: (B, N), the index of each token's node in its path.
             visual_attention_mask: (B, N), 0 on padding.
-            text_states: (B, L, hidden_size) from `encode_text`, in place of `input_ids`.
-            visual_embeds: (B, N, visual_hidden_size) from `visual_embeddings`, in place of the three visual inputs.
+            kwargs: `output_attentions`, `output_hidden_states` and `return_dict`; by default the config's.
         """
-        if text_states is None:
-            if input_ids is None:
-                raise ValueError("Lily needs input_ids or text_states.")
-            text_states = self.encode_text(input_ids, attention_mask)
-        words = _packing(text_states, attention_mask)
-        if visual_embeds is not None:
-            views = _packing(visual_embeds, visual_attention_mask)
-            visual = views.pack(visual_embeds)
-        elif visual_features is None or visual_locations is None or node_ids is None:
-            raise ValueError("Lily needs visual_features, visual_locations and node_ids; LilyProcessor makes them.")
-        else:
-            views = _packing(visual_features, visual_attention_mask)
-            visual = self.visual_embeddings(*map(views.pack, (visual_features, visual_locations, node_ids)))
+        recorder = LayerRecorder(self.config, **kwargs)
+        words = Packing.of(input_ids, attention_mask)
+        text = words.pack(self.encode_text(input_ids, attention_mask, recorder.records))
+        visual, views = self.embed_visual(visual_features, visual_locations, node_ids, visual_attention_mask)
         if len(words.mask) != len(views.mask):
             raise ValueError(f"Lily got {len(words.mask)} instructions and {len(views.mask)} paths; pair them up.")
 
-        text, visual = self._encode_together(words.pack(text_states), visual, words, views)
+        visual = self.run_stage("visual", 0, visual, views, recorder.records)
+        for stage, cross_layer in enumerate(self.cross_layers, start=1):
+            text, visual = cross_layer(text, visual, words, views, recorder.records)
+            text = self.run_stage("text", stage, text, words, recorder.records)
+            visual = self.run_stage("visual", stage, visual, views, recorder.records)
         text, visual = words.pad(text), views.pad(visual)
         text_summary, visual_summary = self.text_pooler(text[:, 0]).relu(), self.visual_pooler(visual[:, 0]).relu()
         pooled = text_summary * visual_summary if self.config.fusion == "mul" else text_summary + visual_summary
-        return LilyModelOutput(last_hidden_state=text, visual_hidden_state=visual, pooler_output=pooled)
-
-    def _encode_together(self, text: Tensor, visual: Tensor, words: Packing, views: Packing) -> tuple[Tensor, Tensor]:
-        text_stops = [*self.config.cross_text_layers, len(self.text_layers)]
-        visual_stops = [*self.config.cross_visual_layers, len(self.visual_layers)]
-        for layer in self.visual_layers[: visual_stops[0]]:
-            visual = layer(visual, views)
-        for index, cross_layer in enumerate(self.cross_layers):
-            text, visual = cross_layer(text, visual, words, views)
-            for layer in self.text_layers[text_stops[index] : text_stops[index + 1]]:
-                text = layer(text, words)
-            for layer in self.visual_layers[visual_stops[index] : visual_stops[index + 1]]:
-                visual = layer(visual, views)
-        return text, visual
-
-
-def _packing(tokens: Tensor, mask: Tensor | None) -> Packing:
-    return Packing.from_mask(tokens.new_ones(tokens.shape[:2]) if mask is None else mask)
+        output = LilyModelOutput(last_hidden_state=text, visual_hidden_state=visual, pooler_output=pooled)
+        return output.with_layers(recorder.outputs(words, views))

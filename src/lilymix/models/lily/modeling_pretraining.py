@@ -1,29 +1,31 @@
 """Lily with its four pre-training heads."""
 
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers.activations import ACT2FN
-from transformers.utils import ModelOutput
+from transformers.utils import can_return_tuple
 
 from .configuration_lily import LilyConfig
 from .losses_lily import IGNORE, judgment_loss, masked_language_loss, masked_vision_loss, ranking_loss
-from .modeling_lily import LilyModel, LilyPreTrainedModel
+from .modeling_lily import LilyModel, LilyOutput, LilyPreTrainedModel
 
 TASKS = ("language", "vision", "ranking", "judgment")
 
 
 @dataclass
-class LilyForPreTrainingOutput(ModelOutput):
+class LilyForPreTrainingOutput(LilyOutput):
     """Logits, and with labels the losses.
 
     Attributes:
         loss: The sum of the four losses, averaged over samples.
         ranking_logits: (B,), higher where the path fits the instruction better.
         judgment_logits: (B,), positive where the path looks like a real walk.
-        language_logits: (B, L, vocab_size); with labels, one row per hidden word.
-        vision_logits: (B, N, num_visual_classes); with labels, one row per hidden view.
+        language_logits: (B, L, vocab_size); with labels, one row per masked word.
+        vision_logits: (B, N, num_visual_classes); with labels, one row per masked view.
         task_scores: (S, 4, 3): per sample and task of `TASKS`, the loss, the accuracy and whether the task applied.
     """
 
@@ -36,7 +38,7 @@ class LilyForPreTrainingOutput(ModelOutput):
 
 
 class LilyPredictionHead(nn.Module):
-    """Names the word or the class of a hidden token."""
+    """Predicts the word or the class of a masked token."""
 
     def __init__(self, config: LilyConfig, width: int, classes: int) -> None:
         super().__init__()
@@ -50,7 +52,16 @@ class LilyPredictionHead(nn.Module):
 
 
 class LilyForPreTraining(LilyPreTrainedModel):
-    """Lily with heads for masked language, masked vision, path ranking and trajectory judgment."""
+    """Lily with heads for masked language, masked vision, path ranking and trajectory judgment.
+
+    ```python
+    from datasets import load_dataset
+    from lilymix import LilyForPreTraining, LilyProcessor
+
+    inputs = LilyProcessor.from_pretrained("lily")(pairs=load_dataset("youtube-vln", split="train")[0])
+    print(LilyForPreTraining.from_pretrained("lily")(**inputs).judgment_logits)
+    ```
+    """
 
     _auto_class = "AutoModelForPreTraining"
     _tied_weights_keys = {"language_head.decoder.weight": "lily.text_embeddings.words.weight"}
@@ -73,6 +84,7 @@ class LilyForPreTraining(LilyPreTrainedModel):
     def set_output_embeddings(self, value: nn.Linear) -> None:
         self.language_head.decoder = value
 
+    @can_return_tuple
     def forward(
         self,
         input_ids: Tensor,
@@ -87,32 +99,29 @@ class LilyForPreTraining(LilyPreTrainedModel):
         ranking_labels: Tensor | None = None,
         judgment_labels: Tensor | None = None,
         sample_ids: Tensor | None = None,
+        **kwargs: Any,
     ) -> LilyForPreTrainingOutput:
-        """Score B pairs. The first six arguments are `LilyModel`'s; a loss whose labels are left out is zero.
+        """Score B pairs. Arguments not listed are `LilyModel`'s; a loss whose labels are left out is zero.
 
         Args:
-            labels: (B, L), the true id of each hidden word and -100 elsewhere.
-            vision_mask: (B, N), true on the M hidden views.
+            labels: (B, L), the true id of each masked word and -100 elsewhere.
+            vision_mask: (B, N), true on the M masked views.
             vision_labels: (M, num_visual_classes), their class distributions in row order.
-            ranking_labels: (B,), 1 on a sample's true pair, 0 on its rivals and -100 elsewhere.
-            judgment_labels: (B,), 1 on real walks, 0 on spoilt ones and -100 elsewhere.
+            ranking_labels: (B,), 1 on a sample's true pair, 0 on its negatives and -100 elsewhere.
+            judgment_labels: (B,), 1 on true paths, 0 on judgment negatives and -100 elsewhere.
             sample_ids: (B,), from 0: the sample that each pair was made from. By default all are one sample.
         """
         if (vision_mask is None) != (vision_labels is None):
             raise ValueError("Give vision_mask and vision_labels together.")
-        encoded = self.lily(
-            input_ids, attention_mask, visual_features, visual_locations, node_ids, visual_attention_mask
-        )
+        inputs = (input_ids, attention_mask, visual_features, visual_locations, node_ids, visual_attention_mask)
+        encoded = self.lily(*inputs, return_dict=True, **kwargs)
         text, visual = encoded.last_hidden_state, encoded.visual_hidden_state
         pooled = self.dropout(encoded.pooler_output)
         ranking, judgment = self.ranking_head(pooled).squeeze(1), self.judgment_head(pooled).squeeze(1)
+        output = partial(LilyForPreTrainingOutput, ranking_logits=ranking, judgment_logits=judgment)
         if labels is None and vision_labels is None and ranking_labels is None and judgment_labels is None:
-            return LilyForPreTrainingOutput(
-                ranking_logits=ranking,
-                judgment_logits=judgment,
-                language_logits=self.language_head(text),
-                vision_logits=self.vision_head(visual),
-            )
+            language, vision = self.language_head(text), self.vision_head(visual)
+            return output(language_logits=language, vision_logits=vision).with_layers(encoded)
 
         # A head without labels still runs, on no rows, so that every weight has a gradient on every process.
         ignored = torch.full_like(input_ids, IGNORE)
@@ -131,11 +140,6 @@ class LilyForPreTraining(LilyPreTrainedModel):
             judgment_loss(judgment, ignored[:, 0] if judgment_labels is None else judgment_labels, members),
         ]
         task_scores = torch.stack(scores, dim=1)
-        return LilyForPreTrainingOutput(
-            loss=task_scores[:, :, 0].sum(1).mean(),
-            ranking_logits=ranking,
-            judgment_logits=judgment,
-            language_logits=language,
-            vision_logits=vision,
-            task_scores=task_scores,
-        )
+        loss = task_scores[:, :, 0].sum(1).mean()
+        outputs = output(loss=loss, language_logits=language, vision_logits=vision, task_scores=task_scores)
+        return outputs.with_layers(encoded)

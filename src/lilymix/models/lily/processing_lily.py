@@ -9,18 +9,19 @@ from numpy.typing import ArrayLike
 from transformers import BatchFeature, ProcessorMixin
 
 WHOLE_IMAGE = (0.0, 0.0, 1.0, 1.0)
+VISUAL_INPUTS = ("visual_features", "visual_locations", "node_ids", "visual_attention_mask")
 PAIR_COLUMNS = ("instruction", "node_features", "key_headings", "node_headings", "node_turn_known")
 
 
 @dataclass(frozen=True)
 class Node:
-    """One place on a path, seen in K views. Angles are radians, right and up positive; NaN is unknown.
+    """One viewpoint of a path, seen in K views. Angles are radians, right and up positive; NaN is unknown.
 
     Attributes:
         features: (K, F), one per frame, panorama view or region.
         headings: (K,) or one for all: where each view looks.
         elevations: Likewise.
-        heading: Where the walker faces on arriving.
+        heading: Where the agent faces on arriving.
         next_heading: Where the next step goes.
         boxes: (K, 4) corners x1, y1, x2, y2 as fractions of the image; by default the whole image.
     """
@@ -42,7 +43,7 @@ def encode_locations(
 ) -> np.ndarray:
     """The 11 location numbers of views, (..., 11) float32. The arguments are `Node`'s, and broadcast.
 
-    They are the box and its area, then the sine and cosine of: the view's heading against the walker's, its elevation,
+    They are the box and its area, then the sine and cosine of: the view's heading against the agent's, its elevation,
     and its heading against the next step. An unknown angle gives zero for both, which no real angle does.
     """
     x1, y1, x2, y2 = np.moveaxis(np.asarray(boxes), -1, 0)
@@ -73,9 +74,10 @@ def tour_nodes(
     ]
 
 
-def path_locations(path: Sequence[Node]) -> np.ndarray:
-    """(N, 11) for a path's N tokens. A node's mean token comes first and looks level, at heading zero."""
-    tokens = np.zeros((sum(len(node.features) + 1 for node in path), 8))
+def path_layout(path: Sequence[Node]) -> tuple[np.ndarray, np.ndarray]:
+    """Locations (N, 11) and node ids (N,) of a path's tokens. A node's mean token is first, level, at heading zero."""
+    node_ids = np.repeat(np.arange(len(path)), [len(node.features) + 1 for node in path])
+    tokens = np.zeros((len(node_ids), 8))
     tokens[:, 4:] = WHOLE_IMAGE
     start = 0
     for node in path:
@@ -83,7 +85,7 @@ def path_locations(path: Sequence[Node]) -> np.ndarray:
         own[1:, 0], own[1:, 1], own[1:, 4:] = node.headings, node.elevations, node.boxes
         own[:, 2], own[:, 3] = node.heading, node.next_heading
         start += len(own)
-    return encode_locations(tokens[:, 0], tokens[:, 1], tokens[:, 2], tokens[:, 3], tokens[:, 4:])
+    return encode_locations(tokens[:, 0], tokens[:, 1], tokens[:, 2], tokens[:, 3], tokens[:, 4:]), node_ids
 
 
 def with_mean_token(features: np.ndarray) -> np.ndarray:
@@ -100,8 +102,21 @@ def pad_rows(rows: Sequence[np.ndarray], value: int = 0) -> np.ndarray:
     return padded
 
 
+def pad_paths(paths: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> dict[str, np.ndarray]:
+    """Lily's visual inputs, from each path's features (N, F), locations (N, 11) and node ids (N,)."""
+    columns = [*zip(*paths, strict=True), [np.ones_like(node_ids) for _, _, node_ids in paths]]
+    return dict(zip(VISUAL_INPUTS, map(pad_rows, columns), strict=True))
+
+
 class LilyProcessor(ProcessorMixin):
     """Makes Lily's inputs from instructions and paths, or from rows of a dataset's `pairs` config.
+
+    ```python
+    from datasets import load_dataset
+    from lilymix import LilyProcessor
+
+    inputs = LilyProcessor.from_pretrained("lily")(pairs=load_dataset("youtube-vln", split="train")[:2])
+    ```
 
     Args:
         tokenizer: A BERT-style tokenizer.
@@ -171,25 +186,12 @@ class LilyProcessor(ProcessorMixin):
                 raise ValueError(f"A path has {len(path)} nodes; Lily takes 1 to {self.max_nodes}.")
             if any(np.ndim(node.features) != 2 or len(node.features) == 0 for node in path):
                 raise ValueError("A node's features must be a (views, width) array with at least one view.")
-        node_ids = [np.repeat(np.arange(len(path)), [len(node.features) + 1 for node in path]) for path in paths]
         features = [np.concatenate([with_mean_token(node.features) for node in path]) for path in paths]
-        return {
-            "visual_features": pad_rows(features),
-            "visual_locations": pad_rows([path_locations(path) for path in paths]),
-            "node_ids": pad_rows(node_ids),
-            "visual_attention_mask": pad_rows([np.ones_like(row) for row in node_ids]),
-        }
+        return pad_paths([(tokens, *path_layout(path)) for tokens, path in zip(features, paths, strict=True)])
 
     @property
     def model_input_names(self) -> list[str]:
-        return [
-            "input_ids",
-            "attention_mask",
-            "visual_features",
-            "visual_locations",
-            "node_ids",
-            "visual_attention_mask",
-        ]
+        return ["input_ids", "attention_mask", *VISUAL_INPUTS]
 
 
 def _as_rows(pairs: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:

@@ -36,7 +36,7 @@ class Agent:
 
     def read(self, queries: Sequence[Query]) -> list[Projections]:
         text = self.processor.encode_text([query.instruction for query in queries])
-        return self.model.read_instructions(**{k: torch.from_numpy(v).to(self.model.device) for k, v in text.items()})
+        return self.model.encode_instructions(**{k: torch.from_numpy(v).to(self.model.device) for k, v in text.items()})
 
     @torch.no_grad()
     def decide(

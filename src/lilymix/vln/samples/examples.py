@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from lilymix.models.lily.processing_lily import Node, path_locations, tour_nodes, with_mean_token
+from lilymix.models.lily.processing_lily import Node, path_layout, tour_nodes, with_mean_token
 from lilymix.tours.instructions import draw_instruction
 from lilymix.tours.templates import TemplateBank
 from lilymix.tours.tour import Tour
@@ -94,7 +94,7 @@ def draw_sample(
     if "language" in tasks or "vision" in tasks:
         nodes = _nodes(tour, trajectory, [len(stop.frames) for stop in path])
         features = np.concatenate([with_mean_token(node.features) for node in nodes])
-        pairs.append(Pair(Kind.MASKED, text, features, *_layout(nodes)))
+        pairs.append(Pair(Kind.MASKED, text, features, *path_layout(nodes)))
     rows = [row for stop in path for row in (stop.frames[0], *stop.frames)]
     classes = np.concatenate([tour.room_probs[rows], tour.object_probs[rows]], axis=1, dtype=np.float32)
     return Sample(pairs, classes / classes.sum(1, keepdims=True))
@@ -109,7 +109,7 @@ def _in_true_layout(
     """
     places = zip(*(stops for _, _, stops in candidates), strict=True)
     counts = [1 if key_frames_only else min(len(stop.frames) for stop in place) for place in places]
-    layout = _layout(_nodes(tours[trajectory.video_id], trajectory, counts))
+    layout = path_layout(_nodes(tours[trajectory.video_id], trajectory, counts))
 
     @cache
     def tokens(stop: Stop, count: int) -> np.ndarray:
@@ -128,7 +128,3 @@ def _nodes(tour: Tour, trajectory: Trajectory, counts: list[int]) -> list[Node]:
         [node.heading for node in trajectory.nodes],
         [node.turn_known for node in trajectory.nodes],
     )
-
-
-def _layout(nodes: list[Node]) -> tuple[np.ndarray, np.ndarray]:
-    return path_locations(nodes), np.repeat(np.arange(len(nodes)), [len(node.features) + 1 for node in nodes])

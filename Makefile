@@ -7,7 +7,7 @@ PYTEST := OMP_NUM_THREADS=1 CUDA_VISIBLE_DEVICES= $(BIN)/python -m pytest --nump
 LOWEST_TESTS ?= tests/test_adopt.py tests/test_stored_formats.py tests/test_textfiles.py tests/test_training.py tests/hub \
 	tests/mixing tests/models tests/robots/readers tests/imitation/test_rollouts.py tests/tours/test_fetch.py \
 	tests/tours/labels/test_filters.py tests/tours/motion/test_tracking.py tests/tours/video/test_frames.py tests/vln/features/test_extraction.py \
-	tests/vln/features/test_store.py tests/vln/test_scoring.py
+	tests/vln/features/test_store.py tests/vln/evaluation/test_scoring.py
 
 .PHONY: install demo test test-lowest test-all lint cards
 

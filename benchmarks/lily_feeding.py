@@ -6,15 +6,13 @@ import tempfile
 import time
 from dataclasses import replace
 
-import numpy as np
 import torch
 
 from benchmarks.lily_speed import timed
-from lilymix.vln.checkpoints.for_pretraining import starting_model
-from lilymix.vln.domains import open_domains
+from lilymix.vln.checkpoints.for_pretraining import init_for_pretraining
 from lilymix.vln.pretraining_config import PretrainingConfig
 from lilymix.vln.pretraining_trainer import LilyTrainer
-from lilymix.vln.samples.batches import PretrainingSamples
+from lilymix.vln.samples.dataset import PretrainingDataset
 
 
 def main() -> None:
@@ -25,19 +23,21 @@ def main() -> None:
     parser.add_argument("--workers", type=int, nargs="+", default=[-1], help="-1 is `vln pretrain`'s default.")
     args = parser.parse_args()
 
-    domains = open_domains(args.dataset)
+    dataset = PretrainingDataset.from_tours(args.dataset)
     with tempfile.TemporaryDirectory() as folder:
-        config = PretrainingConfig(output_dir=folder)
+        config = PretrainingConfig(output_dir=folder, model_size=args.model_size)
         config = replace(config, **config.schedule(args.steps + 1, args.model_size), eval_strategy="no")
-        model, processor, _ = starting_model(config, args.model_size, domains)
-        samples = PretrainingSamples(domains, np.zeros(10**6, int), processor, config.tasks, seed=0)
+        model, processor, _ = init_for_pretraining(config, dataset.domains)
         optimizer = torch.optim.AdamW(model.to(config.device).parameters(), config.learning_rate, fused=True)
 
         print("| Workers | Drawing a batch, CPU s | Step on a ready batch, wall s | The same, CPU s | Waiting |")
         print("|---:|---:|---:|---:|---:|")
         for workers in args.workers:
             chosen = config if workers < 0 else replace(config, dataloader_num_workers=workers)
-            print(measure(LilyTrainer(model, chosen, samples), optimizer, args.steps), flush=True)
+            print(
+                measure(LilyTrainer(model, chosen, dataset, processing_class=processor), optimizer, args.steps),
+                flush=True,
+            )
 
 
 def measure(trainer: LilyTrainer, optimizer: torch.optim.Optimizer, steps: int) -> str:
@@ -62,7 +62,7 @@ def measure(trainer: LilyTrainer, optimizer: torch.optim.Optimizer, steps: int) 
     fed = timed(feed_and_step, steps)
     indices = itertools.count()
     size = trainer.args.train_batch_size
-    drawing = timed(lambda: trainer.train_dataset.__getitems__(list(itertools.islice(indices, size))), 20)
+    drawing = timed(lambda: trainer.data_collator([trainer.train_dataset[next(indices)] for _ in range(size)]), 20)
     return (
         f"| {trainer.args.dataloader_num_workers} | {drawing.cpu:.3f} | {floor.wall:.3f} | {floor.cpu:.3f} "
         f"| {waited / (fed.wall * steps):.1%} |"

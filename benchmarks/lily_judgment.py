@@ -20,8 +20,8 @@ from lilymix.vln.domains import open_domains
 from lilymix.vln.pretrain import pretrain
 from lilymix.vln.pretraining_config import PretrainingConfig
 from lilymix.vln.pretraining_trainer import LilyTrainer
-from lilymix.vln.samples.batches import held_out_samples
-from lilymix.vln.samples.examples import JUDGMENT_NEGATIVES
+from lilymix.vln.samples.dataset import PretrainingDataset
+from lilymix.vln.samples.negatives import JUDGMENT_NEGATIVES
 
 FIRST_TRAINING_HOUSE, FIRST_UNSEEN_HOUSE = 0, 1000
 MEASURES = {
@@ -46,9 +46,11 @@ def score(folder: Path, unseen: Path, paths: int) -> dict[str, float]:
     model, processor = load_lily(folder)
     (domain,) = open_domains(unseen)
     domains = [replace(domain, held_out=domain.train + domain.held_out)]
-    samples = held_out_samples(domains, np.ones(1), paths, processor, ("ranking", "judgment"))
-    args = PretrainingConfig(output_dir=str(folder.parent / "scoring"), disable_tqdm=True)
-    trainer = LilyTrainer(model, replace(args, **args.schedule(1, "small")), samples, eval_dataset=samples)
+    dataset = PretrainingDataset(domains, np.ones(1), held_out=True, num_paths=paths)
+    args = PretrainingConfig(
+        str(folder.parent / "scoring"), masked_language=False, masked_vision=False, disable_tqdm=True
+    )
+    trainer = LilyTrainer(model, args, dataset, eval_dataset=dataset, processing_class=processor)
     return {name.removeprefix("eval_"): value for name, value in trainer.evaluate().items()}
 
 

@@ -18,8 +18,8 @@ from transformers import BertTokenizer
 
 from lilymix.devices import autocast, default_device, fast_dtype
 from lilymix.models.lily import LilyConfig, LilyForPathRanking, LilyProcessor
+from lilymix.vln.agents.environment import Environment
 from lilymix.vln.agents.ranking import Ranker
-from lilymix.vln.agents.world import World
 from lilymix.vln.features.store import open_features
 from lilymix.vln.matterport.annotations import Query
 from lilymix.vln.matterport.graphs import Graphs
@@ -28,7 +28,7 @@ from lilymix.vln.matterport.predictions import Candidates
 SIDE, WORDS = 7, 32
 
 
-def grid_world(folder: Path, rng: np.random.Generator) -> World:
+def grid_environment(folder: Path, rng: np.random.Generator) -> Environment:
     cells = np.array([(x, y) for x in range(SIDE) for y in range(SIDE)])
     records = [
         {
@@ -43,7 +43,7 @@ def grid_world(folder: Path, rng: np.random.Generator) -> World:
     with h5py.File(folder / "views.hdf5", "w") as file:
         for number in range(len(cells)):
             file[f"grid_{number}"] = rng.normal(size=(36, 512)).astype(np.float32)
-    return World(Graphs(folder), open_features(folder / "views.hdf5", "random"))
+    return Environment(Graphs(folder), open_features(folder / "views.hdf5", "random"))
 
 
 def timed(work: Callable[[], object], device: torch.device, repeats: int) -> tuple[float, float]:
@@ -72,8 +72,8 @@ def main() -> None:
     processor = LilyProcessor(BertTokenizer(vocab={word: number for number, word in enumerate(words)}))
     model = LilyForPathRanking(LilyConfig(views_per_node=args.views_per_node)).to(device).eval()
     with tempfile.TemporaryDirectory() as folder:
-        world = grid_world(Path(folder), rng)
-        graph = world.graphs["grid"]
+        env = grid_environment(Path(folder), rng)
+        graph = env.graphs["grid"]
     start = SIDE * SIDE // 2
     paths = [path for end in range(SIDE * SIDE) if len(path := graph.shortest_path(start, end)) >= 4][:30]
     names = tuple(tuple(map(str, path)) for path in paths)
@@ -84,12 +84,12 @@ def main() -> None:
     @torch.no_grad()
     def one_at_a_time(precision: torch.dtype) -> list[float]:
         with autocast(device, precision):
-            nodes = ((q, world.path_nodes(graph, path, 0.0, args.views_per_node)[0]) for q in queries for path in paths)
+            nodes = ((q, env.path_nodes(graph, path, 0.0, args.views_per_node)[0]) for q in queries for path in paths)
             return [model(**processor(query.instruction, [own]).to(device)).logits.item() for query, own in nodes]
 
     def ours() -> list[list[float]]:
         with autocast(device, dtype):
-            return Ranker(model, processor, world).score(queries, candidates)
+            return Ranker(model, processor, env).score(queries, candidates)
 
     with FlopCounterMode(display=False) as counter:
         ours()

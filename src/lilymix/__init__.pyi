@@ -41,19 +41,21 @@ from lilymix.tours.fetch import fetch_tours as fetch_tours
 from lilymix.tours.settings import TourSettings as TourSettings
 from lilymix.tours.train_actions import ActionTrainingConfig as ActionTrainingConfig
 from lilymix.tours.train_actions import train_actions as train_actions
+from lilymix.vln.agents.dataset import NavigationDataset as NavigationDataset
 from lilymix.vln.builders import build_annotations as build_annotations
 from lilymix.vln.convert import convert_checkpoint as convert_checkpoint
+from lilymix.vln.evaluation.scoring import score_file as score_file
 from lilymix.vln.features.extraction import ExtractionSettings as ExtractionSettings
 from lilymix.vln.features.extraction import extract_features as extract_features
 from lilymix.vln.finetuning import finetune as finetune
 from lilymix.vln.finetuning_config import FinetuningConfig as FinetuningConfig
-from lilymix.vln.finetuning_trainers import NavigationTrainer as NavigationTrainer
+from lilymix.vln.finetuning_trainer import NavigationTrainer as NavigationTrainer
 from lilymix.vln.predict import PredictionSettings as PredictionSettings
 from lilymix.vln.predict import predict as predict
 from lilymix.vln.pretrain import pretrain as pretrain
 from lilymix.vln.pretraining_config import PretrainingConfig as PretrainingConfig
 from lilymix.vln.pretraining_trainer import LilyTrainer as LilyTrainer
-from lilymix.vln.scoring import score_file as score_file
+from lilymix.vln.samples.dataset import PretrainingDataset as PretrainingDataset
 from lilymix.vln.task_data import FinetuningData as FinetuningData
 from lilymix.vln.task_data import TaskData as TaskData
 

@@ -10,7 +10,7 @@ from lilymix.demo.houses import make_house
 from lilymix.demo.navigation import SPLITS, export_navigation
 from lilymix.demo.rendering import Camera, Renderer
 from lilymix.errors import LilymixError
-from lilymix.vln.features.files import read_features
+from lilymix.vln.features.files import read_feature_file
 from lilymix.vln.matterport.annotations import load_split
 from lilymix.vln.matterport.graphs import Graphs
 from lilymix.vln.matterport.objects import BoundingBoxes
@@ -69,7 +69,7 @@ def test_instructions_name_the_rooms_walked_and_the_true_first_turn(files, house
 
 
 def test_view_features_follow_matterports_order(files, houses):
-    records = {record.key: record for record in read_features(files.view_features)}
+    records = {record.key: record for record in read_feature_file(files.view_features)}
     graphs = Graphs(files.connectivity)
     assert set(records) == {f"{scan}_{viewpoint}" for scan in houses for viewpoint in graphs[scan].viewpoints}
     graph, renderer = graphs["house0009"], Renderer(houses["house0009"], Camera(320, 240, 75.18))
@@ -83,7 +83,7 @@ def test_view_features_follow_matterports_order(files, houses):
 def test_an_errand_names_an_object_that_shows_at_its_goal(files):
     boxes, objects = (
         BoundingBoxes(files.bboxes),
-        {record.key: record for record in read_features(files.object_features)},
+        {record.key: record for record in read_feature_file(files.object_features)},
     )
     episodes = [episode for split in SPLITS for episode in load_split(files.folder, "reverie", split)]
     assert len(episodes) > 60

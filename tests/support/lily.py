@@ -84,3 +84,7 @@ def random_path(rng, views=(2, 1, 3), feature_size=16):
         )
         for count in views
     ]
+
+
+def unmoved_parameters(before, after):
+    return [name for name, old in before.named_parameters() if old.equal(after.get_parameter(name))]

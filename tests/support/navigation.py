@@ -7,15 +7,19 @@ differs between buildings, and its end holds two objects.
 import itertools
 import json
 import math
+import shutil
 
 import h5py
 import numpy as np
+from PIL import Image
 
-from lilymix.vln.agents.world import World
+from lilymix.vln.agents.environment import Environment
 from lilymix.vln.features.store import open_features
+from lilymix.vln.matterport.annotations import read_annotations
 from lilymix.vln.matterport.graphs import Graphs
 from lilymix.vln.task_data import FinetuningData
 from tests.support.lily import save_tiny_lily
+from tests.support.vilbert import CONFIG, save_checkpoint
 
 ROOMS = ("kitchen", "bedroom", "office", "bathroom")
 THINGS = ("lamp", "chair")
@@ -90,9 +94,9 @@ def write_task(folder):
     return folder
 
 
-def open_world(task, objects=False):
+def open_environment(task, objects=False):
     stores = [open_features(task / name) for name in ("views.hdf5", "objects.hdf5")[: 1 + objects]]
-    return World(Graphs(task / "connectivity"), *stores)
+    return Environment(Graphs(task / "connectivity"), *stores)
 
 
 def task_values(task, name="r2r"):
@@ -108,3 +112,20 @@ def task_data(folder, **changes):
 
 def task_flags(task, name="r2r"):
     return [word for key, value in task_values(task, name).items() for word in (f"--{key}", value)]
+
+
+def write_example_inputs(folder, artefacts):
+    """Add the files that the docstrings' examples read, beside a copy of `artefacts`."""
+    houses = artefacts / "sources" / "navigation"
+    shutil.copytree(houses, folder / "annotations", ignore=lambda _, names: [n for n in names if "R2R_" not in n])
+    shutil.copytree(houses / "connectivity", folder / "connectivity")
+    shutil.copy(houses / "views.hdf5", folder)
+
+    write_graph(folder / "connectivity", "room", {"a": (0, 0, 0)}, [])
+    (folder / "scans" / "room").mkdir(parents=True)
+    Image.new("RGB", (6 * 16, 16)).save(folder / "scans" / "room" / "a_skybox_small.jpg")
+
+    episodes = read_annotations(houses / "R2R_val_unseen.json")
+    write_json(folder / "predictions.json", [{"instr_id": e.instr_id, "trajectory": e.path} for e in episodes])
+    save_checkpoint(folder / "checkpoint.bin")
+    write_json(folder / "bert_config.json", CONFIG)

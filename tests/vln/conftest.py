@@ -1,5 +1,9 @@
+import gc
+
 import pytest
 
+from tests.support.frames import write_tours
+from tests.support.lily import save_tiny_lily
 from tests.support.navigation import write_task
 
 
@@ -7,3 +11,20 @@ from tests.support.navigation import write_task
 def task(tmp_path_factory):
     """The folder of a tiny R2R and REVERIE task, with an untrained Lily in `lily`."""
     return write_task(tmp_path_factory.mktemp("task"))
+
+
+@pytest.fixture(scope="session")
+def tours(tmp_path_factory):
+    return write_tours(tmp_path_factory.mktemp("pretrain") / "tours")
+
+
+@pytest.fixture(scope="session")
+def start(tmp_path_factory):
+    """An untrained Lily for the features of `tours`."""
+    return save_tiny_lily(tmp_path_factory.mktemp("pretrain") / "start")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def frozen_heap():
+    """Every `Trainer.train` collects garbage, which is slow while it has to visit the libraries' objects too."""
+    gc.freeze()

@@ -17,8 +17,7 @@ from lilymix.vln.convert import convert_checkpoint
 from lilymix.vln.pretrain import pretrain
 from lilymix.vln.pretraining_config import PretrainingConfig
 from tests.support.folders import contents
-from tests.support.frames import write_tours
-from tests.support.lily import random_path, save_tiny_lily, tiny_processor, tiny_tokenizer
+from tests.support.lily import random_path, tiny_processor, tiny_tokenizer
 from tests.support.vilbert import CONFIG, Vilbert
 
 
@@ -64,7 +63,7 @@ def test_the_original_codes_outputs_are_reproduced(shared_data, tmp_path, cli):
         "--output_dir",
         tmp_path,
     )
-    assert done.code == 0 and "0 weights left unfilled, 10 unused" in done.out
+    assert done.code == 0 and "0 weights missing from the checkpoint, 10 unexpected" in done.out
     assert "cls.bi_seq_relationship.weight" in (tmp_path / "README.md").read_text()
     inputs, expected = load_file(folder / "inputs.safetensors"), load_file(folder / "expected.safetensors")
     assert_outputs(LilyForPreTraining.from_pretrained(tmp_path)(**inputs), expected, inputs)
@@ -95,13 +94,13 @@ def as_old_parallel(weights):
 )
 def test_other_sizes_and_co_attention_positions_in_every_wrapping(convert, original, inputs, wrap, name):
     done = convert(wrap(original.weights), name)
-    assert (done.unfilled, done.unused) == ((), ())
+    assert (done.missing_keys, done.unexpected_keys) == ([], [])
     assert_outputs(LilyForPreTraining.from_pretrained(done.output_dir)(**inputs), original(**inputs), inputs)
 
 
 def test_airbert_lacks_only_the_judgment_head(convert, original, caplog):
     done = convert({name: value for name, value in original.weights.items() if not name.startswith("judge")})
-    assert done.unfilled == ("judgment_head.weight", "judgment_head.bias")
+    assert done.missing_keys == ["judgment_head.weight", "judgment_head.bias"]
     assert "judgment_head.weight" in caplog.text
 
 
@@ -109,8 +108,8 @@ def test_vilbert_keeps_its_outputs_and_its_missing_and_spare_weights_are_named(c
     added = [name for name in original.weights if "orientation" in name or "sequence" in name]
     kept = {name: value for name, value in original.weights.items() if name not in added and "." in name[:5]}
     done = convert(kept | {"vil_prediction.weight": torch.ones(2)})
-    assert done.unused == ("vil_prediction.weight",)
-    assert {name.split(".")[-2] for name in done.unfilled} == {
+    assert done.unexpected_keys == ["vil_prediction.weight"]
+    assert {name.split(".")[-2] for name in done.missing_keys} == {
         "orientation", "next_orientation", "nodes", "ranking_head", "judgment_head",
     }  # fmt: skip
     expected = Vilbert(original.config, kept | {name: 0 * original.weights[name] for name in added})(**inputs)
@@ -127,22 +126,21 @@ def test_the_model_that_lends_its_tokenizer_is_not_replaced(convert, original, t
     assert contents(tmp_path / "lily") == before
 
 
-def test_pretraining_starts_from_a_converted_checkpoint(convert, original, tmp_path):
+def test_pretraining_starts_from_a_converted_checkpoint(convert, original, tours, tmp_path):
     with pytest.raises(LilymixError, match="--tokenizer"):
         load_lily(convert(original.weights).output_dir)
     tiny_tokenizer().save_pretrained(tmp_path / "words")
     start = convert(original.weights, tokenizer=tmp_path / "words").output_dir
     args = PretrainingConfig(output_dir=str(tmp_path / "out"), init_from=str(start), max_steps=2, eval_samples=2)
-    result = pretrain(write_tours(tmp_path / "tours"), args)
+    result = pretrain(tours, args)
     pooler = load_lily(result.output_dir)[0].lily.text_pooler.weight
     assert 0 < (pooler - original.weights["bert.t_pooler.dense.weight"]).abs().max() < 0.01
     assert "10-wide features" in result.notes[0]
 
 
-def test_a_pretrained_model_is_not_replaced(convert, original, tmp_path):
-    start = str(save_tiny_lily(tmp_path / "start"))
-    args = PretrainingConfig(output_dir=str(tmp_path / "lily"), init_from=start, max_steps=1, eval_samples=2)
-    before = contents(pretrain(write_tours(tmp_path / "tours"), args).output_dir)
+def test_a_pretrained_model_is_not_replaced(convert, original, tours, start, tmp_path):
+    args = PretrainingConfig(output_dir=str(tmp_path / "lily"), init_from=str(start), max_steps=1, eval_samples=2)
+    before = contents(pretrain(tours, args).output_dir)
     with pytest.raises(LilymixError, match="holds lily output"):
         convert(original.weights)
     assert contents(tmp_path / "lily") == before

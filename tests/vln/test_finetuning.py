@@ -11,16 +11,16 @@ from lilymix.errors import LilymixError
 from lilymix.hub.cards import RunRecord
 from lilymix.models.lily import LilyForNavigation, LilyForPathRanking
 from lilymix.textfiles import read_json
-from lilymix.vln.agents.ranking_batches import PathBatches
+from lilymix.vln.agents.collator import PathCollator
 from lilymix.vln.agents.search import Agent
-from lilymix.vln.checkpoints.initialization import blank_ranking_head, load_lily
+from lilymix.vln.checkpoints.initialization import load_lily, zero_ranking_head
+from lilymix.vln.evaluation.scoring import ScoreResult, score_file
 from lilymix.vln.finetuning import finetune
 from lilymix.vln.finetuning_config import FinetuningConfig
-from lilymix.vln.finetuning_trainers import PathTrainer
+from lilymix.vln.finetuning_trainer import NavigationTrainer
 from lilymix.vln.matterport.annotations import load_split
 from lilymix.vln.matterport.predictions import read_candidates, read_predictions
 from lilymix.vln.predict import PredictionSettings, predict
-from lilymix.vln.scoring import Scores, score_file
 from lilymix.vln.task_data import FinetuningData
 from tests.support.folders import contents
 from tests.support.navigation import task_data, task_flags, task_values, write_json
@@ -84,6 +84,7 @@ def test_the_ranker_learns_to_pick_the_described_path(task, ranker, found, tmp_p
     assert run(task, ranker.output_dir, tmp_path, candidates=candidates).metrics == ranker.metrics
 
 
+@pytest.mark.slow
 def test_the_commands_train_predict_and_score_reverie(cli, task, tmp_path):
     flags = task_flags(task, "reverie")
     quick = [word for key, value in QUICK.items() for word in (f"--{key}", value)]
@@ -178,7 +179,7 @@ def test_scores_of_other_candidates_are_not_fused(task, ranker, found, tmp_path)
 def test_a_model_that_never_learned_to_rank_is_refused_until_it_does(task, found, tmp_path):
     model, processor = load_lily(task / "lily")
     model.config.encoder_name = "one-hot"
-    blank_ranking_head(model)
+    zero_ranking_head(model)
     for part in (model, processor):
         part.save_pretrained(tmp_path / "lily")
     with pytest.raises(LilymixError, match="never learned to rank"):
@@ -204,8 +205,8 @@ def test_other_features_get_a_new_projection_in_training_and_an_error_in_predict
 
 
 def test_the_masked_stage_trains_the_encoder_on_words_and_views(task, found, tmp_path, monkeypatch):
-    batches, masked = [], PathBatches.masked
-    monkeypatch.setattr(PathBatches, "masked", lambda *args: batches.append(masked(*args)) or batches[-1])
+    batches, masked = [], PathCollator.masked
+    monkeypatch.setattr(PathCollator, "masked", lambda *args: batches.append(masked(*args)) or batches[-1])
     more = {"augmented": [str(task / "R2R_val_unseen.json")], "augmented_candidates": [found["val_unseen"]]}
     data = task_data(task, feature_size=12, candidates=found["train"], **more)
     for name, share in [("without", 0), ("with", 2)]:
@@ -227,7 +228,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(task, found, tmp_path, mon
     settings = {"head": head, "max_steps": 8, "save_steps": 2, "rollout_share": 0.7, "per_device_train_batch_size": 4}
     settings["masked_share"] = 0.5 if files else 0
     train(task, tmp_path / "whole", data, **settings)
-    calls, step = [], PathTrainer.training_step
+    calls, step = [], NavigationTrainer.training_step
 
     def failing_step(*args, **kwargs):
         calls.append(None)
@@ -235,7 +236,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(task, found, tmp_path, mon
             raise KeyboardInterrupt
         return step(*args, **kwargs)
 
-    monkeypatch.setattr(PathTrainer, "training_step", failing_step)
+    monkeypatch.setattr(NavigationTrainer, "training_step", failing_step)
     with pytest.raises(KeyboardInterrupt):
         train(task, tmp_path / "resumed", data, **settings)
     assert not (tmp_path / "resumed" / "config.json").exists()
@@ -291,15 +292,15 @@ def test_the_checkpoint_that_is_best_by_the_chosen_metric_is_kept(task, tmp_path
     seen = []
 
     def rising_scores(predictions, episodes, graphs, boxes):
-        return Scores(dict.fromkeys(["ne", "sr", "spl"], len(seen)), 1, 1)
+        return ScoreResult(dict.fromkeys(["ne", "sr", "spl"], len(seen)), 1, 1)
 
     def noting_evaluate(trainer, *args, **kwargs):
         seen.append(trainer.model.action_head.kinds.weight.detach().clone())
         return evaluate(trainer, *args, **kwargs)
 
-    evaluate = PathTrainer.evaluate
-    monkeypatch.setattr(PathTrainer, "evaluate", noting_evaluate)
-    monkeypatch.setattr("lilymix.vln.finetuning_trainers.score_predictions", rising_scores)
+    evaluate = NavigationTrainer.evaluate
+    monkeypatch.setattr(NavigationTrainer, "evaluate", noting_evaluate)
+    monkeypatch.setattr("lilymix.vln.finetuning_trainer.score_predictions", rising_scores)
     train(task, tmp_path, max_steps=4, save_steps=0.5, max_walk_steps=1, **settings)
     saved = weights(tmp_path)["action_head.kinds.weight"]
     assert [torch.equal(saved, weight) for weight in seen[:2]] == [kept == 1, kept == 2]
@@ -323,7 +324,7 @@ def test_a_data_seed_of_zero_fixes_the_order_of_the_instructions(task, tmp_path)
     settings = {"max_steps": 2, "eval_strategy": "no", "rollout_share": 0.0, "data_seed": 0}
     draws = []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(PathTrainer, "train", lambda trainer, **_: draws.append(list(trainer.train_dataset)))
+        patch.setattr(NavigationTrainer, "train", lambda trainer, **_: draws.append(list(trainer.train_dataset)))
         for seed in (1, 2):
             train(task, tmp_path / str(seed), seed=seed, **settings)
     assert draws[0] == draws[1] != []

@@ -2,8 +2,8 @@ import datasets
 import pytest
 
 from lilymix.textfiles import read_json
+from lilymix.vln.evaluation.scoring import score_file
 from lilymix.vln.matterport.annotations import load_split
-from lilymix.vln.scoring import score_file
 from tests.support.lily import save_tiny_bert
 from tests.support.navigation import task_flags
 from tests.support.tours import save_tiny_encoder

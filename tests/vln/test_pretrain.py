@@ -16,20 +16,10 @@ from lilymix.vln.pretrain import pretrain
 from lilymix.vln.pretraining_config import PretrainingConfig
 from lilymix.vln.pretraining_trainer import LilyTrainer
 from tests.support.folders import contents
-from tests.support.frames import make_frames, write_tables, write_tours
+from tests.support.frames import make_frames, write_tables
 from tests.support.lily import save_tiny_bert, save_tiny_lily
 
 QUICK = {"max_steps": 4, "eval_steps": 2, "eval_samples": 4, "per_device_train_batch_size": 4, "disable_tqdm": True}
-
-
-@pytest.fixture(scope="module")
-def tours(tmp_path_factory):
-    return write_tours(tmp_path_factory.mktemp("pretrain") / "tours", videos=12)
-
-
-@pytest.fixture(scope="module")
-def start(tmp_path_factory):
-    return save_tiny_lily(tmp_path_factory.mktemp("pretrain") / "start")
 
 
 def run(tours, folder, start, **settings):
@@ -77,12 +67,12 @@ def test_training_lowers_the_loss_and_the_saved_model_is_the_trained_one(tours, 
 def test_the_best_checkpoint_is_kept_not_the_last(tours, start, tmp_path, trainers, monkeypatch):
     step = LilyTrainer.training_step
 
-    def spoil(self, model, *args):
+    def corrupt(self, model, *args):
         if self.state.global_step == 2:
             model.language_head.decoder.bias.data[0] = 30
         return step(self, model, *args)
 
-    monkeypatch.setattr(LilyTrainer, "training_step", spoil)
+    monkeypatch.setattr(LilyTrainer, "training_step", corrupt)
     result = run(tours, tmp_path, start)
     losses = [entry["eval_loss"] for entry in trainers[0].state.log_history if "eval_loss" in entry]
     assert result.first_loss == losses[0]
@@ -131,7 +121,7 @@ def test_accumulation_and_interruption_do_not_change_the_result(tours, start, tm
     assert len(steps) == 11
 
 
-@pytest.mark.parametrize("size", ["small", "base"])
+@pytest.mark.parametrize("size", ["small", pytest.param("base", marks=pytest.mark.slow)])
 def test_a_new_model_of_each_size_trains_from_the_command(tours, tmp_path, cli, monkeypatch, size):
     if size == "base":
         narrow = dict.fromkeys(["visual_hidden_size", "visual_intermediate_size", "cross_hidden_size"], 16)
@@ -175,7 +165,7 @@ def test_a_model_for_other_features_gets_new_ends_and_the_card_says_so(tours, tm
     ],
 )
 def test_the_budget_follows_the_paper_the_data_and_the_model(tmp_path, videos, size, settings, steps):
-    assert PretrainingConfig(output_dir=str(tmp_path), **settings).steps_for(videos, 150 * videos, size) == steps
+    assert PretrainingConfig(output_dir=str(tmp_path), **settings).steps_for([150] * videos, size) == steps
 
 
 def test_base_trains_in_bfloat16_on_a_cpu_that_has_it_unless_told_otherwise(tmp_path, monkeypatch):
@@ -186,7 +176,7 @@ def test_base_trains_in_bfloat16_on_a_cpu_that_has_it_unless_told_otherwise(tmp_
 
 
 def test_a_few_short_clips_get_a_short_run(tmp_path):
-    assert PretrainingConfig(output_dir=str(tmp_path)).steps_for(6, 100, "small") == 100
+    assert PretrainingConfig(output_dir=str(tmp_path)).steps_for([20] * 5, "small") == 100
 
 
 @pytest.mark.parametrize(
@@ -221,7 +211,7 @@ def test_a_dataset_without_a_path_is_refused(start, tmp_path):
 
 
 def test_a_diverged_run_saves_no_model(tours, start, tmp_path, monkeypatch):
-    monkeypatch.setattr(pretraining_trainer, "_held_out_metrics", lambda _: {"loss": math.nan})
+    monkeypatch.setattr(pretraining_trainer, "_eval_metrics", lambda _: {"loss": math.nan})
     with pytest.raises(LilymixError, match="diverged"):
         run(tours, tmp_path / "lily", start, max_steps=2)
     assert contents(tmp_path / "lily") == {}

@@ -7,10 +7,9 @@ from lilymix.mixing.weights import MixtureWeights
 from lilymix.vln.pretrain import pretrain
 from lilymix.vln.pretraining_config import PretrainingConfig
 from lilymix.vln.pretraining_trainer import LilyTrainer
-from lilymix.vln.samples.batches import PretrainingSamples
+from lilymix.vln.samples.dataset import PretrainingDataset
 from tests.support.folders import contents
 from tests.support.frames import make_frames, write_tables, write_tours
-from tests.support.lily import save_tiny_lily
 
 
 @pytest.fixture(scope="module")
@@ -20,9 +19,7 @@ def sources(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def train(tmp_path_factory):
-    start = save_tiny_lily(tmp_path_factory.mktemp("start"))
-
+def train(start):
     def run(sources, folder, **settings):
         quick = {"max_steps": 2, "eval_steps": 20, "eval_samples": 4, "per_device_train_batch_size": 4}
         args = PretrainingConfig(output_dir=str(folder), init_from=str(start), disable_tqdm=True, **quick | settings)
@@ -34,17 +31,18 @@ def train(tmp_path_factory):
 @pytest.fixture
 def drawn(monkeypatch):
     """The domain of every training sample that is drawn."""
-    names, sample = [], PretrainingSamples.sample
+    names, sample = [], PretrainingDataset.__getitem__
 
-    def record(self, index, rng):
+    def record(self, index):
         if not self.held_out:
             names.append(self.domains[self.domain_ids[index]].name)
-        return sample(self, index, rng)
+        return sample(self, index)
 
-    monkeypatch.setattr(PretrainingSamples, "sample", record)
+    monkeypatch.setattr(PretrainingDataset, "__getitem__", record)
     return names
 
 
+@pytest.mark.slow
 def test_a_source_in_random_order_loses_weight(sources, train, tmp_path, drawn):
     result = train(sources, tmp_path, learn_weights=True, weight_steps=20)
     learned = MixtureWeights.from_pretrained(tmp_path)

@@ -1,4 +1,4 @@
-"""R2R and REVERIE as `datasets` builders over the published annotation files."""
+"""R2R and REVERIE as a `datasets` builder over the published annotation files."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -13,8 +13,7 @@ from lilymix.hub.cards import RunRecord
 from lilymix.hub.dataset_writer import DatasetWriter
 from lilymix.hub.output import OutputFolder
 from lilymix.hub.stored import StoredDataset, open_dataset
-from lilymix.textfiles import check_names
-from lilymix.vln.matterport.annotations import TASKS, Episode, check_task, find_splits, read_annotations
+from lilymix.vln.matterport.annotations import TASKS, find_splits, read_annotations
 
 FEATURES = datasets.Features(
     {
@@ -31,10 +30,8 @@ FEATURES = datasets.Features(
 class AnnotationsBuilder(datasets.GeneratorBasedBuilder):
     """One row for each instruction, and one split for each of the task's files in `folder`."""
 
-    task: str
-
-    def __init__(self, folder: str | Path, **kwargs: Any) -> None:
-        self.files = find_splits(folder, self.task)
+    def __init__(self, task: str, folder: str | Path, **kwargs: Any) -> None:
+        self.task, self.files = task, find_splits(folder, task)
         if not self.files:
             raise LilymixError(f"{folder} holds no {TASKS[self.task]}_SPLIT.json. Give the folder of annotation files.")
         self.digests = {path.name: file_digest(path) for path in self.files.values()}
@@ -45,31 +42,24 @@ class AnnotationsBuilder(datasets.GeneratorBasedBuilder):
         return datasets.DatasetInfo(description=f"{TASKS[self.task]} navigation instructions", features=FEATURES)
 
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
-        check_all(self._read, map(str, self.files.values()))
+        check_all(lambda path: read_annotations(path, self.task), self.files.values())
         return [datasets.SplitGenerator(split, {"path": str(path)}) for split, path in self.files.items()]
 
     def _generate_examples(self, path: str) -> Iterator[tuple[str, dict[str, Any]]]:
-        for episode in self._read(path):
+        for episode in read_annotations(path, self.task):
             yield episode.instr_id, dataclasses.asdict(episode) | {"path": list(episode.path)}
-
-    def _read(self, path: str) -> list[Episode]:
-        episodes = read_annotations(path)
-        check_task(episodes, self.task, path)
-        return episodes
-
-
-class R2RBuilder(AnnotationsBuilder):
-    task = "r2r"
-
-
-class ReverieBuilder(AnnotationsBuilder):
-    task = "reverie"
 
 
 def build_annotations(task: str, folder: str | Path, output_dir: str | Path) -> StoredDataset:
-    """Write a task's annotation files as a dataset folder that `load_dataset` opens and `lilymix push` publishes."""
-    check_names([task], TASKS, "task", "task")
-    builder = (R2RBuilder if task == "r2r" else ReverieBuilder)(folder)
+    """Write a task's annotation files as a dataset folder that `load_dataset` opens and `lilymix push` publishes.
+
+    ```python
+    from lilymix import build_annotations
+
+    print(build_annotations("r2r", "annotations", "my-r2r").configs)
+    ```
+    """
+    builder = AnnotationsBuilder(task, folder)
     with OutputFolder(output_dir, task, inputs=[folder]) as output:
         if not output.is_current(builder.hash):
             writer = DatasetWriter(output)

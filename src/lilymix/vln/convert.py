@@ -23,7 +23,7 @@ from lilymix.hub.output import OutputFolder
 from lilymix.models.lily import LilyConfig, LilyForPreTraining, LilyProcessor
 from lilymix.textfiles import StrPath
 from lilymix.training import MODEL_FILES, save_model
-from lilymix.vln.checkpoints.initialization import TEXT_MODELS, blank_ranking_head, make_processor
+from lilymix.vln.checkpoints.initialization import TEXT_MODELS, make_processor, zero_ranking_head
 from lilymix.vln.checkpoints.vilbert_config import read_vilbert_config
 from lilymix.vln.checkpoints.vilbert_names import transfer_weights
 
@@ -45,13 +45,12 @@ _ADDED_FOR_NAVIGATION = re.compile(r"lily\.visual_embeddings\.(orientation|next_
 
 
 @dataclass(frozen=True)
-class Conversion:
-    """`unfilled` are the model's weights that the checkpoint lacked; `unused` are its weights that have no place."""
+class ConversionResult:
+    """As in transformers, the checkpoint lacked the `missing_keys`, and the model has no `unexpected_keys`."""
 
     output_dir: Path
-    unfilled: tuple[str, ...]
-    unused: tuple[str, ...]
-    has_processor: bool
+    missing_keys: list[str]
+    unexpected_keys: list[str]
 
 
 def convert_checkpoint(
@@ -60,8 +59,14 @@ def convert_checkpoint(
     output_dir: StrPath,
     tokenizer: StrPath | None = None,
     encoder_name: str | None = None,
-) -> Conversion:
+) -> ConversionResult:
     """Write the checkpoint as a model folder with its processor and card.
+
+    ```python
+    from lilymix import convert_checkpoint
+
+    print(convert_checkpoint("checkpoint.bin", "bert_config.json", "lily-original").missing_keys)
+    ```
 
     Args:
         vilbert_config: The JSON file of sizes that it was trained with, such as bert_base_6_layer_6_connect.json.
@@ -77,18 +82,18 @@ def convert_checkpoint(
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         model = LilyForPreTraining(config)
-    transfer = transfer_weights(model, weights, str(checkpoint))
-    for name in filter(_ADDED_FOR_NAVIGATION.match, transfer.unfilled):
+    missing, unexpected = transfer_weights(model, weights, str(checkpoint))
+    for name in filter(_ADDED_FOR_NAVIGATION.match, missing):
         torch.nn.init.zeros_(model.get_parameter(name))
-    if "ranking_head.weight" in transfer.unfilled:
-        blank_ranking_head(model)
+    if "ranking_head.weight" in missing:
+        zero_ranking_head(model)
     processor = _processor(tokenizer, config)
 
     notes = []
-    if transfer.unfilled:
-        notes.append(f"Not in the checkpoint, and so untrained: {', '.join(transfer.unfilled)}.")
-    if transfer.unused:
-        notes.append(f"In the checkpoint, but not used: {', '.join(transfer.unused)}.")
+    if missing:
+        notes.append(f"Not in the checkpoint, and so untrained: {', '.join(missing)}.")
+    if unexpected:
+        notes.append(f"In the checkpoint, but not used: {', '.join(unexpected)}.")
     if processor is None:
         notes.append(f"There is no processor, as {config.vocab_size} words are not BERT's. --tokenizer adds one.")
     data = {
@@ -102,7 +107,7 @@ def convert_checkpoint(
         output.commit()
     for note in notes:
         logger.warning("%s", note)
-    return Conversion(output.path, transfer.unfilled, transfer.unused, processor is not None)
+    return ConversionResult(output.path, missing, unexpected)
 
 
 def _check_fit(config: LilyConfig, weights: Mapping[str, Tensor], where: str) -> None:

@@ -4,13 +4,14 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import compress, pairwise
 from pathlib import Path
 
 import numpy as np
 
 from lilymix.errors import LilymixError, check_all
 from lilymix.fingerprints import stable_seed
+from lilymix.mixing.weights import MixtureWeights
 from lilymix.textfiles import StrPath
 from lilymix.tours.dataset import TourDataset
 from lilymix.tours.video.hashes import footage_groups
@@ -19,7 +20,6 @@ logger = logging.getLogger(__name__)
 
 HELD_OUT_SHARE = 0.15
 MAX_HELD_OUT = 200
-SAME_FEATURES = 0.05  # of their length: room for another device's rounding
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,20 @@ def open_domains(sources: StrPath | Sequence[StrPath]) -> list[TourDomain]:
     return domains
 
 
+def domain_weights(domains: Sequence[TourDomain], weights: MixtureWeights | None = None) -> np.ndarray:
+    """(D,) the probability of drawing a path from each domain: by its weight, or else by its training videos."""
+    sizes = np.array([len(domain.train) for domain in domains], dtype=float)
+    shares = sizes if weights is None else weights.probabilities([domain.name for domain in domains]) * (sizes > 0)
+    if not shares.any():
+        raise LilymixError("The weights give nothing to any dataset that holds a path. Raise one of them.")
+    return shares / shares.sum()
+
+
+def frame_counts(domains: Sequence[TourDomain], weights: np.ndarray) -> list[int]:
+    """The length of each training video that these (D,) weights can draw."""
+    return [domain.dataset.frame_count(video) for domain in compress(domains, weights) for video in domain.train]
+
+
 def _without_held_out(domains: Sequence[TourDomain]) -> Iterator[TourDomain]:
     """Footage that is held out must not be learned from under another name, or through another dataset."""
     videos = {(d.name, video): d.dataset.hashes(video) for d in domains for video in d.train + d.held_out}
@@ -63,27 +77,10 @@ def _without_held_out(domains: Sequence[TourDomain]) -> Iterator[TourDomain]:
     held_out = {footage[domain.name, video] for domain in domains for video in domain.held_out}
     for domain in domains:
         train = tuple(video for video in domain.train if footage[domain.name, video] not in held_out)
-        for other in domains:
-            if other is not domain and not (domain.dataset.has_hashes and other.dataset.has_hashes):
-                train = tuple(video for video in train if not _is_held_out_by(other, domain.dataset, video))
         if count := len(domain.train) - len(train):
             note = f"Videos of {domain.name} that show held-out footage are left out: {count}."
             domain = replace(domain, train=train, note=f"{domain.note} {note}" if domain.note and train else note)
         yield domain
-
-
-def _is_held_out_by(domain: TourDomain, dataset: TourDataset, video: str) -> bool:
-    """For want of hashes: by id and length, which holds across settings, or by features, which holds across names."""
-    if video in domain.held_out:
-        clocks = [each.tour(video).timestamps for each in (dataset, domain.dataset)]
-        if abs(clocks[0][-1] - clocks[1][-1]) <= max(np.diff(clock).max() for clock in clocks):
-            return True
-    for other in domain.held_out:
-        if dataset.frame_count(video) == domain.dataset.frame_count(other):
-            ours, theirs = (t.features.astype(np.float32) for t in (dataset.tour(video), domain.dataset.tour(other)))
-            if np.linalg.norm(ours - theirs) <= SAME_FEATURES * np.linalg.norm(ours):
-                return True
-    return False
 
 
 def _open_domain(given: StrPath) -> TourDomain:

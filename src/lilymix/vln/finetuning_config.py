@@ -2,7 +2,9 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
+from lilymix.mixing.sampler import global_batch_size
 from lilymix.options import option
 from lilymix.training import RunConfig
 from lilymix.vln.metrics import LOWER_IS_BETTER
@@ -10,11 +12,19 @@ from lilymix.vln.metrics import LOWER_IS_BETTER
 HEADS = ("navigation", "ranking")
 GPU_EPOCHS = 30
 CPU_STEPS = 3000
+LEARNING_RATES = {"base": 1e-5, "small": 1e-3}
 
 
 @dataclass
 class FinetuningConfig(RunConfig):
-    """Where a default is None, it depends on the machine, the head or the model's size."""
+    """`TrainingArguments` for fine-tuning. A default of None depends on the machine, the head or the model's size.
+
+    ```python
+    from lilymix import FinetuningConfig
+
+    args = FinetuningConfig("my-ranker", model_name_or_path="lily", head="ranking", views_per_node=12)
+    ```
+    """
 
     head: str = option("navigation", "Choose one step at a time, or rank candidate paths.", choices=HEADS)
     model_name_or_path: str | None = option(None, "The Lily to start from. By default a new one, not pre-trained.")
@@ -72,12 +82,15 @@ class FinetuningConfig(RunConfig):
     def best_metric(self) -> str:
         return (self.metric_for_best_model or "spl").removeprefix("eval_")
 
-    @property
-    def instructions_per_step(self) -> int:
-        return self.train_batch_size * self.gradient_accumulation_steps * self.world_size
-
     def step_count(self, instructions: int) -> int:
         if self.max_steps > 0:
             return self.max_steps
-        steps = math.ceil((self.num_train_epochs or GPU_EPOCHS) * instructions / self.instructions_per_step)
+        steps = math.ceil((self.num_train_epochs or GPU_EPOCHS) * instructions / global_batch_size(self))
         return min(steps, CPU_STEPS) if self.use_cpu and self.num_train_epochs is None else steps
+
+    def schedule(self, instructions: int, size: str) -> dict[str, Any]:
+        """Values for the fields that were left to the data and the model's size, and that keep the best checkpoint."""
+        rate = LEARNING_RATES[size] if self.learning_rate is None else self.learning_rate
+        values = {"max_steps": self.step_count(instructions), "num_train_epochs": 1, "learning_rate": rate}
+        keep_best = {"load_best_model_at_end": True, "save_strategy": "steps", "save_steps": self.eval_steps}
+        return values | ({} if self.eval_strategy == "no" else keep_best)

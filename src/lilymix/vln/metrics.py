@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -59,9 +58,9 @@ def r2r_metrics(graph: Graph, walk: Sequence[int], true_path: Sequence[int]) -> 
 
 
 def reverie_metrics(
-    graph: Graph, walk: Sequence[int], true_path: Sequence[int], in_sight: Sequence[bool], right_object: bool
+    graph: Graph, walk: Sequence[int], true_path: Sequence[int], visible: Sequence[bool], right_object: bool
 ) -> dict[str, float]:
-    """`in_sight` says for each viewpoint of the walk whether the target can be seen from it.
+    """`visible` says for each viewpoint of the walk whether the target can be seen from it.
 
     As in REVERIE's evaluator, naming the right object counts wherever the walk ended.
     """
@@ -69,24 +68,20 @@ def reverie_metrics(
     efficiency = path_efficiency(float(graph.distances[true_path[0], true_path[-1]]), walked)
     return {
         "tl": walked,
-        "osr": 100.0 * any(in_sight),
-        "sr": 100.0 * in_sight[-1],
-        "spl": 100.0 * in_sight[-1] * efficiency,
+        "osr": 100.0 * any(visible),
+        "sr": 100.0 * visible[-1],
+        "spl": 100.0 * visible[-1] * efficiency,
         "rgs": 100.0 * right_object,
         "rgspl": 100.0 * right_object * efficiency,
     }
 
 
-def mean_metrics(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    return {name: math.fsum(row[name] for row in rows) / len(rows) for name in rows[0]}
-
-
 def load_metric(task: str, **kwargs: Any) -> Any:
     """The task's metrics as an `evaluate` module. Nothing is downloaded."""
-    import evaluate
+    from lilymix.vln.evaluation.metric import NavigationMetric  # `evaluate` takes seconds to import
 
     check_names([task], TASKS, "task", "load_metric")
-    return evaluate.load(str(Path(__file__).parent / "metric_modules" / f"{task}.py"), **kwargs)
+    return NavigationMetric(config_name=task, **kwargs)
 
 
 def format_metrics(metrics: Mapping[str, float]) -> str:

@@ -4,7 +4,7 @@ import json
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,24 +16,24 @@ from lilymix.errors import LilymixError
 from lilymix.hub.cards import RunRecord
 from lilymix.hub.locations import model_revision, public_name
 from lilymix.hub.weights_file import WEIGHTS_FILE
+from lilymix.mixing.sampler import global_batch_size
 from lilymix.mixing.weights import MixtureWeights, weights_folder
 from lilymix.models.lily import LilyForPreTraining
 from lilymix.progress import show_progress
 from lilymix.textfiles import StrPath
 from lilymix.training import MODEL_FILES, TrainingRun
-from lilymix.vln.checkpoints.for_pretraining import size_of, starting_model
-from lilymix.vln.checkpoints.initialization import TEXT_MODELS
-from lilymix.vln.domains import TourDomain, open_domains
+from lilymix.vln.checkpoints.for_pretraining import init_for_pretraining
+from lilymix.vln.checkpoints.initialization import TEXT_MODELS, size_of
+from lilymix.vln.domains import TourDomain, domain_weights, frame_counts, open_domains
 from lilymix.vln.pretraining_config import PretrainingConfig
 from lilymix.vln.pretraining_trainer import LilyTrainer
-from lilymix.vln.samples.batches import PretrainingSamples, held_out_samples
+from lilymix.vln.samples.collator import PretrainingCollator
+from lilymix.vln.samples.dataset import PretrainingDataset
 from lilymix.vln.tour_weights import learn_tour_weights
 
 logger = logging.getLogger(__name__)
 
 PROCESSOR_FILES = ("processor_config.json", "tokenizer.json", "tokenizer_config.json")
-# The sampler draws indices with replacement. From this many times the run's samples, it seldom draws one twice.
-SPARE_SAMPLES, MAX_SAMPLES = 16, 2**23
 
 
 @dataclass(frozen=True)
@@ -50,15 +50,21 @@ class PretrainingResult:
 
 
 def pretrain(datasets: StrPath | Sequence[StrPath], args: PretrainingConfig) -> PretrainingResult:
-    """Pre-train Lily on `[NAME=]SOURCE` tour datasets. A rerun resumes, or reuses the finished result."""
+    """Pre-train Lily on `[NAME=]SOURCE` tour datasets. A rerun resumes, or reuses the finished result.
+
+    ```python
+    from lilymix import PretrainingConfig, pretrain
+
+    print(pretrain("youtube-vln", PretrainingConfig("my-lily", init_from="lily", max_steps=2)).metrics)
+    ```
+    """
     domains = open_domains(datasets)
     if args.learn_weights and len(domains) < 2:
         raise LilymixError("--learn_weights weighs datasets against each other. Give at least two.")
-    shares = _shares(domains, MixtureWeights.from_pretrained(args.weights) if args.weights else None)
-    size = args.model_size or ("base" if args.device.type == "cuda" else "small")
-    origin = args.init_from or args.text_model or TEXT_MODELS[size]
+    shares = domain_weights(domains, MixtureWeights.from_pretrained(args.weights) if args.weights else None)
+    origin = args.init_from or args.text_model or TEXT_MODELS[args.size]
     revision = model_revision(origin)
-    inputs = {"datasets": {d.name: d.dataset.digest for d in domains}, "model": [size, revision], "shares": shares}
+    inputs = {"datasets": {d.name: d.dataset.digest for d in domains}, "model": [args.size, revision], "shares": shares}
     reads: list[StrPath] = [*(domain.source for domain in domains), origin]
     if args.weights:  # an earlier run's weights.json would be deleted with the rest of that run
         reads.append(weights_folder(args.weights))
@@ -66,48 +72,52 @@ def pretrain(datasets: StrPath | Sequence[StrPath], args: PretrainingConfig) -> 
     with TrainingRun(args, "lily", inputs, reads, writes) as run:
         if not run.finished:
             started_from = {"started from": f"{public_name(origin)} (revision {revision})"}
-            _train_and_save(run, domains, shares, size, started_from)
-        return _result(run.output.path, RunRecord.load(run.output.path))
+            _train_and_save(run, domains, shares, started_from)
+        record = RunRecord.load(run.output.path)
+    results = record.results
+    metrics = {name.removeprefix("held-out "): value for name, value in results.items() if name.startswith("held-out ")}
+    losses = results["first held-out loss"], metrics["loss"]
+    return PretrainingResult(run.output.path, results["steps"], *losses, metrics, results["weights"], record.notes)
 
 
 def _train_and_save(
-    run: TrainingRun[PretrainingConfig], domains: list[TourDomain], shares: np.ndarray, size: str, data: dict[str, Any]
+    run: TrainingRun[PretrainingConfig], domains: list[TourDomain], shares: np.ndarray, data: dict[str, Any]
 ) -> None:
     args = run.args
     set_seed(args.seed)
-    model, processor, notes = starting_model(args, size, domains)
-    size = size_of(model.config) if args.init_from else size
-    used = [domain for domain, share in zip(domains, shares, strict=True) if share]
-    frames = [domain.dataset.frame_count(video) for domain in used for video in domain.train]
-    steps = args.steps_for(len(frames), sum(frames), size)
+    model, processor, notes = init_for_pretraining(args, domains)
+    size = size_of(model.config) if args.init_from else args.size
+    steps = args.steps_for(frame_counts(domains, shares), size)
     weight_steps = args.weight_steps or math.ceil(steps / 4)
-    per_domain = min(SPARE_SAMPLES * max(steps, weight_steps) * args.paths_per_step, MAX_SAMPLES // len(domains))
-    domain_ids = np.repeat(np.arange(len(domains)), [per_domain if domain.train else 0 for domain in domains])
-    seed = args.seed if args.data_seed is None else args.data_seed
-    samples = PretrainingSamples(domains, domain_ids, processor, args.tasks, seed)
-    held_out_count = args.eval_samples or min(max(16 * sum(len(domain.held_out) for domain in domains), 64), 1024)
+    dataset = PretrainingDataset(
+        domains,
+        shares,
+        num_paths=max(steps, weight_steps) * global_batch_size(args),
+        seed=args.seed if args.data_seed is None else args.data_seed,
+    )
+    eval_dataset = PretrainingDataset(domains, shares, held_out=True, num_paths=args.eval_samples)
 
     def train(phase: str, model: LilyForPreTraining, steps: int, shares: np.ndarray) -> dict[str, Any]:
         checkpoint = run.last_checkpoint(phase)
+        # Not evaluate() before train(): Accelerate would take the model as prepared, and never share its gradients.
+        own = run.arguments(phase, **args.schedule(steps, size), eval_on_start=checkpoint is None)
         trainer = LilyTrainer(
-            model,
-            # Not evaluate() before train(): Accelerate would take the model as prepared, and never share its gradients.
-            run.arguments(phase, **args.schedule(steps, size), eval_on_start=checkpoint is None),
-            samples,
-            probabilities=shares,
-            eval_dataset=held_out_samples(domains, shares, held_out_count, processor, args.tasks),
+            model, own, replace(dataset, weights=shares), replace(eval_dataset, weights=shares), processor
         )
         show_progress(trainer, "Pre-training" if phase == "main" else f"Training the {phase}")
         return _fit(trainer, checkpoint)
 
     if args.learn_weights:
-        by_size = partial(train, steps=weight_steps, shares=shares)
-        learned = learn_tour_weights(run, model, samples, args.schedule(weight_steps, size), by_size)
-        shares = _shares(domains, learned)
+        by_size, collator = (
+            partial(train, steps=weight_steps, shares=shares),
+            PretrainingCollator(processor, args.tasks),
+        )
+        learned = learn_tour_weights(run, model, dataset, collator, args.schedule(weight_steps, size), by_size)
+        shares = domain_weights(domains, learned)
         if run.is_main:
             (run.stage / WEIGHTS_FILE).write_text(json.dumps(learned.to_dict(), indent=2) + "\n", encoding="utf-8")
 
-    logger.info("Pre-training the %s Lily for %d steps of %d paths", size, steps, args.paths_per_step)
+    logger.info("Pre-training the %s Lily for %d steps of %d paths", size, steps, global_batch_size(args))
     results = train("main", model, steps, shares)
     results["weights"] = {domain.name: float(share) for domain, share in zip(domains, shares, strict=True)}
     for domain in domains:
@@ -117,7 +127,7 @@ def _train_and_save(
             "training videos": len(domain.train),
             "held-out videos": len(domain.held_out),
         }
-    data |= {"image encoder": model.config.encoder_name, "held-out paths": held_out_count}
+    data |= {"image encoder": model.config.encoder_name, "held-out paths": len(eval_dataset)}
     settings = {"model_size": size, **run.settings, "learning_rate": args.schedule(steps, size)["learning_rate"]}
     notes += [domain.note for domain in domains if domain.note]
     run.save_model(model, RunRecord(data, settings, results, notes), processor)
@@ -132,35 +142,8 @@ def _fit(trainer: LilyTrainer, checkpoint: str | None) -> dict[str, Any]:
     if not math.isfinite(kept["eval_loss"]):
         raise LilymixError("Training diverged: the held-out loss is not finite. Lower --learning_rate.")
     metrics = {
-        name.removeprefix("eval_"): value
+        name.replace("eval_", "held-out ", 1): value
         for name, value in kept.items()
         if name.endswith(("loss", "accuracy")) or "_auc_" in name
     }
-    return {
-        "steps": trainer.state.global_step,
-        "first held-out loss": first["eval_loss"],
-        **{f"held-out {name}": value for name, value in metrics.items()},
-    }
-
-
-def _shares(domains: Sequence[TourDomain], weights: MixtureWeights | None) -> np.ndarray:
-    """(D,) the chance of drawing a path from each domain: by its weight, or else by its training videos."""
-    sizes = np.array([len(domain.train) for domain in domains], dtype=float)
-    shares = sizes if weights is None else weights.probabilities([domain.name for domain in domains]) * (sizes > 0)
-    if not shares.any():
-        raise LilymixError("The weights give nothing to any dataset that holds a path. Raise one of them.")
-    return shares / shares.sum()
-
-
-def _result(folder: Path, record: RunRecord) -> PretrainingResult:
-    results = record.results
-    metrics = {name.removeprefix("held-out "): value for name, value in results.items() if name.startswith("held-out ")}
-    return PretrainingResult(
-        folder,
-        results["steps"],
-        results["first held-out loss"],
-        metrics["loss"],
-        metrics,
-        results["weights"],
-        record.notes,
-    )
+    return {"steps": trainer.state.global_step, "first held-out loss": first["eval_loss"], **metrics}

@@ -1,70 +1,72 @@
 """The settings of `vln pretrain`."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
 
 import torch
 
 from lilymix.devices import cores_per_process, fast_dtype
 from lilymix.errors import LilymixError
 from lilymix.mixing.group_dro_config import GroupDROConfig
+from lilymix.mixing.sampler import global_batch_size
+from lilymix.models.lily.modeling_pretraining import PRETRAINING_TASKS
+from lilymix.options import option
 from lilymix.textfiles import check_names
 from lilymix.training import RunConfig
-from lilymix.vln.samples.examples import JUDGMENT_NEGATIVES
+from lilymix.vln.samples.negatives import JUDGMENT_NEGATIVES
 
 PAPER_PATHS_PER_VIDEO = 500
-# A new model needs this many paths however few the videos are, and the small one is full long before the paper's count.
+# A new model needs this many paths however few the videos are; the small one converges long before the paper's count.
 MIN_PATHS, MAX_SMALL_PATHS = 4_800, 400_000
-# The paper draws about three. Far beyond that, a few short clips are learned by heart before the first evaluation.
+# The paper draws about three. Far beyond that, a few short clips are memorised before the first evaluation.
 MAX_PATHS_PER_FRAME = 8
 LEARNING_RATES = {"base": 2e-5, "small": 2e-3}
 
 
 @dataclass
 class PretrainingConfig(RunConfig, GroupDROConfig):
-    """`TrainingArguments` for Lily. A batch counts paths; each path brings about ten pairs."""
+    """`TrainingArguments` for pre-training. A batch counts paths; each path gives about ten pairs.
 
-    model_size: str | None = field(
-        default=None,
-        metadata={
-            "help": "base is the paper's model. By default base on a CUDA GPU, else small.",
-            "choices": ["base", "small"],
-        },
+    ```python
+    from lilymix import PretrainingConfig
+
+    args = PretrainingConfig("my-lily", model_size="small", masked_vision=False)
+    ```
+    """
+
+    model_size: str | None = option(
+        None, "base is the paper's model. By default base on a CUDA GPU, else small.", choices=("base", "small")
     )
-    init_from: str | None = field(
-        default=None, metadata={"help": "Start from this Lily: an earlier run's or `vln convert`'s folder or Hub id."}
+    init_from: str | None = option(None, "Start from this Lily: an earlier run's or `vln convert`'s folder or Hub id.")
+    text_model: str | None = option(None, "The BERT that a new model takes its words from. By default the size's own.")
+    masked_language: bool = option(True, "Train on masked words.")
+    masked_vision: bool = option(True, "Train on masked views.")
+    ranking: bool = option(True, "Train on path ranking.")
+    judgment: bool = option(True, "Train on trajectory judgment.")
+    weights: str | None = option(None, "Mix the datasets by this weights file or Hub id. By default, by their videos.")
+    learn_weights: bool = option(False, "Learn the datasets' weights first, by group DRO.")
+    weight_steps: int | None = option(
+        None, "Steps of the reference and of the proxy. By default a quarter of the run's."
     )
-    text_model: str | None = field(
-        default=None, metadata={"help": "The BERT that a new model takes its words from. By default the size's own."}
-    )
-    masked_language: bool = field(default=True, metadata={"help": "Train on masked words."})
-    masked_vision: bool = field(default=True, metadata={"help": "Train on masked views."})
-    ranking: bool = field(default=True, metadata={"help": "Train on path ranking."})
-    judgment: bool = field(default=True, metadata={"help": "Train on trajectory judgment."})
-    weights: str | None = field(
-        default=None, metadata={"help": "Mix the datasets by this weights file or Hub id. By default, by their videos."}
-    )
-    learn_weights: bool = field(default=False, metadata={"help": "Learn the datasets' weights first, by group DRO."})
-    weight_steps: int | None = field(
-        default=None, metadata={"help": "Steps of the reference and of the proxy. By default a quarter of the run's."}
-    )
-    eval_samples: int | None = field(
-        default=None, metadata={"help": "How many frozen held-out paths to score. By default 16 a video, 64 to 1,024."}
+    eval_samples: int | None = option(
+        None, "How many frozen held-out paths to score. By default 16 a video, 64 to 1,024."
     )
 
-    num_train_epochs: float | None = field(
-        default=None, metadata={"help": "Fresh paths per video. By default the paper's 500, within the size's limits."}
+    num_train_epochs: float | None = option(
+        None, "Fresh paths per video. By default the paper's 500, within the size's limits."
     )
-    learning_rate: float | None = field(default=None, metadata={"help": "By default 2e-5 for base and 2e-3 for small."})
-    warmup_steps: float = field(default=0.05, metadata={"help": "Warm-up steps, or below 1 their share of the run."})
-    weight_decay: float = field(default=0.01, metadata={"help": "AdamW's weight decay."})
-    eval_strategy: str = field(default="steps", metadata={"help": "When to score the held-out paths: steps or no."})
-    eval_steps: float = field(default=0.1, metadata={"help": "By default a tenth of the run, up to 2,000 steps."})
-    save_steps: float = field(default=0.1, metadata={"help": "By default at every evaluation."})
-    logging_steps: float = field(default=0.05, metadata={"help": "Steps between logs, or their share of the run."})
-    load_best_model_at_end: bool = field(default=True, metadata={"help": "Keep the best checkpoint, not the last."})
-    dataloader_num_workers: int = field(
-        default=-1, metadata={"help": "Processes that draw batches. -1 is up to 6 per GPU, or 1 from 4 CPU cores."}
+    learning_rate: float | None = option(None, "By default 2e-5 for base and 2e-3 for small.")
+    warmup_steps: float = option(0.05, "Warm-up steps, or below 1 their share of the run.")
+    weight_decay: float = option(0.01, "AdamW's weight decay.")
+    eval_strategy: str = option("steps", "When to score the held-out paths: steps or no.")
+    eval_steps: float = option(0.1, "By default a tenth of the run, up to 2,000 steps.")
+    save_steps: float = option(0.1, "By default at every evaluation.")
+    logging_steps: float = option(0.05, "Steps between logs, or their share of the run.")
+    load_best_model_at_end: bool = option(True, "Keep the best checkpoint, not the last.")
+    dataloader_num_workers: int = option(
+        -1, "Processes that draw batches. -1 is up to 6 per GPU, or 1 from 4 CPU cores."
     )
 
     def __post_init__(self) -> None:
@@ -99,27 +101,23 @@ class PretrainingConfig(RunConfig, GroupDROConfig):
 
     @property
     def tasks(self) -> tuple[str, ...]:
-        switches = {
-            "language": self.masked_language,
-            "vision": self.masked_vision,
-            "ranking": self.ranking,
-            "judgment": self.judgment,
-        }
-        return tuple(task for task, is_on in switches.items() if is_on)
+        switches = (self.masked_language, self.masked_vision, self.ranking, self.judgment)
+        return tuple(compress(PRETRAINING_TASKS, switches))
 
     @property
-    def paths_per_step(self) -> int:
-        return self.train_batch_size * self.gradient_accumulation_steps * self.world_size
+    def size(self) -> str:
+        """Of a new model."""
+        return self.model_size or ("base" if self.device.type == "cuda" else "small")
 
-    def steps_for(self, videos: int, frames: int, size: str) -> int:
-        """The run's length. The paper's 3,874 videos give its 240,000 steps of 8 paths."""
+    def steps_for(self, frame_counts: Sequence[int], size: str) -> int:
+        """The run's length, from the frames of each video. The paper's 3,874 give its 240,000 steps of 8 paths."""
         if self.max_steps > 0:
             return self.max_steps
-        paths = (self.num_train_epochs or PAPER_PATHS_PER_VIDEO) * videos
+        paths = (self.num_train_epochs or PAPER_PATHS_PER_VIDEO) * len(frame_counts)
         if self.num_train_epochs is None:
             paths = min(max(paths, MIN_PATHS), MAX_SMALL_PATHS if size == "small" else math.inf)
-            paths = min(paths, MAX_PATHS_PER_FRAME * frames)
-        return math.ceil(paths / self.paths_per_step)
+            paths = min(paths, MAX_PATHS_PER_FRAME * sum(frame_counts))
+        return math.ceil(paths / global_batch_size(self))
 
     def schedule(self, steps: int, size: str) -> dict[str, float]:
         """Values for the fields that were left to the model's size, the run's length and the machine."""

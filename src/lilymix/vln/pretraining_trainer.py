@@ -1,33 +1,75 @@
 """The Trainer of Lily's pre-training, which logs each loss and accuracy."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from scipy.stats import rankdata
 from torch import Tensor, nn
-from transformers import EvalPrediction, TrainingArguments
+from transformers import EvalPrediction, set_seed
 
 from lilymix.mixing.mixture_trainer import MixtureTrainer
-from lilymix.mixing.sampler import keep_batch
-from lilymix.models.lily.modeling_pretraining import TASKS, LilyForPreTrainingOutput
-from lilymix.vln.samples.batches import PretrainingSamples
-from lilymix.vln.samples.examples import JUDGMENT_NEGATIVES, Kind
+from lilymix.models.lily import LilyForPreTraining, LilyProcessor
+from lilymix.models.lily.losses_lily import IGNORE
+from lilymix.models.lily.modeling_pretraining import PRETRAINING_TASKS
+from lilymix.textfiles import StrPath
+from lilymix.vln.checkpoints.for_pretraining import init_for_pretraining
+from lilymix.vln.checkpoints.initialization import load_processor, size_of
+from lilymix.vln.domains import frame_counts
+from lilymix.vln.pretraining_config import PretrainingConfig
+from lilymix.vln.samples.collator import PretrainingCollator
+from lilymix.vln.samples.dataset import PretrainingDataset
+from lilymix.vln.samples.negatives import JUDGMENT_NEGATIVES, PairKind
 
 
 class LilyTrainer(MixtureTrainer):
-    """Trains `LilyForPreTraining` on `PretrainingSamples`. Other arguments are `MixtureTrainer`'s."""
+    """Pre-trains Lily with its four losses. Arguments not listed are `Trainer`'s.
+
+    ```python
+    from lilymix import LilyTrainer, PretrainingConfig, PretrainingDataset
+
+    train, test = (PretrainingDataset.from_tours("youtube-vln", split) for split in ("train", "test"))
+    LilyTrainer("lily", PretrainingConfig("my-lily", max_steps=2), train_dataset=train, eval_dataset=test).train()
+    ```
+
+    Args:
+        model: An object, or a folder or Hub id, which is fitted to the data's features as `init_from` is.
+        processing_class: By default the processor that is stored with the model.
+        compute_metrics: Adds to the built-in metrics. Its `predictions` are `task_scores` (S, 4, 3) and judgment
+            logits (S, 7) by `PairKind`; its `label_ids` (S, 7) are those logits' labels, -100 where there is none.
+    """
 
     loss_is_scaled_for_ga = False
 
     def __init__(
-        self, model: nn.Module, args: TrainingArguments, train_dataset: PretrainingSamples, **kwargs: Any
+        self,
+        model: LilyForPreTraining | StrPath,
+        args: PretrainingConfig,
+        train_dataset: PretrainingDataset,
+        eval_dataset: PretrainingDataset | dict[str, PretrainingDataset] | None = None,
+        processing_class: LilyProcessor | None = None,
+        compute_metrics: Callable[[EvalPrediction], dict[str, float]] | None = None,
+        **kwargs: Any,
     ) -> None:
+        if not isinstance(model, nn.Module):
+            set_seed(args.seed)
+            model, stored, _ = init_for_pretraining(args.replace(init_from=str(model)), train_dataset.domains)
+            processing_class = processing_class or stored
+        size = size_of(model.config)
+        steps = args.steps_for(frame_counts(train_dataset.domains, train_dataset.weights), size)
+        args = args.replace(**args.schedule(steps, size), **(args.without_evaluation if eval_dataset is None else {}))
+        processor = processing_class or load_processor(model.name_or_path)
         super().__init__(
-            model, args, train_dataset, compute_metrics=_held_out_metrics, **mixing(train_dataset), **kwargs
+            model,
+            args,
+            train_dataset,
+            eval_dataset=eval_dataset,
+            processing_class=processor,
+            compute_metrics=lambda found: _eval_metrics(found) | (compute_metrics(found) if compute_metrics else {}),
+            **{"data_collator": PretrainingCollator(processor, args.tasks), **train_dataset.mixture, **kwargs},
         )
-        self._task_sums = torch.zeros(len(TASKS), 3, device=args.device)
+        self._task_sums = torch.zeros(len(PRETRAINING_TASKS), 3, device=args.device)
 
     def compute_loss(
         self,
@@ -36,24 +78,24 @@ class LilyTrainer(MixtureTrainer):
         return_outputs: bool = False,
         num_items_in_batch: Any = None,
     ) -> Any:
-        outputs = run_batch(model, inputs)
-        assert outputs.task_scores is not None
-        self._task_sums += outputs.task_scores.detach().sum(0)
-        loss = outputs.task_scores[:, :, 0].sum(1).mean()
-        return (loss, outputs) if return_outputs else loss
+        outputs = _forward(model, inputs)
+        if model.training:
+            self._task_sums += outputs.task_scores.detach().sum(0)
+        return (outputs.loss, outputs) if return_outputs else outputs.loss
 
     def prediction_step(
         self, model: nn.Module, inputs: Mapping[str, Tensor], prediction_loss_only: bool, ignore_keys: Any = None
-    ) -> tuple[None, Tensor, Tensor]:
-        """One row per sample, so that processes can pool them: task scores, and judgment logits by kind of pair."""
+    ) -> tuple[None, tuple[Tensor, Tensor], Tensor]:
+        """One row per sample, not per pair, so that processes can gather them."""
         inputs = self._prepare_inputs(inputs)
         with torch.no_grad():
-            outputs = run_batch(model, inputs)
-        assert outputs.task_scores is not None and outputs.judgment_logits is not None
-        judged = inputs["judgment_labels"] >= 0
-        logits = outputs.task_scores.new_full((len(outputs.task_scores), len(Kind)), torch.nan)
-        logits[inputs["sample_ids"][judged], inputs["kinds"][judged]] = outputs.judgment_logits[judged].float()
-        return None, outputs.task_scores, logits
+            _, outputs = self.compute_loss(model, inputs, return_outputs=True)
+        judged = inputs["judgment_labels"] != IGNORE
+        cells = inputs["sample_ids"][judged], inputs["kinds"][judged]
+        labels = inputs["kinds"].new_full((len(outputs.task_scores), len(PairKind)), IGNORE)
+        logits = torch.zeros_like(labels, dtype=torch.float32)
+        labels[cells], logits[cells] = inputs["judgment_labels"][judged], outputs.judgment_logits[judged].float()
+        return None, (outputs.task_scores, logits), labels
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs:
@@ -62,45 +104,36 @@ class LilyTrainer(MixtureTrainer):
         super().log(logs, start_time)
 
 
-def mixing(samples: PretrainingSamples) -> dict[str, Any]:
-    """The arguments that tell any `MixtureTrainer` how to read these samples."""
-    names = [domain.name for domain in samples.domains]
-    return {"domains": samples.domain_ids, "domain_names": names, "data_collator": keep_batch}
-
-
-def run_batch(model: nn.Module, inputs: Mapping[str, Tensor]) -> LilyForPreTrainingOutput:
-    return model(**{name: tensor for name, tensor in inputs.items() if name != "kinds"})
+def _forward(model: nn.Module, inputs: Mapping[str, Tensor]) -> Any:
+    return model(**{name: tensor for name, tensor in inputs.items() if name != "kinds"}, return_dict=True)
 
 
 def sample_losses(model: nn.Module, inputs: Mapping[str, Tensor]) -> Tensor:
     """(S,) the sum of each sample's losses."""
-    scores = run_batch(model, inputs).task_scores
-    assert scores is not None
-    return scores[:, :, 0].sum(1)
+    return _forward(model, inputs).task_scores[:, :, 0].sum(1)
 
 
 def task_metrics(sums: np.ndarray) -> dict[str, float]:
     """Each task's mean loss and accuracy over the samples that had it, from (4, 3) sums of `task_scores`."""
     return {
         f"{task}_{name}": float(total / count)
-        for task, (loss, accuracy, count) in zip(TASKS, sums, strict=True)
+        for task, (loss, accuracy, count) in zip(PRETRAINING_TASKS, sums, strict=True)
         for name, total in (("loss", loss), ("accuracy", accuracy))
         if count
     }
 
 
-def area_under_curve(positives: np.ndarray, negatives: np.ndarray) -> float:
+def roc_auc(positives: np.ndarray, negatives: np.ndarray) -> float:
     """The chance that a positive scores above a negative, with ties counted as half."""
     ranks = rankdata(np.concatenate([positives, negatives]))[: len(positives)]
     return float((ranks.mean() - (len(positives) + 1) / 2) / len(negatives))
 
 
-def _held_out_metrics(prediction: EvalPrediction) -> dict[str, float]:
-    scores, logits = prediction.predictions, prediction.label_ids
+def _eval_metrics(prediction: EvalPrediction) -> dict[str, float]:
+    scores, logits = prediction.predictions
     metrics = {"loss": float(scores[:, :, 0].sum(1).mean()), **task_metrics(scores.sum(0))}
     for kind in JUDGMENT_NEGATIVES:
         # Only paths that allow this negative count as positives, so that the length of a path is no clue.
-        both = logits[~np.isnan(logits[:, kind])]
-        if len(both):
-            metrics[f"judgment_auc_{kind.name.lower()}"] = area_under_curve(both[:, Kind.TRUE], both[:, kind])
+        if len(both := logits[prediction.label_ids[:, kind] == 0]):
+            metrics[f"judgment_auc_{kind.name.lower()}"] = roc_auc(both[:, PairKind.TRUE], both[:, kind])
     return metrics

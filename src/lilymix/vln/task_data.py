@@ -8,7 +8,7 @@ from lilymix.fingerprints import digest, file_stamp
 from lilymix.hub.locations import public_name
 from lilymix.options import option
 from lilymix.textfiles import check_names
-from lilymix.vln.agents.world import World
+from lilymix.vln.agents.environment import Environment
 from lilymix.vln.features.store import open_features
 from lilymix.vln.matterport.annotations import TASKS
 from lilymix.vln.matterport.graphs import Graphs
@@ -17,10 +17,17 @@ from lilymix.vln.matterport.objects import BoundingBoxes
 
 @dataclass
 class TaskData:
+    """The files of an R2R or REVERIE task.
+
+    ```python
+    from lilymix import TaskData
+
+    data = TaskData("r2r", annotations="annotations", connectivity="connectivity", features="views.hdf5")
+    ```
+    """
+
     task: str = field(metadata={"help": "The benchmark.", "choices": tuple(TASKS)})
-    annotations: str = field(
-        metadata={"help": "The folder of R2R_SPLIT.json or REVERIE_SPLIT.json, or a built dataset."}
-    )
+    annotations: str = field(metadata={"help": "A folder of R2R_SPLIT.json or REVERIE_SPLIT.json, or a built dataset."})
     connectivity: str = field(metadata={"help": "The folder of SCAN_connectivity.json files."})
     features: str = field(metadata={"help": "View features: a TSV or HDF5 file, or an LMDB."})
     encoder: str | None = option(None, "The name of what made the view features, unless their file says.")
@@ -35,39 +42,51 @@ class TaskData:
         if self.task == "r2r" and (self.object_features or self.bboxes):
             raise LilymixError("R2R has no objects. Leave out --object_features and --bboxes, or use --task reverie.")
 
-    def open_world(self, with_objects: bool) -> World:
+    def open_environment(self, navigates: bool) -> Environment:
+        """With objects for REVERIE's navigation head; the ranking head never reads them."""
+        with_objects = navigates and self.task == "reverie"
         if with_objects and self.object_features is None:
             raise LilymixError("A REVERIE agent picks an object. Give --object_features; `vln features` makes them.")
         graphs = Graphs(self.connectivity)
         views = open_features(self.features, self.encoder, self.feature_size)
         if not with_objects or self.object_features is None:
-            return World(graphs, views)
-        return World(graphs, views, open_features(self.object_features, self.object_encoder, self.object_feature_size))
+            return Environment(graphs, views)
+        objects = open_features(self.object_features, self.object_encoder, self.object_feature_size)
+        return Environment(graphs, views, objects)
 
     def open_boxes(self) -> BoundingBoxes | None:
         if self.task == "reverie" and self.bboxes is None:
             raise LilymixError("REVERIE's success depends on where the target can be seen. Give --bboxes.")
         return None if self.bboxes is None else BoundingBoxes(self.bboxes)
 
-    def describe(self, world: World) -> dict[str, Any]:
+    def describe(self, env: Environment) -> dict[str, Any]:
         """For a card."""
-        stores = {"view features": world.views, "object features": world.objects}
+        stores = {"view features": env.views, "object features": env.objects}
         names = {name: f"{public_name(s.source)} ({s.encoder})" for name, s in stores.items() if s is not None}
         return {"task": TASKS[self.task], "annotations": public_name(self.annotations), **names}
 
 
-def world_digest(world: World, boxes: BoundingBoxes | None = None) -> str:
+def environment_digest(env: Environment, boxes: BoundingBoxes | None = None) -> str:
     """Changes when a graph, a feature file or a bounding box does."""
-    files = [*world.graphs.files.values(), *(() if boxes is None else boxes.files)]
-    return digest([file_stamp(file) for file in files], world.views.digest, world.objects and world.objects.digest)
+    files = [*env.graphs.files.values(), *(() if boxes is None else boxes.files)]
+    return digest([file_stamp(file) for file in files], env.views.digest, env.objects and env.objects.digest)
 
 
 @dataclass
 class FinetuningData(TaskData):
+    """A task's files, and which of them `finetune` trains and evaluates on.
+
+    ```python
+    from lilymix import FinetuningData
+
+    data = FinetuningData("r2r", "annotations", "connectivity", "views.hdf5", eval_split="val_seen")
+    ```
+    """
+
     train_split: str = option("train", "The split to learn from.")
     eval_split: str = option("val_unseen", "The split that chooses the checkpoint.")
     max_train_instructions: int | None = option(None, "Learn from this many random instructions of the training split.")
     candidates: str | None = option(None, "Ranking: the training split's candidate file.")
     eval_candidates: str | None = option(None, "Ranking: the evaluation split's candidate file.")
-    augmented: list[str] | None = field(default=None, metadata={"help": "More annotation files to learn from."})
-    augmented_candidates: list[str] | None = field(default=None, metadata={"help": "Ranking: their candidate files."})
+    augmented: list[str] | None = option(None, "More annotation files to learn from.")
+    augmented_candidates: list[str] | None = option(None, "Ranking: their candidate files.")

@@ -14,13 +14,14 @@ from lilymix.progress import show_progress
 from lilymix.tours.tour import Tour
 from lilymix.training import TrainingRun
 from lilymix.vln.domains import TourDomain
-from lilymix.vln.pretraining_trainer import mixing, sample_losses
-from lilymix.vln.samples.batches import PretrainingSamples
+from lilymix.vln.pretraining_trainer import sample_losses
+from lilymix.vln.samples.collator import PretrainingCollator
+from lilymix.vln.samples.dataset import PretrainingDataset
 
 logger = logging.getLogger(__name__)
 
 # A source at least this continuous starts at its full share, and none starts under this part of its share.
-FULL_CONTINUITY, MIN_TRUST = 0.5, 0.02
+FULL_CONTINUITY, MIN_PRIOR_SCALE = 0.5, 0.02
 MEASURED_VIDEOS = 64
 
 
@@ -48,22 +49,23 @@ def domain_continuity(domain: TourDomain) -> float:
 def learn_tour_weights(
     run: TrainingRun,
     start: LilyForPreTraining,
-    samples: PretrainingSamples,
+    dataset: PretrainingDataset,
+    collator: PretrainingCollator,
     schedule: dict[str, float],
     train: Callable[[str, LilyForPreTraining], object],
 ) -> MixtureWeights:
     """Train a reference on the mixture by size, then a proxy by group DRO against it; both begin as `start`.
 
-    Instructions are written from the paths, so they fit a scrambled video as well as a walk, and the losses alone
+    Instructions are written from the paths, so they fit a shuffled video as well as a walk, and the losses alone
     hardly tell the two apart. The weights therefore start from each source's size times its continuity.
 
     Args:
         schedule: The proxy's steps, learning rate and checkpoints.
         train: Trains a model on the mixture by size, as the phase of the given name.
     """
-    sizes = np.array([len(domain.train) for domain in samples.domains])
-    continuities = np.array([domain_continuity(domain) for domain in samples.domains])
-    prior = sizes * np.clip(continuities / FULL_CONTINUITY, MIN_TRUST, 1.0)
+    sizes = np.array([len(domain.train) for domain in dataset.domains])
+    continuities = np.array([domain_continuity(domain) for domain in dataset.domains])
+    prior = sizes * np.clip(continuities / FULL_CONTINUITY, MIN_PRIOR_SCALE, 1.0)
 
     logger.info("Training the reference on the mixture by size")
     reference = copy.deepcopy(start)
@@ -74,12 +76,12 @@ def learn_tour_weights(
         copy.deepcopy(start),
         run.arguments("proxy", **schedule, **run.args.without_evaluation),
         # Other paths than the reference's, or what it memorised would count as excess loss.
-        replace(samples, seed=samples.seed + 1),
+        replace(dataset, seed=dataset.seed + 1),
         reference=reference,
-        probabilities=sizes,
         prior=prior,
         loss_fn=sample_losses,
-        **mixing(samples),
+        data_collator=collator,
+        **dataset.mixture,
     )
     show_progress(proxy, "Training the proxy")
     proxy.train(resume_from_checkpoint=run.last_checkpoint("proxy"))
@@ -91,6 +93,6 @@ def learn_tour_weights(
             "continuity": float(continuities[index]),
             "prior": float(prior[index] / prior.sum()),
         }
-        for index, domain in enumerate(samples.domains)
+        for index, domain in enumerate(dataset.domains)
     }
     return replace(learned, domains=details)

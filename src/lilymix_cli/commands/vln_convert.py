@@ -13,4 +13,5 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--encoder_name", help="The name by which your feature files call its region features.")
     (args,) = parser.parse(argv)
     done = convert_checkpoint(args.checkpoint, args.vilbert_config, args.output_dir, args.tokenizer, args.encoder_name)
-    say(f"Wrote Lily to {done.output_dir}: {len(done.unfilled)} weights left unfilled, {len(done.unused)} unused.")
+    missing, unexpected = len(done.missing_keys), len(done.unexpected_keys)
+    say(f"Wrote Lily to {done.output_dir}: {missing} weights missing from the checkpoint, {unexpected} unexpected.")

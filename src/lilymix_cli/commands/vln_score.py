@@ -2,8 +2,8 @@
 
 import json
 
+from lilymix.vln.evaluation.scoring import score_file
 from lilymix.vln.metrics import format_metrics
-from lilymix.vln.scoring import score_file
 from lilymix_cli.parsing import CommandParser, say
 
 

@@ -33,7 +33,7 @@ def test_judgment_weighs_the_positive_by_the_count_of_negatives():
 
 
 @torch.no_grad()
-def test_heads_on_hidden_positions_give_the_losses_of_heads_on_all():
+def test_heads_on_masked_positions_give_the_losses_of_heads_on_all():
     model, rng = tiny_lily(), np.random.default_rng(0)
     inputs = tiny_processor()(text="Leave the kitchen and stop.", paths=[random_path(rng), random_path(rng)])
     labels = torch.full_like(inputs.input_ids, -100)

@@ -66,7 +66,7 @@ def test_attention_by_sequence_and_checkpointing_give_the_plain_gradients(inputs
     torch.testing.assert_close(gradients(model, inputs), expected)
 
 
-def test_a_hidden_view_is_not_moved_by_centring(inputs):
+def test_a_masked_view_is_not_moved_by_centring(inputs):
     embeddings = tiny_lily().lily.visual_embeddings
     features = torch.stack([torch.zeros(16), torch.ones(16)])
     before = embeddings(features, torch.zeros(2, 11), torch.tensor([0, 0]))

@@ -13,22 +13,24 @@ from lilymix.models.lily import LilyForNavigation, LilyForPathRanking, Node
 from lilymix.models.lily.modeling_heads import HISTORY, MOVE, RETURN, STOP
 from lilymix.training import save_model
 from lilymix.vln.agents import ranking
-from lilymix.vln.agents.examples import Draws, Lesson
-from lilymix.vln.agents.ranking import Ranker, fuse_scores
-from lilymix.vln.agents.ranking_batches import choose_paths, shuffle_views
+from lilymix.vln.agents.collator import choose_paths, shuffle_views
+from lilymix.vln.agents.dataset import NavigationExample, ShuffledEpochs
+from lilymix.vln.agents.environment import Environment
+from lilymix.vln.agents.fusion import other_scores
+from lilymix.vln.agents.ranking import Ranker
 from lilymix.vln.agents.search import Agent, exploration_path
-from lilymix.vln.agents.teacher import correct_walk, follow_true_path
-from lilymix.vln.agents.walks import Walk, observe
-from lilymix.vln.agents.world import World
+from lilymix.vln.agents.state import AgentState, observe
+from lilymix.vln.agents.teacher import dagger_labels, teacher_forcing
 from lilymix.vln.matterport.annotations import Query, load_split
 from lilymix.vln.matterport.graphs import read_graph
+from lilymix.vln.matterport.predictions import Candidates
 from tests.support.lily import tiny_lily, tiny_processor
-from tests.support.navigation import POSITIONS, WORDS, open_world, write_graph
+from tests.support.navigation import POSITIONS, WORDS, open_environment, write_graph, write_json
 from tests.support.probe import python_snippets
 
 QUERY = Query("1_0", "house0123", "hub", math.pi / 2, "Walk to the kitchen.")
 HUB, N1, N2, E1, E2 = range(5)
-LESSON = Lesson(QUERY, (HUB, N1, N2), frozenset([N2]))
+EXAMPLE = NavigationExample(QUERY, (HUB, N1, N2), frozenset([N2]))
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +38,7 @@ def agent(task):
     model = tiny_lily(
         LilyForNavigation, words=WORDS, object_feature_size=6, cross_text_layers=(1, 2), cross_visual_layers=(0, 1)
     )
-    return Agent(model, tiny_processor(WORDS), open_world(task, objects=True))
+    return Agent(model, tiny_processor(WORDS), open_environment(task, objects=True))
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +48,7 @@ def queries(task):
 
 
 def walk_to(agent, *nodes, max_steps=15):
-    walk = Walk.start(agent.world, QUERY, max_steps)
+    walk = AgentState.start(agent.env, QUERY, max_steps)
     for node in nodes:
         walk = walk.move(walk.options.index(node))
     return walk
@@ -83,16 +85,16 @@ def test_the_teacher_follows_the_path_and_leads_back_to_it(agent):
     def targets(decisions):
         return [walk.options[action] for walk, action in decisions]
 
-    assert targets(follow_true_path(walk_to(agent), LESSON)) == [N1, N2, N2]
-    assert targets(correct_walk(walk_to(agent, E1, E2), LESSON)) == [N1, HUB, E1]
+    assert targets(teacher_forcing(walk_to(agent), EXAMPLE)) == [N1, N2, N2]
+    assert targets(dagger_labels(walk_to(agent, E1, E2), EXAMPLE)) == [N1, HUB, E1]
 
 
 def test_padding_and_batch_neighbours_change_no_decision(agent, queries):
     walks = [walk_to(agent, N1, N2), walk_to(agent), walk_to(agent, E1)]
     rows = [0, 0, 2]
-    together = agent.model(**observe(walks, rows, "cpu"), memory=agent.read(queries))
+    together = agent.model(**observe(walks, rows, "cpu"), memory=agent.encode(queries))
     for place, (walk, row) in enumerate(zip(walks, rows, strict=True)):
-        alone = agent.model(**observe([walk], [0], "cpu"), memory=agent.read([queries[row]]))
+        alone = agent.model(**observe([walk], [0], "cpu"), memory=agent.encode([queries[row]]))
         count = len(walk.options)
         torch.testing.assert_close(together.logits[place, :count], alone.logits[0, :count], atol=1e-5, rtol=0)
         assert together.logits[place, count:].isinf().all()
@@ -104,12 +106,14 @@ def test_a_wide_beam_finds_every_path_with_its_exact_probability(agent, queries)
     assert {path[-1] for path in found.paths} == set(POSITIONS)
     assert list(found.scores) == sorted(found.scores, reverse=True)
     assert np.exp(found.scores).sum() == pytest.approx(1, abs=1e-3)
-    graph = agent.world.graphs[query.scan]
-    lesson = Lesson(query, tuple(graph.walk(found.paths[3], "")), frozenset())
-    walks, actions = zip(*follow_true_path(Walk.start(agent.world, query, 15, may_return=False), lesson), strict=True)
-    scores, _ = agent.decide(walks, [0] * len(walks), agent.read([query]))
+    graph = agent.env.graphs[query.scan]
+    example = NavigationExample(query, tuple(graph.path_indices(found.paths[3], "")), frozenset())
+    walks, actions = zip(
+        *teacher_forcing(AgentState.start(agent.env, query, 15, may_return=False), example), strict=True
+    )
+    scores, _ = agent.decide(walks, [0] * len(walks), agent.encode([query]))
     assert scores[range(len(walks)), actions].sum().item() == pytest.approx(found.scores[3], abs=1e-3)
-    explored = graph.walk(found.exploration, "")
+    explored = graph.path_indices(found.exploration, "")
     assert (explored[0], explored[-1], len(set(explored))) == (HUB, HUB, 9)
     assert len(agent.beam_search([query], 2)[0].paths) == 2
 
@@ -122,41 +126,44 @@ def test_exploration_retraces_known_edges():
 @pytest.mark.parametrize("budget", [10**6, 40])
 def test_ranking_in_batches_equals_one_pair_at_a_time(agent, queries, monkeypatch, budget):
     monkeypatch.setattr(ranking, "TOKEN_BUDGET", budget)
-    model, world = tiny_lily(LilyForPathRanking, words=WORDS, views_per_node=3), agent.world
+    model, env = tiny_lily(LilyForPathRanking, words=WORDS, views_per_node=3), agent.env
     candidates = {found.instr_id: found for found in agent.beam_search(queries, 5)}
     tokens = []
     hook = model.lily.text_layers[0].register_forward_hook(lambda _, inputs, __: tokens.append(len(inputs[0])))
-    scores = Ranker(model, agent.processor, world).score(queries, candidates)
+    scores = Ranker(model, agent.processor, env).score(queries, candidates)
     hook.remove()
     if budget > 40:
         assert tokens == [sum(map(len, agent.processor.tokenize(list({query.instruction for query in queries}))))]
     for query, own in zip(queries, scores, strict=True):
-        graph = world.graphs[query.scan]
+        graph = env.graphs[query.scan]
         paths = [
-            world.path_nodes(graph, graph.walk(p, ""), query.heading, 3)[0] for p in candidates[query.instr_id].paths
+            env.path_nodes(graph, graph.path_indices(p, ""), query.heading, 3)[0]
+            for p in candidates[query.instr_id].paths
         ]
         alone = [model(**agent.processor(query.instruction, [path])).logits.item() for path in paths]
         assert own == pytest.approx(alone, abs=1e-5)
 
 
 def test_the_ranker_looks_ahead_and_knows_the_turn(agent):
-    nodes, _ = agent.world.path_nodes(agent.world.graphs[QUERY.scan], [HUB, N1], QUERY.heading, 3)
+    nodes, _ = agent.env.path_nodes(agent.env.graphs[QUERY.scan], [HUB, N1], QUERY.heading, 3)
     assert nodes[0].features[:, 0].tolist() == [1, 1, 1]
     assert [node.next_heading - node.heading for node in nodes] == pytest.approx([-math.pi / 2, 0])
 
 
-def test_scores_are_fused_by_weight():
-    assert fuse_scores([1, 0], [([0, 1], 2.0), ([4, 0], 0.5)]).tolist() == [3, 2]
+def test_scores_are_fused_by_weight(tmp_path):
+    entry = Candidates("1_0", (("a",), ("b",)), scores=(4, 0))
+    file = str(write_json(tmp_path / "other.json", [["1_0", [0, 1]]]))
+    assert other_scores([entry], "candidates.json", 0.5, [(file, 2.0)])[0].tolist() == [2, 2]
 
 
 @given(st.lists(st.integers(0, 5), max_size=8), st.integers(0, 2**32))
-def test_the_first_path_succeeds_and_its_rivals_fail(ends, seed):
-    lesson = Lesson(QUERY, (9, 0), frozenset([0, 1]), candidates=tuple(enumerate(ends)))
-    first, *rivals = choose_paths(lesson, np.random.default_rng(seed))
-    assert first in lesson.candidates if {0, 1} & set(ends) else first == lesson.path
+def test_the_first_path_succeeds_and_its_negatives_fail(ends, seed):
+    example = NavigationExample(QUERY, (9, 0), frozenset([0, 1]), candidates=tuple(enumerate(ends)))
+    first, *negatives = choose_paths(example, np.random.default_rng(seed))
+    assert first in example.candidates if {0, 1} & set(ends) else first == example.path
     assert first[-1] < 2
-    assert all(path[-1] > 1 for path in rivals)
-    assert len(set(rivals)) == min(3, sum(end > 1 for end in ends))
+    assert all(path[-1] > 1 for path in negatives)
+    assert len(set(negatives)) == min(3, sum(end > 1 for end in ends))
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(1, 3)), min_size=1, max_size=5), st.integers(0, 2**32))
@@ -172,10 +179,10 @@ def test_a_shuffle_differs_in_content_only(places, seed):
         assert sorted(values) == sorted(original)
 
 
-def test_each_epoch_draws_every_lesson_in_an_order_of_its_own():
-    draws = Draws(range(20), 40, seed=1)
+def test_each_epoch_draws_every_example_in_an_order_of_its_own():
+    draws = ShuffledEpochs(range(20), 40, seed=1)
     backwards = [draws[index] for index in reversed(range(40))][::-1]
-    first, second = ([lesson for lesson, _ in backwards[at : at + 20]] for at in (0, 20))
+    first, second = ([example for example, _ in backwards[at : at + 20]] for at in (0, 20))
     assert backwards == list(draws)
     assert first != second
     assert sorted(first) == sorted(second) == list(range(20))
@@ -196,8 +203,8 @@ def test_the_cards_example_has_the_inputs_that_an_agent_would_make(agent, tmp_pa
 
     places = {"hub": (0, 0, 0), "left": (-3, 0, 0), "right": (3, 0, 0)}
     graph = read_graph(write_graph(tmp_path, "s", places, [("hub", "left"), ("hub", "right")]))
-    sight = agent.world.views.at(QUERY.scan, "hub")
-    world = World({"s": graph}, SimpleNamespace(kind="views", at=lambda *place: sight))
-    made = observe([Walk.start(world, Query("1_0", "s", "hub", 0.0, ""), 15)], [0], "cpu")
+    views = agent.env.views.at(QUERY.scan, "hub")
+    env = Environment({"s": graph}, SimpleNamespace(kind="views", at=lambda *place: views))
+    made = observe([AgentState.start(env, Query("1_0", "s", "hub", 0.0, ""), 15)], [0], "cpu")
     for name in ("visual_locations", "node_ids", "token_kinds", "odometry"):
         torch.testing.assert_close(seen[name], made[name])

@@ -10,7 +10,6 @@ from lilymix.vln.checkpoints.initialization import (
     centre_features,
     load_lily,
     new_lily,
-    principal_components,
 )
 from tests.support.lily import save_tiny_bert, save_tiny_lily, tiny_lily
 
@@ -23,18 +22,12 @@ def test_bases_text_stream_is_bert(tmp_path):
     torch.testing.assert_close(model.eval().language_head(model.lily.encode_text(ids)), bert(ids).logits)
 
 
-def test_principal_components_keep_the_distances_of_flat_data():
-    torch.manual_seed(0)
-    vectors = torch.randn(30, 3) @ torch.randn(3, 10) + 5
-    torch.testing.assert_close(torch.pdist(principal_components(vectors, 3)), torch.pdist(vectors), atol=1e-4, rtol=0)
-
-
 def test_equal_width_is_not_the_same_encoder():
     model = tiny_lily()
     projection = model.lily.visual_embeddings.features
-    assert adapt_to_features(model, 16, "synthetic") is None
+    assert adapt_to_features(model, 16, "synthetic") == []
     assert model.lily.visual_embeddings.features is projection
-    assert "input projection is new" in adapt_to_features(model, 16, "another")
+    assert "input projection is new" in adapt_to_features(model, 16, "another")[0]
     assert model.lily.visual_embeddings.features is not projection
     assert model.config.encoder_name == "another"
 

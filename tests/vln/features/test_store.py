@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from lilymix.errors import LilymixError
 from lilymix.hub.caches import cache_folder
-from lilymix.vln.agents.world import World
+from lilymix.vln.agents.environment import Environment
 from lilymix.vln.features import files as feature_files
 from lilymix.vln.features import store as feature_store
 from lilymix.vln.features.store import open_features
@@ -60,17 +60,17 @@ def test_a_tsv_as_people_save_it(tmp_path):
     header = "scanId\tviewpointId\timage_w\timage_h\tvfov\tfeatures"
     (tmp_path / "f.tsv").write_bytes(f"\ufeff{header}\r\n{tsv_line()} \r\n\r\n{tsv_line('b', VIEWS + 1)}".encode())
     store = open_features(tmp_path / "f.tsv", "resnet")
-    sight = store.at("s", "b")
-    assert (sight.features == VIEWS + 1).all()
-    assert np.degrees([sight.headings[14], sight.elevations[14], sight.elevations[2]]) == pytest.approx([60, 0, -30])
+    seen = store.at("s", "b")
+    assert (seen.features == VIEWS + 1).all()
+    assert np.degrees([seen.headings[14], seen.elevations[14], seen.elevations[2]]) == pytest.approx([60, 0, -30])
     assert (store.kind, store.encoder, store.feature_size) == ("views", "resnet", 5)
     assert (pickle.loads(pickle.dumps(store)).at("s", "a").features == VIEWS).all()
 
 
 def test_class_logits_are_split_off(tmp_path):
-    sight = open_features(write_hdf5(tmp_path / "f.h5", {"s_a": VIEWS}), "vit", feature_size=3).at("s", "a")
-    assert (sight.features == VIEWS[:, :3]).all()
-    assert (sight.class_logits == VIEWS[:, 3:]).all()
+    seen = open_features(write_hdf5(tmp_path / "f.h5", {"s_a": VIEWS}), "vit", feature_size=3).at("s", "a")
+    assert (seen.features == VIEWS[:, :3]).all()
+    assert (seen.class_logits == VIEWS[:, 3:]).all()
 
 
 def test_objects_keep_their_ids_directions_and_sizes(tmp_path):
@@ -78,9 +78,9 @@ def test_objects_keep_their_ids_directions_and_sizes(tmp_path):
         file["s_a"] = VIEWS[:2]
         file["s_a"].attrs.update(obj_ids=[b"7", b"12"], directions=[[1, 0], [2, -1]], sizes=[[320, 120], [640, 480]])
     store = open_features(tmp_path / "f.hdf5", "vit")
-    sight = store.at("s", "a")
-    assert (sight.object_ids, sight.headings.tolist(), sight.elevations.tolist()) == (("7", "12"), [1, 2], [0, -1])
-    assert sight.boxes.tolist() == [[0.25, 0.375, 0.75, 0.625], [0, 0, 1, 1]]
+    seen = store.at("s", "a")
+    assert (seen.object_ids, seen.headings.tolist(), seen.elevations.tolist()) == (("7", "12"), [1, 2], [0, -1])
+    assert seen.boxes.tolist() == [[0.25, 0.375, 0.75, 0.625], [0, 0, 1, 1]]
     assert store.at("s", "bare").features.shape == (0, 5)
 
 
@@ -88,12 +88,12 @@ def test_objects_keep_their_ids_directions_and_sizes(tmp_path):
 def test_the_original_lmdb(tmp_path, protocol):
     records = {f"s-{name}".encode(): pickle.dumps(REGIONS, protocol) for name in POSITIONS}
     store = open_features(write_lmdb(tmp_path / "f.lmdb", records), "bottom-up")
-    sight = store.at("s", "hub")
-    assert sight.boxes.tolist() == [[0, 0, 0.5, 1], [0.25, 0.25, 1, 0.5]]
-    assert np.exp(sight.class_logits[0]) == pytest.approx([0.25, 0.75], abs=1e-3)
+    seen = store.at("s", "hub")
+    assert seen.boxes.tolist() == [[0, 0, 0.5, 1], [0.25, 0.25, 1, 0.5]]
+    assert np.exp(seen.class_logits[0]) == pytest.approx([0.25, 0.75], abs=1e-3)
     write_graph(tmp_path, "s")
-    world = World(Graphs(tmp_path), store)
-    mean, north, _, south, _ = world.surroundings(world.graphs["s"], 0).features.tolist()
+    env = Environment(Graphs(tmp_path), store)
+    mean, north, _, south, _ = env.neighbours(env.graphs["s"], 0).features.tolist()
     assert (mean, north, south) == ([3, 4, 5], [1, 2, 3], [5, 6, 7])
 
 
@@ -169,7 +169,7 @@ def test_a_file_is_converted_once_and_again_when_it_changes(tmp_path, monkeypatc
     file = write_hdf5(tmp_path / "f.h5", {"s_a": VIEWS})
     first = open_features(file, "vit")
     with monkeypatch.context() as patch:
-        patch.setattr(feature_store, "read_features", None)
+        patch.setattr(feature_store, "read_feature_file", None)
         assert open_features(file, "vit").digest == first.digest
     changed = open_features(write_hdf5(file, {"s_a": VIEWS + 1}), "vit")
     assert changed.digest != first.digest

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from lilymix.errors import LilymixError
 from lilymix.vln.builders import build_annotations
-from lilymix.vln.matterport.annotations import Episode, find_splits, load_split, read_annotations
+from lilymix.vln.matterport.annotations import VLNEpisode, find_splits, load_split, read_annotations
 from lilymix.vln.matterport.predictions import read_candidates, read_predictions, read_scores
 from lilymix.vln.matterport.records import viewpoint_sequence
 from tests.support.navigation import write_json
@@ -20,9 +20,9 @@ RECORD = {"path_id": 7, "scan": "s", "heading": 1.5, "path": ["a", "b"], "instru
 def test_each_instruction_is_an_episode(tmp_path):
     file = write_json(tmp_path / "a.json", [RECORD, RECORD | {"objId": 3, "instructions": ["Find it."]}])
     assert read_annotations(file) == [
-        Episode("7_0", "s", 1.5, "Go on.", ("a", "b")),
-        Episode("7_1", "s", 1.5, "Stop.", ("a", "b")),
-        Episode("7_3_0", "s", 1.5, "Find it.", ("a", "b"), "3"),
+        VLNEpisode("7_0", "s", 1.5, "Go on.", ("a", "b")),
+        VLNEpisode("7_1", "s", 1.5, "Stop.", ("a", "b")),
+        VLNEpisode("7_3_0", "s", 1.5, "Find it.", ("a", "b"), "3"),
     ]
 
 

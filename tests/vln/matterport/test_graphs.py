@@ -45,7 +45,7 @@ def test_real_paths_have_their_published_lengths(navigation_data):
     graphs = Graphs(navigation_data / "connectivity")
     episode = read_annotations(navigation_data / "r2r" / "R2R_val_unseen.json")[0]
     graph = graphs[episode.scan]
-    assert graph.length(graph.walk(episode.path, "")) == pytest.approx(10.86, abs=0.005)
+    assert graph.length(graph.path_indices(episode.path, "")) == pytest.approx(10.86, abs=0.005)
 
 
 @pytest.mark.parametrize("content", [{}, [], [1], [{"image_id": "a"}], None, [{}] * 5001])

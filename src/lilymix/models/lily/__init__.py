@@ -11,9 +11,12 @@ from transformers import (
 
 from .configuration_lily import LilyConfig
 from .modeling_heads import LilyForNavigation, LilyForPathRanking
-from .modeling_lily import LilyModel, LilyPreTrainedModel
+from .modeling_lily import LilyModel
+from .modeling_lily import LilyPreTrainedModel as LilyPreTrainedModel
 from .modeling_pretraining import LilyForPreTraining
-from .processing_lily import LilyProcessor, Node, encode_locations
+from .processing_lily import LilyProcessor
+from .processing_lily import Node as Node
+from .processing_lily import encode_locations as encode_locations
 
 AutoConfig.register(LilyConfig.model_type, LilyConfig)
 AutoModel.register(LilyConfig, LilyModel)
@@ -21,15 +24,3 @@ AutoModelForPreTraining.register(LilyConfig, LilyForPreTraining)
 AutoModelForSequenceClassification.register(LilyConfig, LilyForPathRanking)
 AutoModelForMultipleChoice.register(LilyConfig, LilyForNavigation)
 AutoProcessor.register(LilyConfig, LilyProcessor)
-
-__all__ = [
-    "LilyConfig",
-    "LilyForNavigation",
-    "LilyForPathRanking",
-    "LilyForPreTraining",
-    "LilyModel",
-    "LilyPreTrainedModel",
-    "LilyProcessor",
-    "Node",
-    "encode_locations",
-]

@@ -13,7 +13,7 @@ from .configuration_lily import LilyConfig
 from .losses_lily import IGNORE, judgment_loss, masked_language_loss, masked_vision_loss, ranking_loss
 from .modeling_lily import LilyModel, LilyOutput, LilyPreTrainedModel
 
-TASKS = ("language", "vision", "ranking", "judgment")
+PRETRAINING_TASKS = ("language", "vision", "ranking", "judgment")
 
 
 @dataclass
@@ -26,7 +26,7 @@ class LilyForPreTrainingOutput(LilyOutput):
         judgment_logits: (B,), positive where the path looks like a real walk.
         language_logits: (B, L, vocab_size); with labels, one row per masked word.
         vision_logits: (B, N, num_visual_classes); with labels, one row per masked view.
-        task_scores: (S, 4, 3): per sample and task of `TASKS`, the loss, the accuracy and whether the task applied.
+        task_scores: (S, 4, 3): per sample and each of `PRETRAINING_TASKS`, the loss, accuracy and whether it applied.
     """
 
     loss: Tensor | None = None

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest
 from lilymix.hub.cards import RECORD_FILE, RunRecord
 from lilymix.vln.matterport.predictions import Candidates, read_scores
 
 SCORES = "scores.json"
-
-Weighted = list[tuple[Sequence[float], float]]
 
 
 def scoring_record(entries: Sequence[Candidates]) -> RunRecord:
@@ -20,8 +20,11 @@ def scoring_record(entries: Sequence[Candidates]) -> RunRecord:
 
 def other_scores(
     entries: Sequence[Candidates], source: str, search_weight: float, files: Sequence[tuple[str, float]]
-) -> list[Weighted]:
-    """For each of the `entries` of the candidate file `source`, the (scores, weight) of each file and of the search."""
+) -> list[np.ndarray]:
+    """For each of the `entries` of the candidate file `source`, the weighted sum of the files' and the search's scores.
+
+    Added to a ranker's logits, they make a product of experts.
+    """
     models: list[tuple[str, Mapping[str, Sequence[float] | None], float]] = []
     for name, weight in files:
         models.append((name, read_scores(name), weight))
@@ -30,7 +33,7 @@ def other_scores(
             raise LilymixError(f"{name} scores other paths than those of {source}. Have its model rank that file.")
     if search_weight:
         models.append((source, {entry.instr_id: entry.scores for entry in entries}, search_weight))
-    found: list[Weighted] = [[] for _ in entries]
+    found = [np.zeros(len(entry.paths)) for entry in entries]
     for name, scores, weight in models:
         for entry, own in zip(entries, found, strict=True):
             if len(values := scores.get(entry.instr_id) or ()) != len(entry.paths):
@@ -38,5 +41,5 @@ def other_scores(
                     f"{name} has no score for each of the {len(entry.paths)} candidates "
                     f"of instruction {entry.instr_id}."
                 )
-            own.append((values, weight))
+            own += weight * np.asarray(values)
     return found

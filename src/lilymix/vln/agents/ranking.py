@@ -1,4 +1,4 @@
-"""Re-ranking candidate paths with `LilyForPathRanking`, and fusing its scores with other models'."""
+"""Re-ranking candidate paths with `LilyForPathRanking`."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,37 +7,41 @@ import torch
 
 from lilymix.errors import LilymixError
 from lilymix.models.lily import LilyForPathRanking, LilyProcessor
-from lilymix.vln.agents.world import World
-from lilymix.vln.matterport.annotations import Query
+from lilymix.vln.agents.environment import Environment
+from lilymix.vln.matterport.annotations import Query, VLNEpisode
 from lilymix.vln.matterport.graphs import Graph, Graphs
-from lilymix.vln.matterport.predictions import Candidates, Prediction, walk_from_start
+from lilymix.vln.matterport.predictions import Candidates, Prediction, path_from_start
 
 # Padded visual tokens in one forward pass: the 30 candidates of an instruction with the original's 101 regions a node.
 TOKEN_BUDGET = 32_768
 
 
-def candidate_walks(graph: Graph, query: Query, candidates: Candidates, source: str) -> list[list[int]]:
-    return [walk_from_start(graph, query, path, source) for path in candidates.paths]
+def candidate_paths(graph: Graph, query: Query, candidates: Candidates, source: str) -> list[list[int]]:
+    return [path_from_start(graph, query, path, source) for path in candidates.paths]
 
 
-def check_candidates(
-    queries: Sequence[Query], candidates: Mapping[str, Candidates], graphs: Graphs, max_nodes: int, source: str
-) -> None:
-    """Every query needs candidates that can be walked from its start and are short enough for the model."""
+def check_lengths(paths: Sequence[Sequence[int]], max_nodes: int, where: str) -> None:
+    if (longest := max(map(len, paths))) > max_nodes:
+        raise LilymixError(f"{where}: a path has {longest} viewpoints; the limit is {max_nodes}.")
+
+
+def ranked_queries(
+    episodes: Sequence[VLNEpisode], candidates: Mapping[str, Candidates], graphs: Graphs, max_nodes: int, source: str
+) -> list[Query]:
+    """The queries to rank. Each needs candidates that can be walked from its start and that fit the model."""
+    queries = [e.query for e in episodes if e.instr_id in candidates or not e.is_optional]
     for query in queries:
         if query.instr_id not in candidates:
             raise LilymixError(
                 f"{source} has no candidates for instruction {query.instr_id}. Give this split's file; "
                 "`lilymix vln predict --num_beams 30` with a navigation model writes one."
             )
-        longest = max(map(len, candidate_walks(graphs[query.scan], query, candidates[query.instr_id], source)))
-        if longest > max_nodes:
-            raise LilymixError(
-                f"{source}, instruction {query.instr_id}: a path has {longest} viewpoints; the limit is {max_nodes}."
-            )
+        paths = candidate_paths(graphs[query.scan], query, candidates[query.instr_id], source)
+        check_lengths(paths, max_nodes, f"{source}, instruction {query.instr_id}")
+    return queries
 
 
-def checked_scores(scores: torch.Tensor) -> torch.Tensor:
+def refuse_nan(scores: torch.Tensor) -> torch.Tensor:
     """Among NaNs the first choice would win, and a broken ranker would score as well as the search before it."""
     if scores.isnan().any():
         raise LilymixError("The model's scores are not numbers: its training diverged. Use a lower --learning_rate.")
@@ -47,21 +51,19 @@ def checked_scores(scores: torch.Tensor) -> torch.Tensor:
 class Ranker:
     """Gets `Query`s and candidates, neither of which holds a goal."""
 
-    def __init__(self, model: LilyForPathRanking, processor: LilyProcessor, world: World) -> None:
-        self.model, self.processor, self.world = model, processor, world
+    def __init__(self, model: LilyForPathRanking, processor: LilyProcessor, env: Environment) -> None:
+        self.model, self.processor, self.env = model, processor, env
 
     @torch.no_grad()
     def score(self, queries: Sequence[Query], candidates: Mapping[str, Candidates]) -> list[list[float]]:
         """The model's score for each candidate of each query."""
-        texts, paths, counts = [], [], []
+        texts, paths, counts, views = [], [], [], self.model.config.views_per_node
         for query in queries:
-            graph = self.world.graphs[query.scan]
-            walks = candidate_walks(graph, query, candidates[query.instr_id], "The candidates")
-            paths += [
-                self.world.path_nodes(graph, w, query.heading, self.model.config.views_per_node)[0] for w in walks
-            ]
-            texts += [query.instruction] * len(walks)
-            counts.append(len(walks))
+            graph = self.env.graphs[query.scan]
+            own = candidate_paths(graph, query, candidates[query.instr_id], "The candidates")
+            paths += [self.env.path_nodes(graph, path, query.heading, views)[0] for path in own]
+            texts += [query.instruction] * len(own)
+            counts.append(len(own))
         longest = max(sum(len(node.features) + 1 for node in path) for path in paths)
         size = max(1, TOKEN_BUDGET // longest)
         if size >= counts[0] and len(set(counts)) == 1:
@@ -70,12 +72,11 @@ class Ranker:
             self.model(**self.processor(texts[at : at + size], paths[at : at + size]).to(self.model.device)).logits
             for at in range(0, len(paths), size)
         ]
-        return [part.tolist() for part in checked_scores(torch.cat(scores).float().cpu()).split(counts)]
+        return [part.tolist() for part in refuse_nan(torch.cat(scores).float().cpu()).split(counts)]
 
-
-def fuse_scores(own: Sequence[float], others: Sequence[tuple[Sequence[float], float]]) -> np.ndarray:
-    """Add other models' (scores, weight). With logits or log probabilities, this is a product of experts."""
-    return np.asarray(own) + sum(weight * np.asarray(scores) for scores, weight in others)
+    def select(self, queries: Sequence[Query], candidates: Mapping[str, Candidates]) -> list[Prediction]:
+        """The best candidate of each query: the path-selection protocol."""
+        return list(map(best_candidate, (candidates[q.instr_id] for q in queries), self.score(queries, candidates)))
 
 
 def best_candidate(candidates: Candidates, scores: Sequence[float] | np.ndarray) -> Prediction:
@@ -89,7 +90,7 @@ def with_exploration(prediction: Prediction, candidates: Candidates, graph: Grap
     where = f"{source}, instruction {candidates.instr_id}"
     if candidates.exploration[:1] != prediction.path[:1]:
         raise LilymixError(f"{where} has no exploration_path from its start, which the leaderboard's protocol needs.")
-    explored = graph.walk(candidates.exploration, where)
+    explored = graph.path_indices(candidates.exploration, where)
     back = graph.shortest_path(explored[-1], explored[0])
     path = (*(graph.viewpoints[node] for node in explored + back[1:]), *prediction.path[1:])
     return Prediction(prediction.instr_id, path, prediction.object_id)

@@ -5,35 +5,29 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lilymix.models.lily import LilyConfig, LilyForPreTraining, LilyProcessor
+from lilymix.models.lily import LilyForPreTraining, LilyProcessor
 from lilymix.tours.instructions import draw_instruction
 from lilymix.tours.tour import Tour
 from lilymix.tours.trajectories import sample_trajectory
-from lilymix.vln.checkpoints.head_start import attend_to_likeness, expect_words, ground_features
 from lilymix.vln.checkpoints.initialization import (
     adapt_to_features,
-    blank_ranking_head,
     centre_features,
     load_lily,
     new_lily,
-    new_linear,
+    resize_vision_head,
+    zero_ranking_head,
 )
+from lilymix.vln.checkpoints.small_model import init_identity_attention, init_unigram_bias, init_visual_projection
 from lilymix.vln.domains import TourDomain
 from lilymix.vln.pretraining_config import PretrainingConfig
 
 logger = logging.getLogger(__name__)
 
 MEASURED_VIDEOS, MEASURED_FRAMES, MEASURED_INSTRUCTIONS = 64, 256, 256
-SMALL_WIDTH = 256
 
 
-def size_of(config: LilyConfig) -> str:
-    """Which size's learning rate and budget suit a model."""
-    return "small" if config.hidden_size <= SMALL_WIDTH else "base"
-
-
-def starting_model(
-    args: PretrainingConfig, size: str, domains: Sequence[TourDomain]
+def init_for_pretraining(
+    args: PretrainingConfig, domains: Sequence[TourDomain]
 ) -> tuple[LilyForPreTraining, LilyProcessor, list[str]]:
     """A new or stored Lily that takes the datasets' features and classes, with notes on what was replaced."""
     dataset = domains[0].dataset
@@ -42,41 +36,38 @@ def starting_model(
     videos = [(domain, video) for domain in domains for video in domain.train]
     measured = [videos[index] for index in rng.permutation(len(videos))[:MEASURED_VIDEOS]]
     tours = [domain.dataset.tour(video) for domain, video in measured]
-    features, shown = map(np.concatenate, zip(*(_some_frames(tour, rng) for tour in tours), strict=True))
+    features, class_probs = map(np.concatenate, zip(*(_sample_frames(tour, rng) for tour in tours), strict=True))
 
     if args.init_from is None:
         fitted = {"feature_size": dataset.feature_size, "encoder_name": dataset.encoder, "num_visual_classes": classes}
-        model, processor = new_lily(size, args.text_model, **fitted)
+        model, processor = new_lily(args.size, args.text_model, **fitted)
         centre_features(model, features)
         if not args.ranking:
-            blank_ranking_head(model)
-        if size == "small":
+            zero_ranking_head(model)
+        if args.size == "small":
             texts = [
                 draw_instruction(sample_trajectory(tours[index], rng), measured[index][0].dataset.templates, rng).text
                 for index in rng.integers(len(tours), size=MEASURED_INSTRUCTIONS)
             ]
-            expect_words(model, np.concatenate(processor.tokenize(texts)))
-            ground_features(model, processor, features, shown, [*dataset.rooms, *dataset.objects])
-            attend_to_likeness(model)
+            init_unigram_bias(model, np.concatenate(processor.tokenize(texts)))
+            init_visual_projection(model, processor, features, class_probs, [*dataset.rooms, *dataset.objects])
+            init_identity_attention(model)
         return model, processor, []
 
     model, processor = load_lily(args.init_from)
-    notes = []
-    if note := adapt_to_features(model, dataset.feature_size, dataset.encoder):
+    if notes := adapt_to_features(model, dataset.feature_size, dataset.encoder):
         centre_features(model, features)
-        notes.append(note)
     if model.config.num_visual_classes != classes:
         notes.append(
             f"The starting model predicted {model.config.num_visual_classes} visual classes and the data have "
             f"{classes}, so the last layer of its masked-vision head is new."
         )
         logger.warning("%s", notes[-1])
-        model.config.num_visual_classes = classes
-        model.vision_head.decoder = new_linear(model.config.visual_hidden_size, classes, model)
+        resize_vision_head(model, classes)
     return model, processor, notes
 
 
-def _some_frames(tour: Tour, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _sample_frames(tour: Tour, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Features (M, F) and classes (M, C) of kept frames. Objects count half, as instructions name rooms more often."""
     rows = rng.permutation(np.concatenate([visit.frames for visit in tour.visits]))[:MEASURED_FRAMES]
     return tour.features[rows], np.concatenate([tour.room_probs[rows], tour.object_probs[rows] / 2], axis=1)

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 from transformers import AutoConfig, AutoTokenizer, BertForMaskedLM, BertModel
 
 from lilymix.errors import LilymixError
 from lilymix.hub.locations import load_pretrained
 from lilymix.models.lily import LilyConfig, LilyForPreTraining, LilyPreTrainedModel, LilyProcessor
 from lilymix.textfiles import StrPath, check_names
+from lilymix.vln.checkpoints.small_model import init_embeddings
 from lilymix.vln.checkpoints.vilbert_names import transfer_weights
 
 logger = logging.getLogger(__name__)
@@ -36,8 +37,8 @@ SMALL: dict[str, Any] = {
     "initializer_range": 0.08,
 }
 MAX_TEXT_LENGTH = 256
-# The typical length of a centred feature: about that of the location numbers, so that neither drowns the other.
-FEATURE_LENGTH = 3.0
+# The typical norm of a centred feature: about that of the location numbers, so that neither outweighs the other.
+FEATURE_NORM = 3.0
 
 _BERT_SIZES = (
     "vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "hidden_act",
@@ -46,7 +47,7 @@ _BERT_SIZES = (
 
 
 def new_lily(size: str, text_model: StrPath | None = None, **settings: Any) -> tuple[LilyForPreTraining, LilyProcessor]:
-    """An untrained Lily that knows words. Torch's global seed decides its random weights.
+    """An untrained Lily with pre-trained text weights. Torch's global seed decides its random weights.
 
     `base` is the paper's, with BERT as its text stream. `small` is narrow enough for a CPU, and takes only a
     compressed copy of MiniLM's word vectors.
@@ -62,7 +63,7 @@ def new_lily(size: str, text_model: StrPath | None = None, **settings: Any) -> t
         raise LilymixError(f"{source} is a {text_config.model_type} model. Lily's text stream needs a BERT.")
     if size == "small":
         model = LilyForPreTraining(LilyConfig(**{**SMALL, "vocab_size": text_config.vocab_size, **settings}))
-        _start_small(model, load_pretrained(BertModel, source).get_input_embeddings().weight)
+        init_embeddings(model, load_pretrained(BertModel, source).get_input_embeddings().weight)
     else:
         depth = text_config.num_hidden_layers
         sizes = {name: getattr(text_config, name) for name in _BERT_SIZES}
@@ -70,6 +71,11 @@ def new_lily(size: str, text_model: StrPath | None = None, **settings: Any) -> t
         model = LilyForPreTraining(LilyConfig(**(sizes | settings)))
         transfer_weights(model, load_pretrained(BertForMaskedLM, source).state_dict(), str(source))
     return model, make_processor(load_pretrained(AutoTokenizer, source), model.config)
+
+
+def size_of(config: LilyConfig) -> str:
+    """Which size's learning rate, budget and precision suit a model."""
+    return "small" if config.hidden_size < 256 else "base"
 
 
 def make_processor(tokenizer: Any, config: LilyConfig) -> LilyProcessor:
@@ -86,24 +92,27 @@ def load_lily(source: StrPath, cls: Any = LilyForPreTraining) -> tuple[Any, Lily
     model, loaded = load_pretrained(cls, source, dtype=torch.float32, output_loading_info=True)
     if missing := sorted(key for key in loaded["missing_keys"] if key.startswith(f"{model.base_model_prefix}.")):
         raise LilymixError(f"{source} lacks {len(missing)} of Lily's weights, such as {missing[0]}. Save it again.")
+    return model, load_processor(source)
+
+
+def load_processor(source: StrPath) -> LilyProcessor:
+    if not source:
+        raise LilymixError(
+            "This model was not loaded from a folder or the Hub. Give its processor as processing_class."
+        )
     try:
-        processor = load_pretrained(LilyProcessor, source)
+        return load_pretrained(LilyProcessor, source)
     except LilymixError as error:
         raise LilymixError(
             f"{source} has no readable processor. Save one beside the model, or give `vln convert` a --tokenizer."
         ) from error
-    return model, processor
 
 
-def adapt_to_features(model: LilyPreTrainedModel, feature_size: int, encoder_name: str) -> str | None:
-    """Give the model a new input projection unless it was trained on this encoder's features.
-
-    Returns:
-        What was replaced and why, for the run's notes; None if nothing was.
-    """
+def adapt_to_features(model: LilyPreTrainedModel, feature_size: int, encoder_name: str) -> list[str]:
+    """Replace the input projection unless it was trained on this encoder. If this returns a note, centre it next."""
     config, embeddings = model.config, model.base_model.visual_embeddings
     if (config.feature_size, config.encoder_name) == (feature_size, encoder_name):
-        return None
+        return []
     earlier = config.encoder_name or "an unnamed encoder"
     note = (
         f"The starting model took {config.feature_size}-wide features from {earlier} "
@@ -111,21 +120,24 @@ def adapt_to_features(model: LilyPreTrainedModel, feature_size: int, encoder_nam
     )
     logger.warning("%s", note)
     config.feature_size, config.encoder_name = feature_size, encoder_name
-    embeddings.features = new_linear(feature_size, config.visual_hidden_size, model)
-    embeddings.feature_mean = embeddings.feature_mean.new_zeros(feature_size)
-    embeddings.feature_scale.fill_(1.0)
-    return note
+    embeddings.features = _new_linear(feature_size, config.visual_hidden_size, model)
+    return [note]
 
 
-def new_linear(inputs: int, outputs: int, model: LilyPreTrainedModel) -> nn.Linear:
+def resize_vision_head(model: LilyForPreTraining, classes: int) -> None:
+    model.config.num_visual_classes = classes
+    model.vision_head.decoder = _new_linear(model.config.visual_hidden_size, classes, model)
+
+
+def _new_linear(inputs: int, outputs: int, model: LilyPreTrainedModel) -> nn.Linear:
     layer = nn.Linear(inputs, outputs, device=model.device, dtype=model.dtype)
     nn.init.normal_(layer.weight, std=model.config.initializer_range)
     nn.init.zeros_(layer.bias)
     return layer
 
 
-def blank_ranking_head(model: LilyForPreTraining) -> None:
-    """Zero a head that is saved untrained. Random scores would pass for a ranking; these are known until it learns."""
+def zero_ranking_head(model: LilyForPreTraining) -> None:
+    """For a head that is saved untrained: random scores would pass for a ranking, while zeros can be detected."""
     for parameter in model.ranking_head.parameters():
         nn.init.zeros_(parameter)
 
@@ -134,32 +146,6 @@ def centre_features(model: LilyPreTrainedModel, features: np.ndarray) -> None:
     """Fit the centring of a new input projection to (M, F) training features. A trained one must keep its own."""
     sample = torch.tensor(np.asarray(features), dtype=torch.float32)
     embeddings = model.base_model.visual_embeddings
-    embeddings.feature_mean.copy_(sample.mean(0))
+    embeddings.feature_mean = sample.mean(0).to(embeddings.feature_mean)
     spread = float((sample - sample.mean(0)).square().sum(1).mean().sqrt())
-    embeddings.feature_scale.fill_(FEATURE_LENGTH / spread if spread > 0 else 1.0)
-
-
-@torch.no_grad()
-def _start_small(model: LilyForPreTraining, word_vectors: Tensor) -> None:
-    """Spare a short run what it would otherwise spend most steps on: which words, and which places, are alike."""
-    config, text = model.config, model.lily.text_embeddings
-    words = principal_components(word_vectors, config.hidden_size)
-    text.words.weight[:, : words.shape[1]] = words * (config.initializer_range / words.std())
-    text.positions.weight.copy_(config.initializer_range * _waves(text.positions.weight.shape, slowest=200))
-    text.token_types.weight.zero_()
-    nodes = model.lily.visual_embeddings.nodes.weight
-    nodes.copy_(2 * config.initializer_range * _waves(nodes.shape, slowest=20))
-
-
-def principal_components(vectors: Tensor, count: int) -> Tensor:
-    """(V, H) -> (V, min(H, count)): the coordinates that keep most of the vectors' differences."""
-    centred = vectors - vectors.mean(0)
-    _, directions = torch.linalg.eigh(centred.T @ centred)
-    return centred @ directions[:, -count:]
-
-
-def _waves(shape: torch.Size, slowest: float) -> Tensor:
-    """(length, width) sinusoids, in which near positions are near."""
-    length, width = shape
-    angles = torch.arange(length)[:, None] * slowest ** -torch.linspace(0, 1, width)
-    return torch.where(torch.arange(width) % 2 == 0, angles.sin(), angles.cos())
+    embeddings.feature_scale.fill_(FEATURE_NORM / spread if spread > 0 else 1.0)

@@ -2,23 +2,20 @@
 
 from typing import Any
 
+from transformers import BertConfig
+
 from lilymix.errors import LilymixError, first_line
 from lilymix.models.lily import LilyConfig
 from lilymix.textfiles import StrPath, check_names, read_json
 
+_AS_IN_BERT = (
+    "vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "hidden_act",
+    "hidden_dropout_prob", "attention_probs_dropout_prob", "max_position_embeddings", "type_vocab_size",
+    "initializer_range",
+)  # fmt: skip
 # Their key: our field, and the value that their code takes when the file leaves the key out.
 _FIELDS: dict[str, tuple[str, Any]] = {
-    "vocab_size": ("vocab_size", 30522),
-    "hidden_size": ("hidden_size", 768),
-    "num_hidden_layers": ("num_hidden_layers", 12),
-    "num_attention_heads": ("num_attention_heads", 12),
-    "intermediate_size": ("intermediate_size", 3072),
-    "hidden_act": ("hidden_act", "gelu"),
-    "hidden_dropout_prob": ("hidden_dropout_prob", 0.1),
-    "attention_probs_dropout_prob": ("attention_probs_dropout_prob", 0.1),
-    "max_position_embeddings": ("max_position_embeddings", 512),
-    "type_vocab_size": ("type_vocab_size", 2),
-    "initializer_range": ("initializer_range", 0.02),
+    **{name: (name, getattr(BertConfig(), name)) for name in _AS_IN_BERT},
     "v_feature_size": ("feature_size", 2048),
     "v_target_size": ("num_visual_classes", 1601),
     "v_hidden_size": ("visual_hidden_size", 768),

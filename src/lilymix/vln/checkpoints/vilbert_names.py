@@ -1,7 +1,6 @@
 """Which weights of a BERT, ViLBERT, Airbert or original Lily checkpoint make up each of ours."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -32,14 +31,6 @@ _SINGLE_MODULES = {
     "vision_head.decoder": "cls.imagePredictions.decoder",
 }
 _PROJECTIONS = ("query", "key", "value")
-
-
-@dataclass(frozen=True)
-class Transfer:
-    """The model's weights that kept their initial values, and the checkpoint's weights that were left over."""
-
-    unfilled: tuple[str, ...]
-    unused: tuple[str, ...]
 
 
 def source_modules(config: LilyConfig) -> dict[str, tuple[str, ...]]:
@@ -78,16 +69,18 @@ def _feed_forward(ours: str, prefix: str) -> dict[str, tuple[str, ...]]:
 
 
 @torch.no_grad()
-def transfer_weights(model: LilyForPreTraining, weights: Mapping[str, Tensor], where: str) -> Transfer:
-    """Copy into the model every weight that the checkpoint has for it. A wrong shape is an error."""
+def transfer_weights(
+    model: LilyForPreTraining, weights: Mapping[str, Tensor], where: str
+) -> tuple[list[str], list[str]]:
+    """Copy a checkpoint into the model, and return the missing and the unexpected keys. A wrong shape is an error."""
     sources = source_modules(model.config)
-    unfilled = []
+    missing = []
     used = {"cls.predictions.decoder.weight"}  # a second name for the word embeddings
     for name, parameter in model.named_parameters():
         module, _, kind = name.rpartition(".")
         keys = [f"{source}.{kind}" for source in sources[module]]
         if not all(key in weights for key in keys):
-            unfilled.append(name)
+            missing.append(name)
             continue
         expected = (len(parameter) // len(keys), *parameter.shape[1:])
         for key in keys:
@@ -98,4 +91,4 @@ def transfer_weights(model: LilyForPreTraining, weights: Mapping[str, Tensor], w
                 )
         parameter.copy_(torch.cat([weights[key] for key in keys]))
         used.update(keys)
-    return Transfer(tuple(unfilled), tuple(sorted(weights.keys() - used)))
+    return missing, sorted(weights.keys() - used)

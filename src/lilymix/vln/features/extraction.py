@@ -2,27 +2,27 @@
 
 import io
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 import h5py
 import numpy as np
 from scipy.special import log_softmax
-from tqdm.auto import tqdm
 
 from lilymix.errors import LilymixError, check_all, format_list
 from lilymix.fingerprints import digest, file_stamp
-from lilymix.hub.output import OutputFolder, replace_file
+from lilymix.hub.output import OutputFolder
 from lilymix.options import option
 from lilymix.processes import Processes
 from lilymix.tours.encoder import DEFAULT_ENCODER, ImageEncoder, locate_encoder, prompts_for
 from lilymix.tours.labels.vocabulary import OBJECTS, ROOMS
 from lilymix.vln.matterport.graphs import Graph, Graphs
 from lilymix.vln.matterport.objects import BoundingBoxes, VisibleObject
-from lilymix.vln.matterport.panoramas import Panorama, check_image, find_panoramas
+from lilymix.vln.matterport.panoramas import Panorama, find_panoramas, read_image
 from lilymix.vln.matterport.views import VIEW_COUNT, VIEW_HEIGHT, VIEW_WIDTH, box_direction
 
 logger = logging.getLogger(__name__)
@@ -33,6 +33,15 @@ FORMAT_VERSION = 1
 
 @dataclass
 class ExtractionSettings:
+    """The settings of `extract_features`.
+
+    ```python
+    from lilymix import ExtractionSettings
+
+    settings = ExtractionSettings("connectivity", output_dir="features", bboxes="BBox")
+    ```
+    """
+
     connectivity: str = field(metadata={"help": "The folder of SCAN_connectivity.json files."})
     output_dir: str = field(metadata={"help": "Where to write views.hdf5 and objects.hdf5."})
     bboxes: str | None = option(None, "REVERIE's BBox folder or merged file. With it, objects are extracted too.")
@@ -67,7 +76,7 @@ def _find_buildings(images: Path, graphs: Graphs, boxes: BoundingBoxes | None) -
             "v1/scans."
         )
     if others := sorted(f.name for f in images.iterdir() if f.is_dir() and f.name not in scans and f.name[0] != "."):
-        logger.warning("Not read, for want of a graph in %s: %s.", graphs.folder, format_list(others))
+        logger.warning("Skipped the folders that have no graph in %s: %s.", graphs.folder, format_list(others))
     return check_all(lambda scan: _find_building(images / scan, graphs[scan], boxes), scans)
 
 
@@ -87,20 +96,20 @@ def _find_building(folder: Path, graph: Graph, boxes: BoundingBoxes | None) -> _
 
 
 def _checked_objects(boxes: BoundingBoxes, scan: str, viewpoint: str) -> dict[str, VisibleObject]:
-    things = boxes.visible(scan, viewpoint)
-    for object_id, thing in things.items():
-        shown = zip(thing.views, thing.boxes, strict=False)
-        if len(thing.views) != len(thing.boxes) or not all(0 <= v < VIEW_COUNT and len(b) == 4 for v, b in shown):
+    objects = boxes.visible(scan, viewpoint)
+    for object_id, obj in objects.items():
+        shown = zip(obj.views, obj.boxes, strict=False)
+        if len(obj.views) != len(obj.boxes) or not all(0 <= v < VIEW_COUNT and len(b) == 4 for v, b in shown):
             raise LilymixError(
                 f"In the bounding boxes of {scan}_{viewpoint}, object {object_id} needs one bbox2d of four numbers "
                 "for each view, from 0 to 35, in its visible_pos."
             )
-    return things
+    return objects
 
 
-def crop_object(views: Sequence[np.ndarray], thing: VisibleObject) -> np.ndarray:
+def crop_object(views: Sequence[np.ndarray], obj: VisibleObject) -> np.ndarray:
     """The object where most of it shows, at least one pixel of it. Views may have any size."""
-    view, (x, y, width, height) = thing.largest_box
+    view, (x, y, width, height) = obj.largest_box
     size = np.array(views[view].shape[1::-1])
     scale = size / (VIEW_WIDTH, VIEW_HEIGHT)
     left, top = start = np.clip(np.floor((x, y) * scale), 0, size - 1).astype(int)
@@ -116,7 +125,10 @@ def _rendered(building: _Building) -> Iterator[tuple[str, list[np.ndarray]]]:
         try:
             return building.panoramas[name].views(graph.poses[graph.index[name], :3, :3])
         except LilymixError:
-            check_all(check_image, (file for panorama in building.panoramas.values() for file in panorama.files))
+            check_all(
+                lambda file: read_image(file).shape,
+                (file for panorama in building.panoramas.values() for file in panorama.files),
+            )
             raise
 
     with ThreadPoolExecutor(1) as pool:
@@ -126,34 +138,33 @@ def _rendered(building: _Building) -> Iterator[tuple[str, list[np.ndarray]]]:
             yield name, pending.pop(0).result()
 
 
-def _write_objects(group: h5py.Group, key: str, features: np.ndarray, things: Mapping[str, VisibleObject]) -> None:
+def _write_objects(group: h5py.Group, key: str, features: np.ndarray, objects: Mapping[str, VisibleObject]) -> None:
     array = group.create_dataset(key, data=features.astype(np.float16))
-    largest = [thing.largest_box for thing in things.values()]
-    array.attrs["obj_ids"] = list(things)
+    largest = [obj.largest_box for obj in objects.values()]
+    array.attrs["obj_ids"] = list(objects)
     array.attrs["directions"] = [box_direction(view, box) for view, box in largest]
     array.attrs["sizes"] = [box[2:] for _, box in largest]
 
 
-def _extract(building: _Building, encoder: ImageEncoder, progress: tqdm) -> bytes:
+def _extract(building: _Building, encoder: ImageEncoder) -> bytes:
     """One building as an HDF5 file with a group for each output file."""
     buffer = io.BytesIO()
     with h5py.File(buffer, "w") as file:
         views_group, objects_group = file.create_group(VIEWS_FILE), file.create_group(OBJECTS_FILE)
         for name, views in _rendered(building):
-            key, things = f"{building.graph.scan}_{name}", building.objects.get(name, {})
-            embedded = encoder.embed([*views, *(crop_object(views, thing) for thing in things.values())])
+            key, objects = f"{building.graph.scan}_{name}", building.objects.get(name, {})
+            embedded = encoder.embed([*views, *(crop_object(views, obj) for obj in objects.values())])
             features = embedded[:VIEW_COUNT]
             # One softmax over these gives the room and the object distribution half each, as in pre-training.
             classes = [log_softmax(encoder.logits(features, prompts_for(v.labels)), axis=1) for v in (ROOMS, OBJECTS)]
             views_group[key] = np.hstack([features, *classes]).astype(np.float16)
-            if things:
-                _write_objects(objects_group, key, embedded[VIEW_COUNT:], things)
-            progress.update()
+            if objects:
+                _write_objects(objects_group, key, embedded[VIEW_COUNT:], objects)
         file.attrs["feature_size"] = encoder.feature_size
     return buffer.getvalue()
 
 
-def _join(pieces: Sequence[Path], target: Path, attributes: Mapping[str, object]) -> None:
+def _join(pieces: Iterable[Path], target: Path, attributes: Mapping[str, object]) -> None:
     with h5py.File(target, "w") as joined:
         for path in pieces:
             with h5py.File(path, "r") as piece:
@@ -165,6 +176,12 @@ def _join(pieces: Sequence[Path], target: Path, attributes: Mapping[str, object]
 def extract_features(images: str | Path, settings: ExtractionSettings) -> ExtractionResult:
     """Write views.hdf5, and objects.hdf5 given boxes, for every building that has a subfolder in `images`.
 
+    ```python
+    from lilymix import ExtractionSettings, extract_features
+
+    print(extract_features("scans", ExtractionSettings("connectivity", output_dir="features")).files)
+    ```
+
     Finished buildings are kept, so a rerun does only the new and changed ones. Several processes share them out.
     """
     boxes = None if settings.bboxes is None else BoundingBoxes(settings.bboxes)
@@ -173,31 +190,24 @@ def extract_features(images: str | Path, settings: ExtractionSettings) -> Extrac
     attributes = {"encoder": weights.name, "encoder_revision": weights.revision or "", "format_version": FORMAT_VERSION}
     names = [VIEWS_FILE, OBJECTS_FILE] if boxes else [VIEWS_FILE]
     output = OutputFolder(settings.output_dir, "vln-features", names)
-    pieces = [output.private / "pieces" / f"{digest(b.stamp, attributes)}.hdf5" for b in buildings]
+    folder = output.private / "pieces"
+    pieces = {folder / f"{digest(building.stamp, attributes)}.hdf5": building for building in buildings}
     fingerprint = digest([piece.name for piece in pieces], names)
 
     processes = Processes()
-
-    def extract_own_share() -> None:
-        shares = list(zip(buildings, pieces, strict=True))[processes.rank :: processes.count]
-        if todo := [(building, piece) for building, piece in shares if not piece.exists()]:
-            encoder = ImageEncoder(weights, processes.device)
-            pieces[0].parent.mkdir(exist_ok=True)
-            total = sum(len(building.panoramas) for building, _ in todo)
-            with tqdm(total=total, desc="Viewpoints", disable=None if processes.is_main else True) as progress:
-                check_all(lambda job: replace_file(job[1], _extract(job[0], encoder, progress)), todo)
+    encoder = cache(lambda: ImageEncoder(weights, processes.device))  # a rerun with nothing to do loads none
 
     def publish() -> None:
         if not output.is_current(fingerprint):
             for name in names:
                 _join(pieces, output.stage / name, attributes)
             output.commit(fingerprint)
-            for superseded in set(pieces[0].parent.iterdir()) - set(pieces):
+            for superseded in set(folder.iterdir()) - set(pieces):
                 superseded.unlink()
 
     with ExitStack() as stack:
         processes.on_main(lambda: stack.enter_context(output).name)
-        processes.each(extract_own_share)
+        processes.write_missing(pieces, lambda building: _extract(building, encoder()), "Buildings")
         processes.on_main(publish)
     count = sum(len(building.panoramas) for building in buildings)
     return ExtractionResult([output.path / name for name in names], weights.name, len(buildings), count)

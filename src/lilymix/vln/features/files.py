@@ -162,7 +162,7 @@ def feature_file(source: str | Path) -> Path:
     return path
 
 
-def read_features(path: Path) -> Iterator[FeatureRecord]:
+def read_feature_file(path: Path) -> Iterator[FeatureRecord]:
     try:
         yield from READERS[path.suffix.lower()](path)
     except KeyError as error:

@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest, file_stamp
 from lilymix.hub.caches import cache_folder, writing_cache
-from lilymix.vln.features.files import FeatureRecord, feature_file, read_features
+from lilymix.vln.features.files import FeatureRecord, feature_file, read_feature_file
 from lilymix.vln.matterport.graphs import Graph
 
 logger = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Sight:
+class ViewpointFeatures:
     """The views, regions or objects of one viewpoint."""
 
     features: np.ndarray  # (K, F) float16
@@ -76,16 +76,16 @@ class FeatureStore:
             if len(neighbours):
                 self.at(graph.scan, viewpoint)
 
-    def at(self, scan: str, viewpoint: str) -> Sight:
+    def at(self, scan: str, viewpoint: str) -> ViewpointFeatures:
         key = f"{scan}_{viewpoint}"
-        if key not in self._rows and self.kind != "objects":  # a viewpoint may well have no object in sight
+        if key not in self._rows and self.kind != "objects":  # a viewpoint may well have no visible object
             raise LilymixError(
                 f"{self.source} has no features for viewpoint {viewpoint} of building {scan}. "
                 "Give a file that covers the whole building."
             )
         rows = slice(*self._rows.get(key, (0, 0)))
         values, geometry = self._values[rows], self._geometry[rows]
-        return Sight(
+        return ViewpointFeatures(
             values[:, : self.feature_size],
             values[:, self.feature_size :],
             geometry[:, :4],
@@ -145,7 +145,9 @@ def open_features(source: str | Path, encoder: str | None = None, feature_size: 
             partial = copies / "partial"
             partial.mkdir()
             try:
-                _convert(tqdm(read_features(path), desc="Features", unit=" viewpoints", disable=None), partial, path)
+                _convert(
+                    tqdm(read_feature_file(path), desc="Features", unit=" viewpoints", disable=None), partial, path
+                )
                 partial.rename(folder)
             finally:
                 shutil.rmtree(partial, ignore_errors=True)

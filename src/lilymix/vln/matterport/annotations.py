@@ -1,7 +1,7 @@
-"""R2R and REVERIE annotations, one `Episode` for each instruction."""
+"""R2R and REVERIE annotations, one `VLNEpisode` for each instruction."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ class Query:
 
 
 @dataclass(frozen=True)
-class Episode:
+class VLNEpisode:
     instr_id: str
     scan: str
     heading: float
@@ -44,8 +44,13 @@ class Episode:
     def has_goal(self) -> bool:
         return len(self.path) > 1 or self.object_id is not None
 
+    @property
+    def is_optional(self) -> bool:
+        """Fifteen R2R paths have a fourth instruction, which the official evaluator does not ask for."""
+        return self.object_id is None and self.instr_id.count("_") == 1 and self.instr_id.endswith("_3")
 
-def _episodes(record: dict[str, Any], where: str) -> Iterator[Episode]:
+
+def _episodes(record: dict[str, Any], where: str) -> Iterator[VLNEpisode]:
     scan = identifier(required(record, where, "scan"), "scan", where)
     heading = finite_number(required(record, where, "heading"), "heading", where)
     path = viewpoint_sequence(required(record, where, "path"), where)
@@ -64,26 +69,27 @@ def _episodes(record: dict[str, Any], where: str) -> Iterator[Episode]:
             stem = f"{stem}_{object_id}"
         ids = [f"{stem}_{number}" for number in range(len(texts))]
     for instr_id, text in zip(ids, texts, strict=True):
-        yield Episode(instr_id, scan, heading, " ".join(text.split()), path, object_id)
+        yield VLNEpisode(instr_id, scan, heading, " ".join(text.split()), path, object_id)
 
 
-def read_annotations(path: str | Path) -> list[Episode]:
+def read_annotations(path: str | Path, task: str | None = None) -> list[VLNEpisode]:
     """Read a published R2R or REVERIE file, or its `_enc`, FGR2R or one-record-per-instruction form."""
-    episodes: dict[str, Episode] = {}
+    episodes: dict[str, VLNEpisode] = {}
     for where, record in read_records(path, "R2R or REVERIE annotations"):
         for episode in _episodes(record, where):
             if episodes.setdefault(episode.instr_id, episode) is not episode:
                 raise LilymixError(f"{where}: instruction {episode.instr_id} appears twice. Keep one.")
     if not episodes:
         raise LilymixError(f"{path} holds paths but no instructions.")
-    return list(episodes.values())
+    return _checked(list(episodes.values()), task, path)
 
 
-def check_task(episodes: Iterable[Episode], task: str, source: str) -> None:
+def _checked(episodes: list[VLNEpisode], task: str | None, source: str | Path) -> list[VLNEpisode]:
     for episode in episodes:
-        if episode.has_goal and (episode.object_id is None) != (task == "r2r"):
+        if task and episode.has_goal and (episode.object_id is None) != (task == "r2r"):
             has = "no objId" if episode.object_id is None else "an objId"
             raise LilymixError(f"{source}: instruction {episode.instr_id} has {has}, so it is not {TASKS[task]}.")
+    return episodes
 
 
 def find_splits(folder: str | Path, task: str) -> dict[str, Path]:
@@ -101,15 +107,16 @@ def find_splits(folder: str | Path, task: str) -> dict[str, Path]:
     return dict(sorted(splits.items()))
 
 
-def load_split(source: str | Path, task: str, split: str) -> list[Episode]:
+def load_split(source: str | Path, task: str, split: str) -> list[VLNEpisode]:
     """One split of a folder of published files, or of a built dataset given by its folder or Hub id."""
     if Path(source).is_file():
         raise LilymixError(f"{source} is a file. Give the folder that holds {TASKS[task]}_{split}.json.")
     if splits := find_splits(source, task):
         check_names([split], splits, "split", str(source))
-        return read_annotations(splits[split])
+        return read_annotations(splits[split], task)
     if Path(source).is_dir() and not any(Path(source).rglob("*.parquet")):
         raise LilymixError(f"{source} holds neither {TASKS[task]}_{split}.json nor a built {TASKS[task]} dataset.")
     dataset = open_dataset(source, task)
     check_names([split], dataset.configs["default"], "split", str(source))
-    return [Episode(**{**row, "path": tuple(row["path"])}) for row in dataset.load("default", split).to_list()]
+    rows = dataset.load("default", split).to_list()
+    return _checked([VLNEpisode(**{**row, "path": tuple(row["path"])}) for row in rows], task, source)

@@ -75,8 +75,8 @@ class Graph:
         """The heading on arriving at each viewpoint of a path."""
         return [start_heading, *(self.direction(a, b)[0] for a, b in pairwise(path))]
 
-    def walk(self, names: Sequence[str], where: str) -> list[int]:
-        """Number a sequence of viewpoints, drop turns on the spot, and check that every step follows an edge."""
+    def path_indices(self, names: Sequence[str], where: str) -> list[int]:
+        """Viewpoint ids as indices, without turns on the spot. Every step must follow an edge."""
         path: list[int] = []
         for name in names:
             number = self.index.get(name)

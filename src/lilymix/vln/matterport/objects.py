@@ -56,12 +56,12 @@ class BoundingBoxes:
     def files(self) -> list[Path]:
         return sorted(self._files.values()) or [self.path]
 
-    def check(self, places: Iterable[tuple[str, str]]) -> None:
+    def check(self, viewpoints: Iterable[tuple[str, str]]) -> None:
         """Read the boxes of these scans and viewpoints now, and name every faulty file."""
-        check_all(lambda place: self.visible(*place), sorted(set(places)))
+        check_all(lambda key: self.visible(*key), sorted(set(viewpoints)))
 
     def visible(self, scan: str, viewpoint: str) -> dict[str, VisibleObject]:
-        """The objects in sight of a viewpoint, by id."""
+        """The objects visible from a viewpoint, by id."""
         key = f"{scan}_{viewpoint}"
         if key not in self._read:
             if scan not in self._scans:

@@ -28,7 +28,7 @@ class Panorama:
 
     def views(self, rotation: np.ndarray) -> list[np.ndarray]:
         """The 36 views as RGB arrays. `rotation` (3, 3) is that of the viewpoint's pose."""
-        images = [_read_image(file) for file in self.files]
+        images = [read_image(file) for file in self.files]
         if self.form == "views":
             return images
         faces = (
@@ -39,11 +39,7 @@ class Panorama:
         return [render_view(faces, rotation, view) for view in range(VIEW_COUNT)]
 
 
-def check_image(path: Path) -> None:
-    _read_image(path)
-
-
-def _read_image(path: Path) -> np.ndarray:
+def read_image(path: Path) -> np.ndarray:
     limit = f"the limit is {MAX_PIXELS:,} pixels. Scale it down."
     try:
         with Image.open(path) as image:

@@ -13,7 +13,7 @@ from lilymix.vln.matterport.graphs import Graph, Graphs
 from lilymix.vln.matterport.records import finite_number, identifier, read_records, required, viewpoint_sequence
 
 OBJECT_KEYS = ("predObjId", "pred_objid")
-# REVERIE's own baseline writes this when no object is in sight.
+# REVERIE's own baseline writes this when no object is visible.
 NO_OBJECT = "-1"
 
 
@@ -101,16 +101,16 @@ def read_scores(path: str | Path) -> dict[str, tuple[float, ...]]:
     return scores
 
 
-def walk_from_start(graph: Graph, query: Query, names: Sequence[str], source: str) -> list[int]:
-    """Number a predicted path, and check that it could be walked from the instruction's start."""
+def path_from_start(graph: Graph, query: Query, names: Sequence[str], source: str) -> list[int]:
+    """A predicted path as indices. It must begin at the instruction's start and follow edges."""
     where = f"{source}, instruction {query.instr_id}"
     if names[0] != query.start:
         raise LilymixError(f"{where}: the path begins at {names[0]}, but it must begin at the start, {query.start}.")
-    return graph.walk(names, where)
+    return graph.path_indices(names, where)
 
 
 def _steps(graph: Graph, query: Query, names: Sequence[str]) -> list[list[str | float]]:
-    path = walk_from_start(graph, query, names, "The prediction")
+    path = path_from_start(graph, query, names, "The prediction")
     headings = graph.headings(path, query.heading)
     return [[graph.viewpoints[node], round(heading, 4), 0.0] for node, heading in zip(path, headings, strict=True)]
 

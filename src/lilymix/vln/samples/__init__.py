@@ -1,1 +1,1 @@
-"""Pre-training examples, their negatives, masking and batches."""
+"""Pre-training data: the dataset, negatives, masking and the collator."""

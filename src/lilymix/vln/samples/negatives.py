@@ -1,12 +1,16 @@
-"""Spoilt copies of a path, for ranking and trajectory judgment.
+"""Negative paths for pre-training.
+
+Trajectory judgment has three: `shuffle_transitions`, `shuffle_nodes` and `insert_foreign_nodes`. Path ranking uses
+`shuffle_nodes` and `swap_nodes`.
 
 Each function keeps the path's length, and returns None if the path allows no negative of its kind. A reordering counts
-only if it changes the rooms walked through, so that exchanging two views of one kitchen is never called wrong.
+only if it changes the sequence of rooms, so that exchanging two views of one kitchen is never called wrong.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from enum import IntEnum
+from itertools import groupby, product
 
 import numpy as np
 
@@ -17,9 +21,25 @@ from lilymix.tours.trajectories import Trajectory
 RANDOM_TRIES = 8
 
 
+class PairKind(IntEnum):
+    """What was done to a pair of an instruction and a path."""
+
+    TRUE = 0
+    MASKED = 1
+    SHUFFLED_ROOMS = 2
+    SWAPPED_NODES = 3
+    SHUFFLED_NODES = 4
+    SHUFFLED_TRANSITIONS = 5
+    FOREIGN_NODES = 6
+
+
+RANKING_NEGATIVES = (PairKind.SHUFFLED_ROOMS, PairKind.SHUFFLED_NODES, PairKind.SWAPPED_NODES)
+JUDGMENT_NEGATIVES = (PairKind.SHUFFLED_TRANSITIONS, PairKind.SHUFFLED_NODES, PairKind.FOREIGN_NODES)
+
+
 @dataclass(frozen=True)
-class Stop:
-    """A node, as much of it as can be moved to another place in a path."""
+class NodeContent:
+    """What a node shows. A negative moves this to another position, and leaves the path's headings as they are."""
 
     video_id: str
     frames: tuple[int, ...]
@@ -27,86 +47,82 @@ class Stop:
     is_room_node: bool
 
 
-Stops = tuple[Stop, ...]
+Nodes = tuple[NodeContent, ...]
 
 
-def stops_of(trajectory: Trajectory) -> Stops:
+def node_contents(trajectory: Trajectory) -> Nodes:
     rooms = {frame: visit.room for visit in trajectory.visits for frame in visit.frames}
     return tuple(
-        Stop(trajectory.video_id, node.frames, rooms[node.key], node.kind == ROOM_NODE) for node in trajectory.nodes
+        NodeContent(trajectory.video_id, node.frames, rooms[node.key], node.kind == ROOM_NODE)
+        for node in trajectory.nodes
     )
 
 
-def rooms_walked(path: Sequence[Stop]) -> list[str]:
-    return [room for room, _ in groupby(stop.room for stop in path)]
+def room_sequence(path: Sequence[NodeContent]) -> list[str]:
+    return [room for room, _ in groupby(node.room for node in path)]
 
 
-def shuffle_nodes(path: Stops, rng: np.random.Generator) -> Stops | None:
+def shuffle_nodes(path: Nodes, rng: np.random.Generator) -> Nodes | None:
     """All nodes in another order."""
-    return _reorder(path, lambda: _shuffled(path, rng), _single_moves(range(len(path)), range(len(path))), rng)
+    return _reorder(path, lambda: _shuffled(path, rng), product(range(len(path)), repeat=2), rng)
 
 
-def shuffle_transitions(path: Stops, rng: np.random.Generator) -> Stops | None:
-    """The room nodes in their order, with the transition nodes at other places between the first and the last."""
+def shuffle_transitions(path: Nodes, rng: np.random.Generator) -> Nodes | None:
+    """The room nodes in their order, with the transition nodes at other positions between the first and the last."""
     inner = path[1:-1]
 
-    def draw() -> Stops:
-        rooms = (stop for stop in inner if stop.is_room_node)
-        return (path[0], *(next(rooms) if stop.is_room_node else stop for stop in _shuffled(inner, rng)), path[-1])
+    def draw() -> Nodes:
+        rooms = (node for node in inner if node.is_room_node)
+        return (path[0], *(next(rooms) if node.is_room_node else node for node in _shuffled(inner, rng)), path[-1])
 
-    transitions = _transition_places(path)
-    return _reorder(path, draw, _single_moves(transitions, range(1, len(path) - 1)), rng) if transitions else None
+    transitions = _transition_positions(path)
+    return _reorder(path, draw, product(transitions, range(1, len(path) - 1)), rng) if transitions else None
 
 
-def insert_foreign_nodes(path: Stops, foreign: Stops, rng: np.random.Generator) -> Stops | None:
+def insert_foreign_nodes(path: Nodes, foreign: Nodes, rng: np.random.Generator) -> Nodes | None:
     """The room nodes in their order, with another video's nodes between them in place of the transition nodes."""
-    others = _shuffled(_from_elsewhere(path, foreign), rng)
-    places = rng.permutation(_transition_places(path)).tolist()
-    return _replace(path, dict(zip(places, others, strict=False)))
+    others = _shuffled(_from_other_videos(path, foreign), rng)
+    positions = rng.permutation(_transition_positions(path)).tolist()
+    return _replace(path, dict(zip(positions, others, strict=False)))
 
 
-def swap_nodes(path: Stops, foreign: Stops, rng: np.random.Generator) -> Stops | None:
+def swap_nodes(path: Nodes, foreign: Nodes, rng: np.random.Generator) -> Nodes | None:
     """Some room nodes replaced by another video's nodes, which show other rooms wherever it has any."""
-    others = list(_shuffled(_from_elsewhere(path, foreign), rng))
-    places = rng.permutation([place for place, stop in enumerate(path) if stop.is_room_node]).tolist()
+    others = list(_shuffled(_from_other_videos(path, foreign), rng))
+    positions = rng.permutation([position for position, node in enumerate(path) if node.is_room_node]).tolist()
     swaps = {}
-    for place in places[: min(int(rng.integers(1, len(places) + 1)), len(others))]:
-        swaps[place] = next((other for other in others if other.room != path[place].room), others[0])
-        others.remove(swaps[place])
+    for position in positions[: min(int(rng.integers(1, len(positions) + 1)), len(others))]:
+        swaps[position] = next((other for other in others if other.room != path[position].room), others[0])
+        others.remove(swaps[position])
     return _replace(path, swaps)
 
 
 def _reorder(
-    path: Stops, draw: Callable[[], Stops], moves: Sequence[tuple[int, int]], rng: np.random.Generator
-) -> Stops | None:
-    walked = rooms_walked(path)
+    path: Nodes, draw: Callable[[], Nodes], moves: Iterable[tuple[int, ...]], rng: np.random.Generator
+) -> Nodes | None:
+    rooms = room_sequence(path)
     for _ in range(RANDOM_TRIES):
-        if rooms_walked(candidate := draw()) != walked:
+        if room_sequence(candidate := draw()) != rooms:
             return candidate
-    for index in rng.permutation(len(moves)):
-        start, end = moves[index]
+    for start, end in rng.permutation([move for move in moves if move[0] != move[1]]):
         moved = list(path)
         moved.insert(end, moved.pop(start))
-        if rooms_walked(moved) != walked:
+        if room_sequence(moved) != rooms:
             return tuple(moved)
     return None
 
 
-def _single_moves(starts: Sequence[int], ends: Sequence[int]) -> list[tuple[int, int]]:
-    return [(start, end) for start in starts for end in ends if start != end]
+def _transition_positions(path: Nodes) -> list[int]:
+    return [position for position, node in enumerate(path) if not node.is_room_node]
 
 
-def _transition_places(path: Stops) -> list[int]:
-    return [place for place, stop in enumerate(path) if not stop.is_room_node]
+def _shuffled(nodes: Nodes, rng: np.random.Generator) -> Nodes:
+    return tuple(nodes[index] for index in rng.permutation(len(nodes)))
 
 
-def _shuffled(stops: Stops, rng: np.random.Generator) -> Stops:
-    return tuple(stops[index] for index in rng.permutation(len(stops)))
+def _from_other_videos(path: Nodes, foreign: Nodes) -> Nodes:
+    return tuple(node for node in foreign if node.video_id != path[0].video_id)
 
 
-def _from_elsewhere(path: Stops, foreign: Stops) -> Stops:
-    return tuple(stop for stop in foreign if stop.video_id != path[0].video_id)
-
-
-def _replace(path: Stops, replacements: dict[int, Stop]) -> Stops | None:
-    return tuple(replacements.get(place, stop) for place, stop in enumerate(path)) if replacements else None
+def _replace(path: Nodes, replacements: dict[int, NodeContent]) -> Nodes | None:
+    return tuple(replacements.get(position, node) for position, node in enumerate(path)) if replacements else None

@@ -2,8 +2,8 @@ import numpy as np
 import torch
 
 from lilymix.tours.tour import Tour
-from lilymix.vln.checkpoints.head_start import expect_words, ground_features
 from lilymix.vln.checkpoints.initialization import centre_features, new_lily
+from lilymix.vln.checkpoints.small_model import init_embeddings, init_unigram_bias, init_visual_projection
 from tests.support.frames import ROOMS, make_frames
 from tests.support.lily import save_tiny_bert, tiny_lily
 
@@ -14,7 +14,7 @@ def test_an_unseen_houses_frames_start_nearest_to_their_rooms_names(tmp_path):
     unseen, *seen = (Tour.from_table(make_frames(f"house{i}", feature_size=64, rooms=ROOMS)) for i in range(6))
     features = np.concatenate([tour.features for tour in seen])
     centre_features(model, features)
-    ground_features(model, processor, features, np.concatenate([tour.room_probs for tour in seen]), ROOMS)
+    init_visual_projection(model, processor, features, np.concatenate([tour.room_probs for tour in seen]), ROOMS)
 
     embeddings, words = model.lily.visual_embeddings, model.lily.text_embeddings.words.weight
     frames = embeddings.features(torch.tensor(unseen.features) - embeddings.feature_mean)
@@ -25,6 +25,15 @@ def test_an_unseen_houses_frames_start_nearest_to_their_rooms_names(tmp_path):
 
 def test_the_language_head_starts_at_the_words_frequencies():
     model = tiny_lily()
-    expect_words(model, np.array([7] * 3000 + [9] * 1000))
+    init_unigram_bias(model, np.array([7] * 3000 + [9] * 1000))
     expected = torch.tensor([0.75, 0.25])
     torch.testing.assert_close(model.language_head.decoder.bias.softmax(0)[[7, 9]], expected, atol=1e-3, rtol=0)
+
+
+def test_compressed_word_vectors_keep_the_distances_of_flat_data():
+    model = tiny_lily()
+    words = model.lily.text_embeddings.words.weight
+    vectors = torch.randn(len(words), 3) @ torch.randn(3, 40) + 5
+    init_embeddings(model, vectors)
+    kept, original = torch.pdist(words), torch.pdist(vectors)
+    torch.testing.assert_close(kept / kept.mean(), original / original.mean(), atol=1e-4, rtol=0)

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from lilymix.errors import LilymixError
 from lilymix.textfiles import read_json
+from lilymix.vln.evaluation.scoring import score_file
 from lilymix.vln.matterport.graphs import Graphs
 from lilymix.vln.matterport.predictions import read_candidates, read_predictions
 from lilymix.vln.metrics import dynamic_time_warping, load_metric, r2r_metrics
-from lilymix.vln.scoring import score_file
 from tests.support.navigation import write_graph, write_json
 
 REAL = {
@@ -44,7 +44,10 @@ def test_the_command_reproduces_other_evaluators(cli, navigation_data, monkeypat
 def test_metrics_of_a_detour_by_hand(tmp_path):
     write_graph(tmp_path, "s")
     graph = Graphs(tmp_path)["s"]
-    walk, true_path = graph.walk(["hub", "e1", "hub", "n1", "n2"], ""), graph.walk(["hub", "n1", "n2"], "")
+    walk, true_path = (
+        graph.path_indices(["hub", "e1", "hub", "n1", "n2"], ""),
+        graph.path_indices(["hub", "n1", "n2"], ""),
+    )
     ndtw = 100 * math.exp(-4 / 9)
     expected = {"tl": 16, "ne": 0, "osr": 100, "sr": 100, "spl": 50, "ndtw": ndtw, "sdtw": ndtw, "cls": 50}
     assert r2r_metrics(graph, walk, true_path) == pytest.approx(expected)
@@ -69,7 +72,7 @@ def score(task, tmp_path, records, name="R2R", **settings):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "message"),
+    ("corrupt", "message"),
     [
         (lambda records: records.pop(0), r"1 of the 8 instructions are missing \(33_0\)"),
         (lambda records: records.append(records[0]), "33_0 appears twice"),
@@ -81,9 +84,9 @@ def score(task, tmp_path, records, name="R2R", **settings):
         (lambda records: records[0].update(predObjID=3), "predObjId or pred_objid"),
     ],
 )
-def test_a_bad_prediction_names_its_instruction(task, tmp_path, spoil, message):
+def test_a_bad_prediction_names_its_instruction(task, tmp_path, corrupt, message):
     records = perfect(task)
-    spoil(records)
+    corrupt(records)
     with pytest.raises(LilymixError, match=message):
         score(task, tmp_path, records)
 

@@ -1,0 +1,81 @@
+"""Initialisation that lets a new small Lily learn from few videos in few steps.
+
+From random weights it finds it easier to memorise which frame comes when than to learn what a kitchen looks like.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lilymix.models.lily import LilyForPreTraining, LilyProcessor
+from lilymix.pca import principal_directions
+
+FITTED_STD = 0.3
+RIDGE = 0.1
+# What stays of the random projection, which carries how a house looks beyond the names of its rooms.
+RANDOM_SCALE = 0.4
+# Adam moves all weights at one speed. Smaller inputs with larger weights give the same output, and change it slower.
+WEIGHT_GAIN = 6.0
+IDENTITY_GAIN = 1.2
+
+
+@torch.no_grad()
+def init_embeddings(model: LilyForPreTraining, word_vectors: Tensor) -> None:
+    """Initialise words to the principal components of (V, H) `word_vectors`, and positions and nodes to sinusoids."""
+    config, text, nodes = model.config, model.lily.text_embeddings, model.lily.visual_embeddings.nodes.weight
+    centred = word_vectors - word_vectors.mean(0)
+    words = centred @ principal_directions(centred, min(config.hidden_size, centred.shape[1]))
+    text.words.weight[:, : words.shape[1]] = words * (config.initializer_range / words.std())
+    text.positions.weight.copy_(config.initializer_range * _sinusoids(text.positions.weight.shape, base=200))
+    text.token_types.weight.zero_()
+    nodes.copy_(2 * config.initializer_range * _sinusoids(nodes.shape, base=20))
+
+
+@torch.no_grad()
+def init_unigram_bias(model: LilyForPreTraining, ids: np.ndarray) -> None:
+    """Initialise the language head's bias to log word frequencies: tours use a few hundred of 30,000 words."""
+    counts = torch.from_numpy(np.bincount(ids, minlength=model.config.vocab_size)) + 0.01
+    model.language_head.decoder.bias.copy_((counts / counts.sum()).log())
+
+
+@torch.no_grad()
+def init_visual_projection(
+    model: LilyForPreTraining, processor: LilyProcessor, features: np.ndarray, classes: np.ndarray, names: Sequence[str]
+) -> None:
+    """Fit the input projection by ridge regression from a frame's features to the word embeddings of its classes.
+
+    Args:
+        features: (M, F) of training frames, on which the model's centring was fitted.
+        classes: (M, C), how much of each of the C `names` a frame shows.
+    """
+    embeddings, words = model.lily.visual_embeddings, model.lily.text_embeddings.words.weight
+    vectors = torch.stack([words[ids[1:-1]].mean(0) for ids in processor.tokenize(names)])
+    targets = torch.tensor(classes, dtype=torch.float32) @ vectors
+    inputs = (torch.tensor(features, dtype=torch.float32) - embeddings.feature_mean) * embeddings.feature_scale
+    fitted = ridge_regression(inputs, targets - targets.mean(0))
+    fitted *= FITTED_STD / (inputs @ fitted).std().clamp(min=1e-3)
+    embeddings.features.weight.mul_(RANDOM_SCALE).add_(fitted.T).mul_(WEIGHT_GAIN)
+    embeddings.feature_scale /= WEIGHT_GAIN
+
+
+@torch.no_grad()
+def init_identity_attention(model: LilyForPreTraining) -> None:
+    """Initialise Q and K to a scaled identity in the first visual layer and the first co-attention."""
+    for block in ("visual_layers.0.block", "cross_layers.0.text", "cross_layers.0.visual"):
+        queries, keys, _ = model.get_parameter(f"lily.{block}.query_key_value.weight").chunk(3)
+        for weight in (queries, keys):
+            weight.copy_(IDENTITY_GAIN * torch.eye(*weight.shape))
+
+
+def ridge_regression(inputs: Tensor, targets: Tensor) -> Tensor:
+    """(F, H) weights from centred (M, F) inputs to (M, H) targets."""
+    covariance = inputs.T @ inputs / len(inputs)
+    return torch.linalg.solve(covariance + RIDGE * torch.eye(len(covariance)), inputs.T @ targets / len(inputs))
+
+
+def _sinusoids(shape: torch.Size, base: float) -> Tensor:
+    length, width = shape
+    angles = torch.arange(length)[:, None] * base ** -torch.linspace(0, 1, width)
+    return torch.where(torch.arange(width) % 2 == 0, angles.sin(), angles.cos())

@@ -1,0 +1,1 @@
+"""Scoring predictions against annotations: from files, in memory, and as an `evaluate` metric."""

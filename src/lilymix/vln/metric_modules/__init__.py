@@ -1,1 +1,0 @@
-"""Scripts for `evaluate.load`; `lilymix.vln.metrics.load_metric` finds them."""

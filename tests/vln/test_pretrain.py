@@ -18,6 +18,7 @@ from lilymix.vln.pretraining_trainer import LilyTrainer
 from tests.support.folders import contents
 from tests.support.frames import make_frames, write_tables
 from tests.support.lily import save_tiny_bert, save_tiny_lily
+from tests.support.processes import ROOT
 
 QUICK = {"max_steps": 4, "eval_steps": 2, "eval_samples": 4, "per_device_train_batch_size": 4, "disable_tqdm": True}
 
@@ -234,3 +235,10 @@ def test_the_example_script(tours, start, tmp_path, python):
     out = python("examples/run_pretraining.py", "--dataset", tours, *flags(output_dir=tmp_path, init_from=start))
     assert "ranking" in out and "judgment" in out
     assert not weights(tmp_path)["ranking_head.weight"].equal(weights(start)["ranking_head.weight"])
+
+
+def test_a_stored_dataset_without_picture_hashes_pretrains(tmp_path):
+    stored = ROOT / "tests" / "fixtures" / "v1"
+    result = run(stored / "youtube-vln", tmp_path, stored / "lily", max_steps=2)
+    assert result.steps == 2 and math.isfinite(result.best_loss)
+    assert not weights(tmp_path)["judgment_head.weight"].equal(weights(stored / "lily")["judgment_head.weight"])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lilymix.demo.lerobot_writer import SimulatedEpisode, write_lerobot
+from lilymix.demo.writers import SimulatedEpisode, write_lerobot
 from lilymix.imitation.environments import MetaWorldTask
 
 LONGEST_EPISODE = 200

@@ -15,10 +15,9 @@ import numpy as np
 from benchmarks.ten_times import DATA
 from lilymix.demo.houses import make_house
 from lilymix.demo.walks import write_tour
-from lilymix.tours.motion.tracking import TRACKING_FPS, TRACKING_SIZE
-from lilymix.tours.pipeline.labelling import tracked_frames
-from lilymix.tours.settings import TourSettings
-from lilymix.tours.video.hashes import footage_groups, perceptual_hash
+from lilymix.tours.motion.tracking import TRACKING_SIZE
+from lilymix.tours.video.frames import TRACKING_FPS, tracked_frames
+from lilymix.tours.video.hashes import group_near_duplicates, perceptual_hash
 from lilymix.tours.video.sources import TourSource
 from tests.support.tours import write_video
 
@@ -27,7 +26,7 @@ HOUSES = range(100, 112)
 
 
 def hashes(path: Path) -> np.ndarray:
-    frames = tracked_frames(TourSource(path.stem, path), TourSettings())
+    frames = tracked_frames(TourSource(path.stem, path))
     found = (perceptual_hash(frame.rgb(TRACKING_SIZE)) for frame, _ in frames)
     return np.array([value for value in found if value is not None], np.uint64)
 
@@ -69,20 +68,20 @@ def main() -> None:
     for kind, paths in kinds.items():
         for path in paths:
             for change, pair in changed_copies(path).items():
-                known.setdefault(change, Counter())[kind] += footage_groups(pair) == [0, 0]
+                known.setdefault(change, Counter())[kind] += group_near_duplicates(pair) == [0, 0]
                 places += [path] * 2
                 videos += pair
     print(f"| The copy | {' | '.join(kinds)} |\n|---|---:|---:|")
     for change, counts in known.items():
         print(f"| {change} | {' | '.join(f'{counts[kind]} of {len(kinds[kind])}' for kind in kinds)} |")
-    groups = footage_groups(videos)
+    groups = group_near_duplicates(videos)
     confused = len(set(zip(groups, places, strict=True))) - len(set(groups))
     print(f"Of {len(set(places))} places with their copies, those put in another's group: {confused}")
 
     many = list(np.random.default_rng(0).integers(2**64, size=(4000, 2000), dtype=np.uint64))
     tracemalloc.start()
     start = time.process_time()
-    footage_groups(many)
+    group_near_duplicates(many)
     seconds, peak = time.process_time() - start, tracemalloc.get_traced_memory()[1]
     print(f"4,000 videos of 2,000 random hashes: {seconds:.1f} CPU seconds and {peak / 1e6:.0f} MB")
 

@@ -29,10 +29,11 @@ from lilymix.tours.encoder import BATCH_SIZE, ImageEncoder
 from lilymix.tours.labels.vocabulary import OBJECTS, ROOMS
 from lilymix.tours.motion.tracking import FIELD_OF_VIEW, TRACKING_SIZE, TrackingFrame, track
 from lilymix.tours.pipeline import collection
-from lilymix.tours.pipeline.labelling import FrameLabeller, tracked_frames
+from lilymix.tours.pipeline.labelling import FrameLabeller
 from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
 from lilymix.tours.pipeline.store import VideoStore
 from lilymix.tours.settings import TourSettings
+from lilymix.tours.video.frames import tracked_frames
 from lilymix.tours.video.sources import find_sources
 
 OUTPUT = Path(__file__).parent / "output" / "tours_speed"
@@ -76,7 +77,7 @@ def repeat(clip: Path, path: Path, times: int) -> None:
 def floor(video: Path, encoder: ImageEncoder) -> None:
     """Decoding, tracking at 5 fps and batched CLIP, with nothing else."""
     previous, motion, batch = None, None, []
-    for frame, count in tracked_frames(find_sources(video)[0], TourSettings()):
+    for frame, count in tracked_frames(find_sources(video)[0]):
         picture = TrackingFrame(frame.rgb(TRACKING_SIZE))
         if previous is not None:
             motion = track(previous, picture, FIELD_OF_VIEW, motion)

@@ -15,13 +15,12 @@ import torch
 from PIL import Image
 
 from lilymix.models.inverse_action import InverseActionModel
+from lilymix.tours.action_model.examples import read_clip
 from lilymix.tours.action_model.poses import read_headings
 from lilymix.tours.action_model.training import train_default_model
 from lilymix.tours.motion.heading import MIN_CONFIDENCE, HeadingTrack
-from lilymix.tours.motion.tracking import TRACKING_FPS, TRACKING_SIZE
 from lilymix.tours.motion.turns import angle_to_action
 from lilymix.tours.schema import UNKNOWN
-from lilymix.tours.video.frames import read_frames
 from lilymix.tours.video.sources import find_sources
 from tests.support.motion import dissolve, fade, follow, walk
 
@@ -29,10 +28,7 @@ Images = list[np.ndarray]
 
 
 def read_clips(path: Path) -> dict[str, list[tuple[float, np.ndarray]]]:
-    return {
-        source.video_id: [(frame.time, frame.rgb(TRACKING_SIZE)) for frame in read_frames(source, TRACKING_FPS)]
-        for source in find_sources(path)
-    }
+    return {source.video_id: list(read_clip(source)) for source in find_sources(path)}
 
 
 def clear_pairs(truth: np.ndarray, fps: float) -> list[tuple[int, int]]:
@@ -65,18 +61,19 @@ def posed(model: InverseActionModel, images: Images, truth: np.ndarray) -> None:
     report_track("Default, mirrored", follow(model, [image[:, ::-1].copy() for image in images]), -truth, 5)
     report_track("`--actions model --fps 5`", follow(model, images, actions="model"), truth, 5)
     report_track("`--actions model`", follow(model, images, every=5, actions="model"), truth[::5], 1)
-    report_track("Default, given one picture a second", follow(model, images[::5], fps=1), truth[::5], 1)
+    report_track("Default, given one frame a second", follow(model, images[::5], fps=1), truth[::5], 1)
 
     frames = torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2)
-    cells = torch.cat([model.extract_features_with_flip(batch) for batch in frames.split(4)])
+    features = torch.cat([model.extract_features_with_flip(batch) for batch in frames.split(4)])
     pairs = torch.tensor(clear_pairs(truth, 5))
-    said = [
-        model.predict_from_features(cells[batch[:, 0]], cells[batch[:, 1]], images[0].shape) for batch in pairs.split(4)
+    outputs = [
+        model.predict_from_features(features[batch[:, 0]], features[batch[:, 1]], images[0].shape)
+        for batch in pairs.split(4)
     ]
-    angles, confidence = (torch.cat([output[name] for output in said]).numpy() for name in ("angle", "confidence"))
+    angles, confidence = (torch.cat([output[name] for output in outputs]).numpy() for name in ("angle", "confidence"))
     turns = truth[pairs[:, 1]] - truth[pairs[:, 0]]
     report("The model on the two frames only", angles, confidence >= MIN_CONFIDENCE, turns)
-    actions = torch.cat([output.logits.argmax(dim=1) for output in said]).tolist()
+    actions = torch.cat([output.logits.argmax(dim=1) for output in outputs]).tolist()
     agree = np.mean([action == angle_to_action(turn) for action, turn in zip(actions, turns, strict=True)])
     print(f"| The same, by its largest logit | {len(turns)} | {agree:.1%} | | {1 - agree:.1%} | |\n")
     print(f"Default: {1000 * seconds / len(images):.1f} ms of CPU a frame.\n")
@@ -92,9 +89,9 @@ def unrelated(model: InverseActionModel, photos: Path) -> None:
     print(f"Photos of different houses: {sources.count(UNKNOWN)} of {len(sources)} turns are unknown.\n", flush=True)
 
 
-def cuts(model: InverseActionModel, fluent: list[Images], slides: list[Images], splices: int) -> None:
+def cuts(model: InverseActionModel, continuous: list[Images], slides: list[Images], splices: int) -> None:
     print("| Footage | Trials | Cut |\n|---|---:|---:|")
-    for name, clips, fps in (("5", fluent + slides, 5), ("1", [clip[::5] for clip in fluent], 1)):
+    for name, clips, fps in (("5", continuous + slides, 5), ("1", [clip[::5] for clip in continuous], 1)):
         found = sum(int(follow(model, clip, fps).stretch_ids[-1]) for clip in clips)
         print(f"| Seconds of footage as it is, at {name} fps | {sum(map(len, clips)) // fps} | {found} |", flush=True)
     edits = {
@@ -103,13 +100,13 @@ def cuts(model: InverseActionModel, fluent: list[Images], slides: list[Images], 
         "Dissolve of 0.6 s": lambda a, b: dissolve(a[-7:], b[:7], 2),
         "Dissolve of 1 s": lambda a, b: dissolve(a[-8:], b[:8], 4),
         "Dissolve of 2 s": lambda a, b: dissolve(a, b, 9),
-        "Hard cut at one picture a second": lambda a, b: [image for image in a[::5] + b[::5] for _ in range(5)],
+        "Hard cut at one frame a second": lambda a, b: [image for image in a[::5] + b[::5] for _ in range(5)],
     }
     for name, edit in edits.items():
         random, found = np.random.default_rng(0), 0
         for _ in range(splices):
             # From one clip to another, or to a part of the same walk at least ten seconds away.
-            first, second = (fluent[index] for index in random.integers(len(fluent), size=2))
+            first, second = (continuous[index] for index in random.integers(len(continuous), size=2))
             i = random.integers(len(first) - 12)
             j = random.choice(
                 [j for j in range(len(second) - 12) if first is not second or abs(j - i - 12) > 50] or [0]
@@ -138,10 +135,12 @@ def main() -> None:
             unrelated(model, args.data / "photos")
         if "cuts" in args.parts:
             clips = {name: [image for _, image in clip] for name, clip in tours.items()}
-            fluent = [images, clips.pop("office_loop"), clips.pop("scanned_house"), walk(0, 0, 250)[0]]
+            continuous = [images, clips.pop("office_loop"), clips.pop("scanned_house"), walk(0, 0, 250)[0]]
             size = images[0].shape[1::-1]
-            fluent = [[cv2.resize(image, size, interpolation=cv2.INTER_AREA) for image in clip] for clip in fluent]
-            cuts(model, fluent, list(clips.values()), args.splices)
+            continuous = [
+                [cv2.resize(image, size, interpolation=cv2.INTER_AREA) for image in clip] for clip in continuous
+            ]
+            cuts(model, continuous, list(clips.values()), args.splices)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import os
 import re
 import zlib
 from collections.abc import Callable, Iterable
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -115,9 +116,10 @@ def check_names(given: Iterable[Any], valid: Iterable[str], what: str, where: ob
             raise LilymixError(f"{where}: unknown {what} {name!r}.{hint} Valid names: {', '.join(choices) or 'none'}.")
 
 
-def natural_order(text: str) -> list[tuple[int, str]]:
-    """A sort key that puts `demo_2` before `demo_10`."""
-    return [(int(run[:18]), run) if run.isdecimal() else (-1, run) for run in re.split(r"(\d+)", text)]
+def natural_order(text: str, decimals: bool = False) -> list[tuple[Decimal, str]]:
+    """A sort key that puts `demo_2` before `demo_10`, and with `decimals`, `0.25` before `0.5`."""
+    runs = re.split(r"(\d+(?:\.\d+)?)" if decimals else r"(\d+)", text)
+    return [(Decimal(run if index % 2 else -1), run) for index, run in enumerate(runs)]
 
 
 def _refuse_repeats(keys: Iterable[str], path: StrPath) -> None:

@@ -24,7 +24,7 @@ def test_houses_differ_and_every_room_can_be_reached(houses):
     assert len({tuple(visit.room for visit in plan_walk(house).visits) for house in houses}) >= 4
     for house in houses:
         assert {"living room", "kitchen", "bedroom", "bathroom"} <= {room.kind for room in house.rooms}
-        assert sorted(route[-1] for route in house.routes_from(0)) == list(range(len(house.rooms)))
+        assert sorted(route[-1] for route in house.routes() if route[0] == 0) == list(range(len(house.rooms)))
         for a, b in combinations(house.rooms, 2):
             assert ((a.area.high < b.area.low) | (b.area.high < a.area.low)).any()
         for room in house.rooms:

@@ -80,7 +80,7 @@ def test_view_features_follow_matterports_order(files, houses):
         np.testing.assert_allclose(record.values[view], expected, atol=1)
 
 
-def test_an_errand_names_an_object_that_shows_at_its_goal(files):
+def test_a_reverie_instruction_names_an_object_that_shows_at_its_goal(files):
     boxes, objects = (
         BoundingBoxes(files.bboxes),
         {record.key: record for record in read_feature_file(files.object_features)},

@@ -78,6 +78,17 @@ def test_bytes_floats_and_blank_frames_are_all_taken(tiny):
         tiny(first.permute(0, 2, 3, 1), second.permute(0, 2, 3, 1))
 
 
+def test_it_returns_the_heads_hidden_states_when_asked(tiny):
+    first, second = batch(views(0, [0, 10])), batch(views(0, [25, -20]))
+    plain, full = tiny(first, second), tiny(first, second, output_hidden_states=True, output_attentions=True)
+    assert (plain.hidden_states, plain.attentions, full.attentions) == (None, None, ())
+    assert torch.equal(full.logits, plain.logits)
+    assert [state.shape for state in full.hidden_states] == [(2, 24, 81)] * 3
+    tiny.config.output_hidden_states = True
+    votes = tiny.compute_votes(tiny.extract_features(first), tiny.extract_features(second), first.shape[2:])
+    torch.testing.assert_close(tiny(votes=votes).hidden_states, full.hidden_states, atol=1e-3, rtol=0)
+
+
 def test_it_saves_with_its_code_and_loads_unchanged(tiny, tmp_path):
     tiny.save_pretrained(tmp_path)
     frames = batch(views(0, [0])), batch(views(0, [20]))

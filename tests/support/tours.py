@@ -1,4 +1,4 @@
-"""Videos to build from, and builds that several test modules share. Import the fixtures that a module uses."""
+"""Videos to build from, and models that several test modules share. Import the fixtures that a module uses."""
 
 import json
 import tempfile
@@ -18,27 +18,18 @@ from safetensors.torch import save_file
 from lilymix.devices import default_device
 from lilymix.hub.stored import open_dataset
 from lilymix.models.inverse_action import InverseActionConfig, InverseActionModel
-from lilymix.tours.build import build_tours
 from lilymix.tours.encoder import ImageEncoder
 from lilymix.tours.labels.person_detector import PersonDetector
 from lilymix.tours.pipeline import labelling
 from tests.support.processes import python
 
-_builds = {}
-
-
-@pytest.fixture(scope="session")
-def shared_tours(shared_data, tmp_path_factory):
-    """The folder of a default build of the real tours, with the real models. Do not write to it."""
-    # pytest makes one instance of a fixture for each module that imports it.
-    if "shared" not in _builds:
-        _builds["shared"] = build_tours(shared_data / "tours", tmp_path_factory.mktemp("tours") / "youtube-vln").path
-    return _builds["shared"]
-
 
 @cache
 def _encoder(weights, device, dtype):
     return ImageEncoder(weights, device, dtype)
+
+
+_detector = cache(PersonDetector)
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +39,7 @@ def models_loaded_once():
         patch.setattr(
             labelling, "ImageEncoder", lambda weights, device, dtype: _encoder(weights, default_device(), dtype)
         )
-        patch.setattr(labelling, "PersonDetector", cache(PersonDetector))
+        patch.setattr(labelling, "PersonDetector", _detector)
         yield
 
 

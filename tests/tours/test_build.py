@@ -12,9 +12,6 @@ import transformers
 from PIL import Image
 
 from lilymix import training
-from lilymix.demo.houses import make_house
-from lilymix.demo.rendering import Camera, Renderer
-from lilymix.demo.walks import plan_walk
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import file_digest
 from lilymix.hub.output import OutputFolder
@@ -25,11 +22,11 @@ from lilymix.tours.builder import YouTubeVLNBuilder
 from lilymix.tours.pipeline import collection, store
 from lilymix.tours.pipeline.collection import is_test_video
 from lilymix.tours.settings import TourSettings
+from tests.support import motion
 from tests.support.tours import (
     models_loaded_once,  # noqa: F401
     save_tiny_action_model,
     save_tiny_encoder,
-    shared_tours,  # noqa: F401
     stored_rows,
     write_audio,
     write_av1,
@@ -42,8 +39,7 @@ pytestmark = pytest.mark.usefixtures("models_loaded_once")
 @pytest.fixture(scope="module")
 def walk():
     """Frames at 5 fps from the middle of a rendered house's first room to the end of its second."""
-    house = make_house(0)
-    truth, renderer = plan_walk(house, 0, 5), Renderer(house, Camera(320, 240, 70))
+    renderer, truth = motion.house(0)
     steps = np.flatnonzero((truth.times >= truth.visits[0].end - 5) & (truth.times < truth.visits[1].start + 6))
     return [renderer.render(truth.positions[i], truth.headings[i], truth.elevations[i]) for i in steps]
 
@@ -61,6 +57,12 @@ def built(walk, settings, tmp_path_factory, models_loaded_once):  # noqa: F811
     write_video(folder / "videos/short.mp4", walk[:10])
     build_tours(folder / "videos", folder / "youtube-vln", settings)
     return folder
+
+
+@pytest.fixture(scope="module")
+def real_tours(shared_data, tmp_path_factory, models_loaded_once):  # noqa: F811
+    """The folder of a default build of the real tours, with the real models."""
+    return build_tours(shared_data / "tours", tmp_path_factory.mktemp("tours") / "youtube-vln").path
 
 
 @pytest.fixture
@@ -85,25 +87,27 @@ def rooms_of(rows):
     return [room for room, _ in groupby(row["room"] for row in rows if row["room"])]
 
 
-def test_real_tours_load_in_a_new_process_and_follow_the_footage(shared_tours, python):  # noqa: F811
+@pytest.mark.slow
+def test_real_tours_load_in_a_new_process_and_follow_the_footage(real_tours, python):
     script = (
         "import json, sys, datasets; rows = datasets.load_dataset('youtube-vln')['train'];"
         "assert 'lilymix' not in sys.modules;"
         "print(json.dumps([[r['rooms'], r['instruction']] for r in rows if r['video_id'] == 'office_bedroom']))"
     )
-    rooms, instruction = max(json.loads(python("-c", script, cwd=shared_tours.parent)), key=lambda row: len(row[0]))
+    rooms, instruction = max(json.loads(python("-c", script, cwd=real_tours.parent)), key=lambda row: len(row[0]))
     assert rooms.index("office") < rooms.index("bedroom")
     assert instruction.index("office") < instruction.index("bedroom")
-    assert rooms_of(stored_rows(shared_tours, "frames", "kitchen_only")) == ["kitchen"]
-    frames = stored_rows(shared_tours, "frames")
+    assert rooms_of(stored_rows(real_tours, "frames", "kitchen_only")) == ["kitchen"]
+    frames = stored_rows(real_tours, "frames")
     assert len(frames) == 154 and sum(row["drop_reason"] is not None for row in frames) <= 3
 
 
-def test_lily_pretrained_on_real_tours_gives_the_same_outputs_in_a_new_process(shared_tours, cli, python, monkeypatch):  # noqa: F811
+@pytest.mark.slow
+def test_lily_pretrained_on_real_tours_gives_the_same_outputs_in_a_new_process(real_tours, cli, python, monkeypatch):
     trained, save = [], training.save_model
     monkeypatch.setattr(training, "save_model", lambda *args: (trained.append(args), save(*args)))
-    folder = shared_tours.with_name("lily")
-    assert cli("vln", "pretrain", "--dataset", shared_tours, "--output_dir", folder, "--max_steps", 20).code == 0
+    folder = real_tours.with_name("lily")
+    assert cli("vln", "pretrain", "--dataset", real_tours, "--output_dir", folder, "--max_steps", 20).code == 0
     ((_, _, model, record, processor),) = trained
     assert record.results["held-out loss"] < record.results["first held-out loss"]
 
@@ -112,7 +116,7 @@ def test_lily_pretrained_on_real_tours_gives_the_same_outputs_in_a_new_process(s
         "inputs = t.AutoProcessor.from_pretrained('lily')(pairs=rows);"
         "print(t.AutoModel.from_pretrained('lily')(**inputs).pooler_output.tolist())"
     )
-    before = model.eval().lily(**processor(pairs=open_dataset(shared_tours).load("pairs", "train")[:3])).pooler_output
+    before = model.eval().lily(**processor(pairs=open_dataset(real_tours).load("pairs", "train")[:3])).pooler_output
     np.testing.assert_allclose(json.loads(python("-c", script, cwd=folder.parent)), before.detach(), atol=1e-6)
 
 
@@ -271,7 +275,9 @@ def test_a_copy_is_not_tested_on_and_a_truncated_video_is_not_labelled(project, 
     assert list(open_dataset("youtube-vln").configs["pairs"]) == ["train"]
 
 
-@pytest.mark.parametrize("form", ["smaller", "trimmed", "frames"])
+@pytest.mark.parametrize(
+    "form", ["smaller", *(pytest.param(form, marks=pytest.mark.slow) for form in ("trimmed", "frames"))]
+)
 def test_footage_that_is_trained_on_is_not_tested_on(project, walk, tmp_path, settings, form, caplog):
     copy = tmp_path / "videos" / next(name for number in range(2000) if is_test_video(name := f"copy {number}"))
     if form == "frames":
@@ -341,6 +347,7 @@ def test_another_kind_of_model_is_refused_as_the_action_model(built, tmp_path, s
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_photos_of_any_sizes_and_rooms_are_a_tour(shared_data, tmp_path, settings):
     kinds = ["frontal", "kitchen", "kitchen", "bathroom", "bathroom"]
     for number, kind in enumerate(kinds):

@@ -7,6 +7,7 @@ import pytest
 from lilymix.errors import LilymixError
 from lilymix.tours import dataset as dataset_module
 from lilymix.tours.dataset import TourDataset
+from lilymix.tours.schema import ADDED_COLUMNS, cast_to_features
 from lilymix.tours.tour import Tour
 from tests.support.frames import ROOMS, frames_table, make_frames, write_tables
 
@@ -51,6 +52,15 @@ def test_a_tour_comes_back_as_it_was_stored_also_in_a_worker(dataset, monkeypatc
 
 def test_features_keep_their_rows_when_dropped_frames_have_none(dataset):
     np.testing.assert_array_equal(dataset.tour("a").features[[1, 3]], TRAIN[-1]["features"].drop_null().to_pylist())
+
+
+def test_a_column_that_a_dataset_lacks_reads_as_null(tmp_path):
+    frames = make_frames("old")
+    older = TourDataset(write_tables(tmp_path / "older", [frames.drop_columns(list(ADDED_COLUMNS))]))
+    assert older.tour("old").visits == Tour.from_table(frames).visits
+    assert (older.hashes("old").shape, older.hashes("old").dtype) == ((0,), np.uint64)
+    filled = cast_to_features(frames.select(["video_id"]))
+    assert filled.schema == frames.schema and {column.null_count for column in filled.columns[1:]} == {len(frames)}
 
 
 def test_scattered_rows_are_refused(tmp_path):

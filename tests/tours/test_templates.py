@@ -97,6 +97,7 @@ def test_one_record_per_instruction_is_mined_like_one_per_path(tmp_path):
     assert set(map(mine_template, texts)) <= set(templates)
 
 
+@pytest.mark.slow
 def test_the_r2r_training_file_gives_thousands(navigation_data):
     mined = set(load_templates(navigation_data / "r2r" / "R2R_train.json")) - set(default_templates())
     assert len(mined) > 5000

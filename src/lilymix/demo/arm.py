@@ -11,7 +11,7 @@ import cv2
 import gymnasium
 import numpy as np
 
-from lilymix.demo.lerobot_writer import SimulatedEpisode, write_lerobot
+from lilymix.demo.writers import SimulatedEpisode, write_lerobot
 
 ENVIRONMENT = "lilymix.demo.arm:lilymix/Arm-v0"
 OPERATORS = ("careful", "sloppy", "random")
@@ -28,7 +28,7 @@ LINK = 0.35
 TOP_SPEED = 0.25
 REACH = 0.04
 
-# Each operator's velocity_noise as a share of the top speed, and the chance of fumbling the gripper on a step.
+# The standard deviation of each operator's velocity as a share of the top speed, and its rate of gripper errors.
 _NOISE = {"careful": (0.05, 0.0), "sloppy": (0.7, 0.1)}
 
 

@@ -63,6 +63,11 @@ class Doorway:
         return self.area.centre + self.inward(room) * (half + depth)
 
 
+def bearing(direction: np.ndarray) -> float:
+    """The heading of an (x, y) direction, in degrees."""
+    return float(np.degrees(np.arctan2(direction[0], direction[1])))
+
+
 def draw_floor_plan(rng: Generator) -> tuple[list[str], list[Area], list[Doorway]]:
     """Give each room's kind and floor, and the doorways."""
     kinds, cells = ["living room"], [(0, 0)]
@@ -101,10 +106,8 @@ def draw_floor_plan(rng: Generator) -> tuple[list[str], list[Area], list[Doorway
         axis = int(grid[link[0]][0] == grid[link[1]][0])
         a, b = sorted(link, key=lambda room: grid[room][axis])
         width = rng.uniform(1.4, 1.8) if {kinds[a], kinds[b]} <= _OPEN_PLAN else 1.1
-        start, end = (
-            max(areas[a].low[1 - axis], areas[b].low[1 - axis]),
-            min(areas[a].high[1 - axis], areas[b].high[1 - axis]),
-        )
+        start = max(areas[a].low[1 - axis], areas[b].low[1 - axis])
+        end = min(areas[a].high[1 - axis], areas[b].high[1 - axis])
         # Doors near a corner leave a long wall free, and give a view across the room.
         slack = max((end - start - width) / 2 - 0.7, 0)
         middle = (start + end) / 2 + slack * rng.choice([-1, 1]) * rng.uniform(0.4, 1)

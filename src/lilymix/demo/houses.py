@@ -74,7 +74,7 @@ class Room:
         points = points[self.is_free(points) | (np.arange(len(points)) < 2)]
         steps = points[None] - points[:, None]
         clear = self.is_free(points[:, None] + np.linspace(0, 1, 24)[:, None, None, None] * steps).all(axis=0)
-        # The constant is the price of a corner.
+        # Each corner costs 0.5 m.
         distances, previous = shortest_path(
             np.where(clear, np.linalg.norm(steps, axis=-1) + 0.5, 0), indices=1, return_predecessors=True
         )
@@ -112,13 +112,13 @@ class House:
         gaps = [np.linalg.norm(position - np.clip(position, room.area.low, room.area.high)) for room in self.rooms]
         return int(np.argmin(gaps))
 
-    def routes_from(self, start: int) -> list[list[int]]:
-        """The rooms on the one way from a room to each room, itself included, nearest first."""
-        routes = [[start]]
+    def routes(self) -> list[list[int]]:
+        """The rooms on the one way from each room to each room, itself included, by start and then by length."""
+        routes = [[start] for start in range(len(self.rooms))]
         for route in routes:
             beyond = (doorway.other(route[-1]) for doorway in self.doorways_of(route[-1]))
             routes += [[*route, room] for room in beyond if room not in route]
-        return routes
+        return sorted(routes, key=lambda route: route[0])
 
 
 def make_house(seed: int) -> House:

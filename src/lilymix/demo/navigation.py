@@ -24,6 +24,7 @@ from lilymix.tours.encoder import DEFAULT_ENCODER, ImageEncoder
 from lilymix.tours.templates import TemplateBank, default_templates
 from lilymix.vln.matterport.views import FOCAL_LENGTH, VIEW_ELEVATIONS, VIEW_HEADINGS, VIEW_HEIGHT, VIEW_WIDTH
 
+TASKS = ("r2r", "reverie")
 SPLITS = ("train", "val_seen", "val_unseen")
 FORMAT_VERSION = 1
 
@@ -37,27 +38,17 @@ _MIN_OBJECT_PIXELS = 100
 _VAL_SEEN_SHARE = 0.15
 
 
-@dataclass(frozen=True)
+@dataclass
 class NavigationFiles:
     """Where the exported files are."""
 
     folder: Path
 
-    @property
-    def connectivity(self) -> Path:
-        return self.folder / "connectivity"
-
-    @property
-    def bboxes(self) -> Path:
-        return self.folder / "BBoxes.json"
-
-    @property
-    def view_features(self) -> Path:
-        return self.folder / "views.hdf5"
-
-    @property
-    def object_features(self) -> Path:
-        return self.folder / "objects.hdf5"
+    def __post_init__(self) -> None:
+        self.connectivity = self.folder / "connectivity"
+        self.bboxes = self.folder / "BBoxes.json"
+        self.view_features = self.folder / "views.hdf5"
+        self.object_features = self.folder / "objects.hdf5"
 
     def annotations(self, task: str, split: str) -> Path:
         return self.folder / f"{task.upper()}_{split}.json"
@@ -93,7 +84,7 @@ def export_navigation(
     inputs = (list(train_houses), list(unseen_houses), encoder.name, encoder.revision, level_views_only, seed)
     fingerprint = digest(FORMAT_VERSION, *inputs)
     final = NavigationFiles(Path(output_dir))
-    names = [final.annotations(task, split).name for task in ("r2r", "reverie") for split in SPLITS]
+    names = [final.annotations(task, split).name for task in TASKS for split in SPLITS]
     names += [final.bboxes.name, final.view_features.name, final.object_features.name]
     with OutputFolder(output_dir, "demo-navigation", writes=names) as output:
         if not output.is_current(fingerprint):
@@ -107,9 +98,7 @@ def _write(
 ) -> None:
     files.connectivity.mkdir()
     templates = TemplateBank(default_templates())
-    records: dict[tuple[str, str], list[JsonRecord]] = {
-        (task, split): [] for task in ("r2r", "reverie") for split in SPLITS
-    }
+    records: dict[tuple[str, str], list[JsonRecord]] = {(task, split): [] for task in TASKS for split in SPLITS}
     boxes = {}
     path_id = 0
     with h5py.File(files.view_features, "w") as views, h5py.File(files.object_features, "w") as objects:
@@ -144,7 +133,7 @@ def _write(
 
 
 def _split_routes(house: House, unseen: bool, rng: np.random.Generator) -> list[tuple[list[int], str]]:
-    routes = tasks.routes(house)
+    routes = [route for route in house.routes() if 2 <= len(route) <= tasks.MAX_ROOMS]
     held_out = rng.permutation(len(routes)) < _VAL_SEEN_SHARE * len(routes)
     splits = ["val_unseen" if unseen else "val_seen" if held else "train" for held in held_out]
     return list(zip(routes, splits, strict=True))

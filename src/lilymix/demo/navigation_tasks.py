@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from lilymix.demo.floor_plans import bearing
 from lilymix.demo.houses import House
 from lilymix.demo.rendering import EYE_HEIGHT
 from lilymix.tours.instructions import describe_route
@@ -75,19 +76,12 @@ def connectivity(points: list[Viewpoint]) -> list[JsonRecord]:
     return records
 
 
-def routes(house: House) -> list[list[int]]:
-    """Every way from one room to another that takes in up to four rooms."""
-    every = (route for start in range(len(house.rooms)) for route in house.routes_from(start))
-    return [route for route in every if 2 <= len(route) <= MAX_ROOMS]
-
-
 def r2r_record(
     house: House, points: list[Viewpoint], route: list[int], path_id: int, templates: TemplateBank, rng: Generator
 ) -> JsonRecord:
     """A path with instructions whose rooms, objects and turns are the true ones. Turns are measured as in tours."""
     doorways = [house.doorway_between(a, b) for a, b in pairwise(route)]
-    directions = [doorway.inward(room) for doorway, room in zip(doorways, route[1:], strict=True)]
-    headings = [float(np.degrees(np.arctan2(*direction))) for direction in directions]
+    headings = [bearing(doorway.inward(room)) for doorway, room in zip(doorways, route[1:], strict=True)]
     start = headings[0] + rng.choice([-90, 0, 90]) + rng.uniform(-10, 10)
     actions = [angle_to_action(net_angle(b - a)) for a, b in pairwise([start, *headings])]
     path = [points[route[0]]]
@@ -110,7 +104,7 @@ def r2r_record(
 def reverie_records(
     house: House, goal: int, r2r: JsonRecord, visible: Mapping[int, str], rng: Generator
 ) -> Iterator[JsonRecord]:
-    """Errands along an R2R path, each naming one object of the house and no other.
+    """REVERIE instructions along an R2R path, each naming one object of the house and no other.
 
     Args:
         goal: the room where the path ends.

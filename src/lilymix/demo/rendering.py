@@ -1,7 +1,7 @@
-"""Draw a house from any position, with no OpenGL.
+"""Render a house from any position, with no OpenGL.
 
-Faces are painted back to front as plain polygons of their own number, going only into the rooms that show through a
-doorway. One pass over the pixels then looks up every texture at once.
+The painter's algorithm, ordered by a BSP tree and culled by the doorways' portals, fills a buffer of face numbers.
+One pass over the pixels then looks up every texture in an atlas.
 """
 
 from dataclasses import dataclass, field
@@ -97,10 +97,8 @@ class Renderer:
         columns, rows = (np.arange(size, dtype=np.float32) for size in faces.shape[::-1])
         x, y, w = (values[i] * columns + values[i + 1] * rows[:, None] + values[i + 2] for i in (0, 3, 6))
         w = np.maximum(w, np.float32(1e-9))
-        x, y = (
-            np.minimum(np.maximum(x / w, values[9]), values[10]),
-            np.minimum(np.maximum(y / w, values[11]), values[12]),
-        )
+        x = np.minimum(np.maximum(x / w, values[9]), values[10])
+        y = np.minimum(np.maximum(y / w, values[11]), values[12])
         return cv2.GaussianBlur(cv2.remap(self._atlas, x, y, cv2.INTER_LINEAR), (3, 3), 0.6)
 
     def item_map(self, position: np.ndarray, heading: float, elevation: float = 0.0) -> np.ndarray:

@@ -1,7 +1,7 @@
 """`lilymix demo`: simulated files, passed through the code that a user's own files go through."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from tqdm.auto import tqdm
@@ -16,6 +16,7 @@ from lilymix.hub.stored import open_dataset
 from lilymix.imitation.learning import learn_mixture
 from lilymix.imitation.learning_config import LearnConfig
 from lilymix.mixing.weights import MixtureWeights
+from lilymix.options import option
 from lilymix.robots.build import build_robots
 from lilymix.robots.settings import RobotsSettings
 from lilymix.tours.build import BuiltTours, build_tours
@@ -28,11 +29,20 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class DemoSettings:
-    output_dir: str = field(default="demo-output", metadata={"help": "Where to write everything."})
-    houses: int = field(default=8, metadata={"help": "How many houses to film."})
-    episodes: int = field(default=40, metadata={"help": "How many demonstrations each operator gives."})
-    pretraining_steps: int = field(default=300, metadata={"help": "How long Lily trains."})
-    seed: int = field(default=0, metadata={"help": "Seeds the houses, the operators and the training."})
+    """How much the demo simulates and trains.
+
+    ```python
+    from lilymix import DemoSettings
+
+    settings = DemoSettings(houses=16, pretraining_steps=1000)
+    ```
+    """
+
+    output_dir: str = option("demo-output", "Where to write everything.")
+    houses: int = option(8, "How many houses to film.")
+    episodes: int = option(40, "How many demonstrations each operator gives.")
+    pretraining_steps: int = option(300, "How long Lily trains.")
+    seed: int = option(0, "Seeds the houses, the operators and the training.")
 
     def __post_init__(self) -> None:
         for name, least in {"houses": 2, "episodes": 5, "pretraining_steps": 1, "seed": 0}.items():
@@ -50,7 +60,14 @@ class DemoResult:
 
 
 def run_demo(settings: DemoSettings) -> DemoResult:
-    """Write sources/, youtube-vln/, lily/, robots/ and mix/. Each step reuses what an earlier run finished."""
+    """Write sources/, youtube-vln/, lily/, robots/ and mix/. Each step reuses what an earlier run finished.
+
+    ```python
+    from lilymix import DemoSettings, run_demo
+
+    print(run_demo(DemoSettings(houses=2, episodes=5, pretraining_steps=2)).mixture.weights)
+    ```
+    """
     folder, seed = Path(settings.output_dir).expanduser(), settings.seed
     sources = folder / "sources"
 
@@ -88,7 +105,7 @@ def _write_sources(folder: Path, settings: DemoSettings) -> None:
 
 
 def _sample_instructions(dataset: Path, count: int = 3) -> list[str]:
-    """One instruction from each of a few videos, of the length that reads best."""
+    """One instruction from each of a few videos, as near to three rooms long as it has."""
     by_video: dict[str, str] = {}
     pairs = open_dataset(dataset).load("pairs", "train").select_columns(["video_id", "rooms", "instruction"])
     for row in sorted(pairs, key=lambda row: abs(len(row["rooms"]) - 3)):

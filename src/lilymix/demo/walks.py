@@ -10,8 +10,10 @@ import numpy as np
 from numpy.random import Generator
 from scipy.ndimage import gaussian_filter1d
 
+from lilymix.demo.floor_plans import bearing
 from lilymix.demo.houses import House, entry_point
 from lilymix.demo.rendering import EYE_HEIGHT, Camera, Renderer
+from lilymix.demo.writers import write_h264
 from lilymix.tours.motion.turns import angle_to_action, net_angle
 
 FPS = 5
@@ -25,7 +27,6 @@ _VISITS = 6
 @dataclass(frozen=True)
 class GroundTruthVisit:
     room: str
-    index: int  # in `house.rooms`
     start: float  # s
     end: float
     heading: float  # of walking in through the door
@@ -33,7 +34,7 @@ class GroundTruthVisit:
 
 @dataclass(frozen=True, eq=False)
 class GroundTruthWalk:
-    """The truth about a tour. Arrays have one row per video frame."""
+    """The ground truth of a tour. Arrays have one row per video frame."""
 
     times: np.ndarray  # (T,) s
     positions: np.ndarray  # (T, 3) m
@@ -51,16 +52,12 @@ class GroundTruthWalk:
 def write_tour(
     house: House, path: str | Path, seed: int = 0, fps: int = FPS, camera: Camera | None = None
 ) -> GroundTruthWalk:
-    """Film a walk through the house as H.264, and give its truth."""
+    """Film a walk through the house as H.264, and give its ground truth."""
     walk, renderer = plan_walk(house, seed, fps), Renderer(house, camera)
-    with av.open(str(path), "w") as container:
-        # One thread, because the encoder's output depends on their number.
-        stream = container.add_stream("libx264", rate=fps, options={"crf": "20", "preset": "superfast", "threads": "1"})
-        stream.width, stream.height, stream.pix_fmt = renderer.camera.width, renderer.camera.height, "yuv420p"
-        for pose in zip(walk.positions, walk.headings, walk.elevations, strict=True):
-            planes = cv2.cvtColor(renderer.render(*pose), cv2.COLOR_RGB2YUV_I420)
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(planes, format="yuv420p")))
-        container.mux(stream.encode())
+    poses = zip(walk.positions, walk.headings, walk.elevations, strict=True)
+    planes = (cv2.cvtColor(renderer.render(*pose), cv2.COLOR_RGB2YUV_I420) for pose in poses)
+    frames = (av.VideoFrame.from_ndarray(image, format="yuv420p") for image in planes)
+    write_h264(Path(path), frames, (renderer.camera.height, renderer.camera.width), fps, "superfast")
     return walk
 
 
@@ -70,7 +67,7 @@ def plan_walk(house: House, seed: int = 0, fps: int = FPS) -> GroundTruthWalk:
     route = _route(house, rng)
     entrance = house.doorways_of(route[0])[0]
     position = entrance.point(route[0], 0.1)
-    walker = _Walker(position, _bearing(entrance.inward(route[0])))
+    walker = _Walker(position, bearing(entrance.inward(route[0])))
     arrivals = []
     for room, following in zip(route, [*route[1:], None], strict=True):
         arrivals.append(walker.heading)
@@ -95,7 +92,7 @@ def plan_walk(house: House, seed: int = 0, fps: int = FPS) -> GroundTruthWalk:
     indices = np.array([house.room_at(point[:2]) for point in positions])
     edges = [0.0, *times[1:][np.diff(indices) != 0], len(times) / fps]
     visits = tuple(
-        GroundTruthVisit(house.rooms[room].kind, room, float(start), float(end), heading)
+        GroundTruthVisit(house.rooms[room].kind, float(start), float(end), heading)
         for room, (start, end), heading in zip(route, pairwise(edges), arrivals, strict=True)
     )
     rooms = tuple(house.rooms[index].kind for index in indices)
@@ -116,8 +113,11 @@ class _Walker:
         self.heading += degrees
         self.wait(abs(degrees) / _TURNING_SPEED)
 
+    def angle_to(self, point: np.ndarray) -> float:
+        return (bearing(point - self.position) - self.heading + 180) % 360 - 180
+
     def face(self, point: np.ndarray) -> None:
-        self.turn((_bearing(point - self.position) - self.heading + 180) % 360 - 180)
+        self.turn(self.angle_to(point))
 
     def walk_to(self, point: np.ndarray) -> None:
         distance = float(np.linalg.norm(point - self.position))
@@ -129,9 +129,8 @@ class _Walker:
 
 def _route(house: House, rng: Generator) -> list[int]:
     """Take one of the longest ways through the house, and step into side rooms if it is short."""
-    routes = [route for start in range(len(house.rooms)) for route in house.routes_from(start)]
-    longest = max(map(len, routes))
-    routes = [route for route in routes if len(route) == longest]
+    longest = max(map(len, house.routes()))
+    routes = [route for route in house.routes() if len(route) == longest]
     # Tours tend to start in the living rooms, which a floor plan lists first.
     odds = np.array([4.0 if route[0] < route[-1] else 1.0 for route in routes])
     route = routes[rng.choice(len(routes), p=odds / odds.sum())]
@@ -153,10 +152,6 @@ def _look_around(walker: _Walker, house: House, index: int, seen: bool, rng: Gen
     walker.face(room.items[0].bounds.mean(axis=0)[:2])
     walker.wait(0.6 if seen else 1.5)
     if not seen:
-        towards_middle = (_bearing(room.area.centre - walker.position) - walker.heading + 180) % 360 - 180
+        towards_middle = walker.angle_to(room.area.centre)
         walker.turn(float(np.copysign(360 if rng.random() < 0.15 else rng.uniform(30, 60), towards_middle)))
         walker.wait(0.8)
-
-
-def _bearing(direction: np.ndarray) -> float:
-    return float(np.degrees(np.arctan2(direction[0], direction[1])))

@@ -1,15 +1,14 @@
 """Videos in, a youtube-vln folder and its report out."""
 
 import logging
-import os
-import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 from tqdm.auto import tqdm
 
 from lilymix.errors import LilymixError
@@ -19,14 +18,14 @@ from lilymix.hub.dataset_writer import DatasetWriter
 from lilymix.hub.output import CARD, OutputFolder, replace_file
 from lilymix.hub.stored import open_dataset
 from lilymix.processes import Processes
-from lilymix.tours.builder import YouTubeVLNBuilder
+from lilymix.textfiles import StrPath
 from lilymix.tours.pipeline import report
 from lilymix.tours.pipeline.collection import SkippedVideo, TourCollection, label_tours
-from lilymix.tours.pipeline.pairs import pair_rows
+from lilymix.tours.pipeline.pairs import pairs_table
 from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
-from lilymix.tours.pipeline.store import VideoStore
+from lilymix.tours.pipeline.store import StoredVideo, VideoStore
 from lilymix.tours.pipeline.totals import Totals
-from lilymix.tours.schema import KIND
+from lilymix.tours.schema import FRAMES_FEATURES, KIND, PAIRS_FEATURES
 from lilymix.tours.settings import TourSettings
 from lilymix.tours.video.sources import find_sources
 
@@ -49,11 +48,15 @@ class BuiltTours:
 
 
 def build_tours(
-    sources: Iterable[str | os.PathLike[str]] | str | os.PathLike[str],
-    output_dir: str | os.PathLike[str] = "youtube-vln",
-    settings: TourSettings | None = None,
+    sources: Iterable[StrPath] | StrPath, output_dir: StrPath = "youtube-vln", settings: TourSettings | None = None
 ) -> BuiltTours:
     """Build the dataset of exactly these sources: videos, folders of videos and folders of frames.
+
+    ```python
+    from lilymix import TourSettings, build_tours
+
+    print(build_tours("videos", "tours", TourSettings(detector="none", action_model="inverse-action")).totals)
+    ```
 
     Videos that an earlier run into `output_dir` finished are reused, and unreadable ones are skipped and listed.
     Under `accelerate launch`, every process calls it, and each labels a share of the videos.
@@ -87,22 +90,25 @@ def _publish(collection: TourCollection, output: OutputFolder) -> Totals:
 
     for name, original in collection.moved_from_test.items():
         logger.warning("%s is not put in the test split, as it shows the same footage as %s.", name, original)
-    totals, pages = Totals(), []
-    in_splits = [(split, video) for split, videos in collection.splits().items() for video in videos]
-    for split, video in tqdm(in_splits, desc="Drawing the report", unit=" videos", delay=2):
-        frames = video.frames()
-        pairs = pair_rows(frames, resolved.templates, resolved.settings.seed)
-        pages.append(report.describe_video(video, split, frames, pairs, resolved.settings.fps, len(in_splits)))
-        totals.add(pages[-1].totals)
+    writer, splits, totals, pages = DatasetWriter(output), collection.splits(), Totals(), []
+
+    def pairs_of(split: str) -> Iterator[pa.Table]:
+        for video in tqdm(splits[split], desc=f"Writing the {split} pairs", unit=" videos", delay=2):
+            frames = video.frames()
+            pairs = pairs_table(frames, resolved.templates, resolved.settings.seed)
+            pages.append(report.describe_video(video, split, frames, pairs, len(collection.videos)))
+            totals.add(pages[-1].totals)
+            if len(pairs):
+                yield pairs
+
+    for split in splits:
+        writer.add_tables("pairs", split, PAIRS_FEATURES, pairs_of(split))
+    for split, videos in splits.items():
+        writer.add_tables("frames", split, FRAMES_FEATURES, map(StoredVideo.frames, videos))
     # A link that led any further would spell out a local path.
     link = f"../{output.private.name}/{REPORT}" if output.private.parent == output.path.resolve().parent else None
     render = partial(report.render, output.name, collection, totals, pages)
     (output.stage / REPORT).write_text(render(illustrated=False, link=link), encoding="utf-8")
-
-    writer = DatasetWriter(output)
-    with tempfile.TemporaryDirectory() as cache:
-        for config in ("pairs", "frames") if totals.pairs else ("frames",):
-            writer.add_builder(YouTubeVLNBuilder(collection, config_name=config, cache_dir=cache))
     illustrated.unlink(missing_ok=True)
     writer.commit(_metadata(collection, totals, pages), _record(collection, totals), "pairs", fingerprint)
     replace_file(illustrated, render(illustrated=True))
@@ -120,10 +126,7 @@ def _metadata(collection: TourCollection, totals: Totals, pages: list[report.Vid
         "settings": resolved.public_settings(),
         "revisions": dict(sorted(resolved.revisions.items())),
         "totals": vars(totals),
-        "videos": [
-            {"video_id": page.video_id, "split": page.split, "frames": page.totals.frames, "pairs": page.totals.pairs}
-            for page in pages
-        ],
+        "videos": [page.totals.video_record(page.source.video_id, page.split) for page in pages],
         "skipped": [{"video_id": video.source.video_id, "cause": video.cause} for video in collection.skipped],
         "templates": resolved.templates,
     }

@@ -14,30 +14,31 @@ from filelock import FileLock
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest
 from lilymix.processes import Processes
-from lilymix.tours.pipeline.collection import TourCollection, has_path, label_tours
+from lilymix.textfiles import StrPath
+from lilymix.tours.pipeline.collection import label_tours
 from lilymix.tours.pipeline.pairs import pairs_table
 from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
 from lilymix.tours.pipeline.store import StoredVideo, content_key_or_error
 from lilymix.tours.schema import FRAMES_FEATURES, PAIRS_FEATURES
 from lilymix.tours.settings import TourSettings
+from lilymix.tours.tour import has_path
 from lilymix.tours.video.sources import find_sources
 
 logger = logging.getLogger(__name__)
 
 
 class YouTubeVLNBuilder(datasets.ArrowBasedBuilder):
-    """House tours as a dataset in the `datasets` cache. `build_tours` runs it into a folder that can be published.
+    """House tours as a dataset in the `datasets` cache. `build_tours` writes the same rows to a folder to publish.
 
     ```python
-    builder = YouTubeVLNBuilder(["videos"], TourSettings(fps=0.5), config_name="pairs")
+    from lilymix import TourSettings, YouTubeVLNBuilder
+
+    builder = YouTubeVLNBuilder("videos", TourSettings(detector="none", action_model="inverse-action"))
     builder.download_and_prepare()
     pairs = builder.as_dataset("train")
     ```
 
-    Args:
-        sources: Videos, folders of videos and folders of frames; or tours that are labelled already.
-        settings: The defaults if None.
-        **kwargs: For `datasets.DatasetBuilder`, such as `config_name` and `cache_dir`.
+    Keyword arguments, such as `config_name` and `cache_dir`, go to `datasets.DatasetBuilder`.
     """
 
     BUILDER_CONFIGS = [
@@ -47,27 +48,15 @@ class YouTubeVLNBuilder(datasets.ArrowBasedBuilder):
     DEFAULT_CONFIG_NAME = "pairs"
 
     def __init__(
-        self,
-        sources: Iterable[str | os.PathLike[str]] | str | os.PathLike[str] | TourCollection,
-        settings: TourSettings | None = None,
-        **kwargs: Any,
+        self, sources: Iterable[StrPath] | StrPath, settings: TourSettings | None = None, **kwargs: Any
     ) -> None:
-        self._collection = sources if isinstance(sources, TourCollection) else None
-        if isinstance(sources, TourCollection):
-            self._sources, self._recipe = [video.source for video in sources.videos], sources.resolved
-            contents = [video.file.name for video in sources.videos]
-        else:
-            paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
-            self._state_name = digest(sorted(map(os.path.abspath, paths)))
-            self._sources, self._recipe = (
-                find_sources(paths),
-                ResolvedSettings.from_settings(settings or TourSettings()),
-            )
-            contents = [content_key_or_error(source) for source in self._sources]
-        resolved = self._recipe
-        ids = [source.video_id for source in self._sources]
+        paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+        self._state_name = digest(sorted(map(os.path.abspath, paths)))
+        self._sources = find_sources(paths)
+        self._resolved = resolved = ResolvedSettings.from_settings(settings or TourSettings())
+        contents = {source.video_id: content_key_or_error(source) for source in self._sources}
         # `datasets` keys its cache on the class alone, and would serve old rows for a changed video.
-        inputs = digest(ids, contents, resolved.labelling_digest(), resolved.templates, resolved.settings.seed)
+        inputs = digest(contents, resolved.labelling_digest(), resolved.templates, resolved.settings.seed)
         super().__init__(dataset_name="youtube_vln", hash=inputs, **kwargs)
 
     def _info(self) -> datasets.DatasetInfo:
@@ -75,17 +64,16 @@ class YouTubeVLNBuilder(datasets.ArrowBasedBuilder):
         return datasets.DatasetInfo(description=self.config.description, features=features)
 
     def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
-        if self._collection is None:
-            # Both configs, and later runs on these paths, share this folder, so that a video is labelled once.
-            state = Path(self._cache_dir_root) / "youtube_vln" / "state" / self._state_name
-            state.mkdir(parents=True, exist_ok=True)
-            with FileLock(state / "lock"):
-                self._collection = label_tours(self._sources, self._recipe, state, Processes(launched=False))
-            for video in self._collection.skipped:
-                logger.warning("Skipped: %s", video)
-        splits = self._collection.splits()
+        # Both configs, and later runs on these paths, share this folder, so that a video is labelled once.
+        state = Path(self._cache_dir_root) / "youtube_vln" / "state" / self._state_name
+        state.mkdir(parents=True, exist_ok=True)
+        with FileLock(state / "lock"):
+            collection = label_tours(self._sources, self._resolved, state, Processes(launched=False))
+        for video in collection.skipped:
+            logger.warning("Skipped: %s", video)
+        splits = collection.splits()
         if self.config.name == "pairs":
-            splits = {split: videos for split, videos in splits.items() if any(map(has_path, videos))}
+            splits = {split: videos for split, videos in splits.items() if any(has_path(v.frames()) for v in videos)}
         if not splits:
             raise LilymixError("No video shows two rooms in one uncut stretch. The `frames` config shows why.")
         return [datasets.SplitGenerator(split, gen_kwargs={"videos": videos}) for split, videos in splits.items()]
@@ -94,6 +82,6 @@ class YouTubeVLNBuilder(datasets.ArrowBasedBuilder):
         for index, video in enumerate(videos):
             table = video.frames()
             if self.config.name == "pairs":
-                table = pairs_table(table, self._recipe.templates, self._recipe.settings.seed)
+                table = pairs_table(table, self._resolved.templates, self._resolved.settings.seed)
             if table.num_rows:
                 yield Key(index, 0), table

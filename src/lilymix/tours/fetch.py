@@ -5,7 +5,7 @@ import logging
 import random
 import re
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from time import sleep
 from typing import Any
@@ -14,7 +14,8 @@ from tqdm.auto import tqdm
 
 from lilymix.errors import LilymixError
 from lilymix.hub.output import OutputFolder
-from lilymix.textfiles import read_text
+from lilymix.options import option
+from lilymix.textfiles import StrPath, read_text
 from lilymix.tours.video.decoding import UnreadableVideo, open_video
 from lilymix.tours.video.lists import ListedVideo, read_video_list
 from lilymix.tours.video.sources import VIDEO_SUFFIXES
@@ -24,23 +25,27 @@ logger = logging.getLogger(__name__)
 SKIPPED_FILE = "skipped.txt"
 _RATE_LIMITED = re.compile(r"HTTP Error 429|rate-limited|try again later", re.IGNORECASE)
 _BOT_CHECK = re.compile(r"not a bot|captcha", re.IGNORECASE)
-# A site that has blocked this address can also just forbid every download.
-_MOST_FORBIDDEN = 10
+# Ten HTTP 403s in a row are taken to mean that the site has blocked this address.
+_MAX_FORBIDDEN = 10
 # The pace of yt-dlp's `-t sleep` preset, which it advises against YouTube's rate limit.
 _PAUSE, _REQUEST_PAUSE = 10.0, 0.75
 
 
 @dataclass(frozen=True)
 class FetchSettings:
-    resolution: int = field(
-        default=720, metadata={"help": "The most pixels on a video's shorter side, given a choice."}
-    )
-    cookies: str | None = field(default=None, metadata={"help": "A cookies.txt file, for sites that ask to sign in."})
-    retries: int = field(default=5, metadata={"help": "How often a broken download is taken up again."})
-    pause: float | None = field(
-        default=None,
-        metadata={"help": "Seconds between videos, drawn from this to twice this. By default 10 on YouTube, else 0."},
-    )
+    """What to download, and how patiently.
+
+    ```python
+    from lilymix import FetchSettings
+
+    settings = FetchSettings(resolution=480, pause=30)
+    ```
+    """
+
+    resolution: int = option(720, "The most pixels on a video's shorter side, given a choice.")
+    cookies: str | None = option(None, "A cookies.txt file, for sites that ask to sign in.")
+    retries: int = option(5, "How often a broken download is retried.")
+    pause: float | None = option(None, "Seconds between videos, up to twice this. By default 10 on YouTube, else 0.")
 
     def __post_init__(self) -> None:
         if self.resolution < 1 or self.retries < 0:
@@ -57,13 +62,19 @@ class FetchResult:
 
 
 class _Unavailable(Exception):
-    """One video cannot be had, and the others may."""
+    """One video cannot be downloaded. The run goes on with the others."""
 
 
-def fetch_tours(ids_file: str | Path, output_dir: str | Path, settings: FetchSettings | None = None) -> FetchResult:
-    """Download each listed video that the folder lacks. A file appears there only when it is whole.
+def fetch_tours(ids_file: StrPath, output_dir: StrPath, settings: FetchSettings | None = None) -> FetchResult:
+    """Download each listed video that the folder lacks. A file appears there only when it is complete.
 
-    Videos that cannot be had are listed in skipped.txt and tried again by the next run.
+    ```python
+    from lilymix import fetch_tours
+
+    print(fetch_tours("ids.txt", "downloads").downloaded)
+    ```
+
+    Unavailable videos are listed in skipped.txt and tried again by the next run.
     """
     settings = settings or FetchSettings()
     videos = read_video_list(ids_file)
@@ -78,8 +89,8 @@ def fetch_tours(ids_file: str | Path, output_dir: str | Path, settings: FetchSet
         OutputFolder(output_dir, "videos", writes=(SKIPPED_FILE,)) as output,
         yt_dlp.YoutubeDL(options) as client,
     ):
-        have = {file.stem: file for file in output.path.iterdir() if file.suffix.lower() in VIDEO_SUFFIXES}
-        wanted = [video for video in videos if video.name not in have]
+        present = {file.stem: file for file in output.path.iterdir() if file.suffix.lower() in VIDEO_SUFFIXES}
+        wanted = [video for video in videos if video.name not in present]
         for number, video in enumerate(tqdm(wanted, desc="Downloading", unit="video")):
             pause = (_PAUSE if video.is_on_youtube else 0.0) if settings.pause is None else settings.pause
             client.params["sleep_interval_requests"] = min(pause, _REQUEST_PAUSE)
@@ -93,7 +104,7 @@ def fetch_tours(ids_file: str | Path, output_dir: str | Path, settings: FetchSet
                 skipped[video.entry] = str(reason)
                 logger.warning("Skipping %s: %s", video.entry, reason)
                 forbidden = forbidden + 1 if "HTTP Error 403" in str(reason) else 0
-                if forbidden == _MOST_FORBIDDEN:
+                if forbidden == _MAX_FORBIDDEN:
                     raise LilymixError(
                         f"The site forbade {forbidden} videos in a row, up to {video.entry} ({reason}), so it has "
                         "probably blocked this address. Finished videos are kept. Update yt-dlp and run the command "
@@ -116,7 +127,9 @@ def fetch_tours(ids_file: str | Path, output_dir: str | Path, settings: FetchSet
             lines = "".join(f"{entry}  # {cause}\n" for entry, cause in skipped.items())
             (output.stage / SKIPPED_FILE).write_text(lines, encoding="utf-8")
         output.commit()
-    return FetchResult(tuple(downloaded), tuple(have[video.name] for video in videos if video.name in have), skipped)
+    return FetchResult(
+        tuple(downloaded), tuple(present[video.name] for video in videos if video.name in present), skipped
+    )
 
 
 def _download(client: Any, video: ListedVideo, folder: Path) -> Path:

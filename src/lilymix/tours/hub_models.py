@@ -1,4 +1,4 @@
-"""Load a build's transformers models, refusing any that would answer at random."""
+"""Load a build's transformers models, refusing any with missing weights."""
 
 from typing import Any
 

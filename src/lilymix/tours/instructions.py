@@ -22,8 +22,8 @@ TURN_PHRASES: dict[int | None, tuple[str, ...]] = {
 NOT_LANDMARKS = frozenset({"wall", "floor", "ceiling", "person"})
 
 # One is on these rather than in them.
-_OPEN_PLACES = frozenset({"stairs", "staircase", "porch", "balcony", "landing", "patio", "terrace", "deck"})
-_OPEN_WORDS = {
+_SURFACES = frozenset({"stairs", "staircase", "porch", "balcony", "landing", "patio", "terrace", "deck"})
+_SURFACE_WORDS = {
     "in": "on",
     "inside": "on",
     "just inside": "on",
@@ -33,7 +33,7 @@ _OPEN_WORDS = {
     "out of": "off",
     "through": "along",
 }
-_ENCLOSING = re.compile(rf"\b({'|'.join(_OPEN_WORDS)})(?= the $)", re.IGNORECASE)
+_ENCLOSING = re.compile(rf"\b({'|'.join(_SURFACE_WORDS)})(?= the $)", re.IGNORECASE)
 
 
 class Wording(Enum):
@@ -77,7 +77,7 @@ class Instruction:
         rooms = [place.room for place in self.places]
         if len(set(rooms)) == 1:
             return None
-        # Random orders nearly always do. The swaps after them find the rare order that does when most rooms are alike.
+        # Eight random orders are tried, then every swap of two rooms, for when most rooms are alike.
         for attempt in range(8 + count * count):
             if attempt < 8:
                 order = rng.permutation(count).tolist()
@@ -108,9 +108,9 @@ def describe_route(
 ) -> Instruction:
     """Draw a wording. A place is its room, "room with the object" or, unless `name_every_room`, the object alone."""
     template = templates.draw(len(rooms), rng)
-    unfit = NOT_LANDMARKS | {room.lower() for room in rooms}
+    excluded = NOT_LANDMARKS | {room.lower() for room in rooms}
     places = tuple(
-        Place(room, item if item and item.lower() not in unfit else None)
+        Place(room, item if item and item.lower() not in excluded else None)
         for room, item in zip(rooms, objects, strict=True)
     )
     wordings = []
@@ -119,8 +119,12 @@ def describe_route(
         if slot == "landmark" and not name_every_room:
             options.append(Wording.OBJECT)
         wordings.append(options[rng.integers(len(options))])
-    turns = tuple(TURN_PHRASES[action][rng.integers(len(TURN_PHRASES[action]))] for action in actions)
-    return Instruction(template, places, tuple(wordings), turns)
+    return Instruction(template, places, tuple(wordings), tuple(turn_to_words(action, rng) for action in actions))
+
+
+def turn_to_words(action: int | None, rng: np.random.Generator) -> str:
+    """A random phrase for forward, left or right. An unknown turn gets one that names no direction."""
+    return TURN_PHRASES[action][rng.integers(len(TURN_PHRASES[action]))]
 
 
 def _mention(before: str, place: Place, wording: Wording) -> tuple[str, str]:
@@ -128,12 +132,12 @@ def _mention(before: str, place: Place, wording: Wording) -> tuple[str, str]:
     if place.landmark is not None and wording is Wording.OBJECT:
         return before, place.landmark
     before = re.sub(r"\bat(?= the $)", "in", before)
-    if place.room.lower() in _OPEN_PLACES:
-        before = _ENCLOSING.sub(_open_words, before)
+    if place.room.lower() in _SURFACES:
+        before = _ENCLOSING.sub(_surface_words, before)
     plain = place.landmark is None or wording is Wording.ROOM
     return before, place.room if plain else f"{place.room} with the {place.landmark}"
 
 
-def _open_words(enclosing: re.Match[str]) -> str:
-    words = _OPEN_WORDS[enclosing[0].lower()]
+def _surface_words(enclosing: re.Match[str]) -> str:
+    words = _SURFACE_WORDS[enclosing[0].lower()]
     return words.capitalize() if enclosing[0][0].isupper() else words

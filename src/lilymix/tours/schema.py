@@ -1,5 +1,6 @@
 """The columns of a youtube-vln dataset's two configs."""
 
+import pyarrow as pa
 from datasets import Features, List, Value
 
 KIND = "youtube-vln"
@@ -12,6 +13,8 @@ ROOM_NODE, TRANSITION_NODE = "room", "transition"
 TRACKING, MODEL, UNKNOWN = "tracking", "model", "unknown"
 
 HASHES = "picture_hashes"
+# Frames columns that older datasets lack. List each new one here.
+ADDED_COLUMNS = (HASHES,)
 
 # A video's rows are contiguous and in time order.
 FRAMES_FEATURES = Features(
@@ -29,7 +32,7 @@ FRAMES_FEATURES = Features(
         "object_probs": List(Value("float16")),
         "visit_id": Value("int32"),  # null on a dropped frame
         "stretch_id": Value("int32"),
-        HASHES: List(Value("uint64")),  # of the tracked pictures from this row to the next; see footage.py
+        HASHES: List(Value("uint64")),  # perceptual hashes of the tracked frames from this row to the next
     }
 )
 
@@ -55,3 +58,9 @@ PAIRS_FEATURES = Features(
         "node_features": List(List(Value("float16"))),  # of the key frame
     }
 )
+
+
+def cast_to_features(rows: pa.Table, features: Features = FRAMES_FEATURES) -> pa.Table:
+    """The rows with exactly these columns and types. A column that they lack reads as null."""
+    columns = [rows[name] if name in rows.column_names else pa.nulls(len(rows)) for name in features]
+    return pa.table(columns, names=list(features)).cast(features.arrow_schema)

@@ -1,13 +1,13 @@
 """The settings of a tours build, which are also the flags of `lilymix tours build`."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import get_args
 
 from lilymix.errors import LilymixError
 from lilymix.options import option
 from lilymix.textfiles import check_names
 from lilymix.tours.encoder import DEFAULT_ENCODER
-from lilymix.tours.motion.heading import ACTION_MODES
+from lilymix.tours.motion.heading import ActionMode
 from lilymix.tours.motion.tracking import FIELD_OF_VIEW
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
@@ -16,6 +16,15 @@ NO_DETECTOR = "none"
 
 @dataclass(frozen=True)
 class TourSettings:
+    """How videos are sampled, filtered and labelled.
+
+    ```python
+    from lilymix import TourSettings
+
+    settings = TourSettings(fps=0.5, actions="model")  # as in the paper
+    ```
+    """
+
     fps: float = option(1.0, "Frames to sample per second.")
     folder_fps: float | None = option(None, "The rate of a frame folder's images. By default each is a sample.")
     encoder: str = option(DEFAULT_ENCODER, "An open_clip model: ARCHITECTURE/TAG, a Hub id or a folder.")
@@ -27,9 +36,9 @@ class TourSettings:
     scene_model: str | None = option(None, "A scene classifier that finds outdoor frames in the encoder's place.")
     outdoor_labels: str | None = option(None, "A file of its outdoor classes, if they are not those of Places365.")
     outdoor_threshold: float = option(0.3, "The probability of outdoors above which a frame is dropped; 1 keeps all.")
-    actions: Literal["auto", "model"] = option("auto", "Track turns where possible, or use the action model alone.")
+    actions: ActionMode = option("auto", "Track turns where possible, or use the action model alone.")
     action_model: str | None = option(None, "An inverse action model. By default one is trained and kept.")
-    field_of_view: float = option(FIELD_OF_VIEW, "Degrees that the camera sees across the picture's longer side.")
+    field_of_view: float = option(FIELD_OF_VIEW, "Degrees that the camera sees across a frame's longer side.")
     seed: int = option(0, "Seeds the sampled paths, their instructions and the action model's training.")
 
     def __post_init__(self) -> None:
@@ -49,6 +58,6 @@ class TourSettings:
                 raise LilymixError(f"--{name} is {value}. Give a number from {low} to {high}.")
             if name != "seed":  # 1 and 1.0 are one setting, and must find the same resume state
                 object.__setattr__(self, name, float(value))
-        check_names([self.actions], ACTION_MODES, "value", "--actions")
+        check_names([self.actions], get_args(ActionMode), "value", "--actions")
         if self.outdoor_labels and not self.scene_model:
             raise LilymixError("--outdoor_labels lists the classes of a scene classifier. Give it as --scene_model.")

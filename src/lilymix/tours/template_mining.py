@@ -1,7 +1,7 @@
 """Mine instruction templates from R2R's instructions.
 
 Blanking nouns and directions in place leaves words that were true of one path only ("the second door on the left").
-So an instruction is read as a series of moves from a small grammar, and only their wording and connectives are kept.
+So an instruction is read as clauses of a small grammar, and only their wording and connectives are kept.
 """
 
 import re
@@ -24,8 +24,8 @@ _ANYWHERE, _ON_THE_WAY = (_START, _MIDDLE, _END), (_START, _MIDDLE)
 _PREPOSITIONS = {
     **dict.fromkeys(("into", "inside"), ("room", _ANYWHERE)),
     **dict.fromkeys(("through", "across", "all the way through", "all the way across"), ("room", _ON_THE_WAY)),
-    **dict.fromkeys(("out of",), ("room", (_START,))),
-    **dict.fromkeys(("away from",), ("landmark", (_START,))),
+    "out of": ("room", (_START,)),
+    "away from": ("landmark", (_START,)),
     **dict.fromkeys(("past", "by"), ("landmark", _ON_THE_WAY)),
     **dict.fromkeys(("towards", "toward"), ("landmark", _ON_THE_WAY)),
     **dict.fromkeys(("to", "over to", "all the way to"), ("landmark", _ANYWHERE)),
@@ -34,7 +34,7 @@ _PREPOSITIONS = {
 }
 _VERBS = {
     **dict.fromkeys(("exit", "leave"), ("room", (_START,))),
-    **dict.fromkeys(("enter",), ("room", _ANYWHERE)),
+    "enter": ("room", _ANYWHERE),
     **dict.fromkeys(("cross", "pass through"), ("room", _ON_THE_WAY)),
     **dict.fromkeys(("pass", "pass by"), ("landmark", _ON_THE_WAY)),
     **dict.fromkeys(("approach", "find"), ("landmark", _ANYWHERE)),
@@ -99,24 +99,25 @@ def mine_r2r_file(path: str | Path) -> list[str]:
 
 def mine_template(instruction: str) -> str | None:
     """Give an instruction's template, or None if it does not lead from one place to a goal."""
-    moves = list(_parse_clauses(" ".join(instruction.lower().split())))
-    start = next((index for index, move in enumerate(moves) if _START in move.positions), None)
-    end = max((index for index, move in enumerate(moves) if move.positions), default=0)
-    if start is None or end <= start or _END not in moves[end].positions:
+    parsed = list(_parse_clauses(" ".join(instruction.lower().split())))
+    start = next((index for index, clause in enumerate(parsed) if _START in clause.positions), None)
+    end = max((index for index, clause in enumerate(parsed) if clause.positions), default=0)
+    if start is None or end <= start or _END not in parsed[end].positions:
         return None
-    first = moves[start]
+    first = parsed[start]
     clauses = [_Clause("", f"go {first.words}" if first.connective == " " else first.words)]
     turn = None
     for index in range(start + 1, end + 1):
-        move = moves[index]
-        if move.words == "{turn}":
-            turn = turn or move
-        elif index == end or _MIDDLE in move.positions:
+        clause = parsed[index]
+        if clause.words == "{turn}":
+            turn = turn or clause
+        elif index == end or _MIDDLE in clause.positions:
             # Every step from room to room has an action, whether or not the writer named it.
-            clauses += [turn, move] if turn else [_Clause(move.connective, "{turn}"), replace(move, connective=" and ")]
+            added = [_Clause(clause.connective, "{turn}"), replace(clause, connective=" and ")]
+            clauses += [turn, clause] if turn else added
             turn = None
-    if not moves[end].stops:
-        clauses.append(next((move for move in moves[end:] if move.stops), _Clause(" and ", "stop")))
+    if not parsed[end].stops:
+        clauses.append(next((clause for clause in parsed[end:] if clause.stops), _Clause(" and ", "stop")))
     return _punctuate(clauses)
 
 
@@ -143,13 +144,12 @@ def _parse_clauses(text: str) -> Iterator[_Clause]:
             verb = match["stop"] if goal.split()[0] not in ("once", "when", "after") else "stop"
             yield _Clause(connective, f"{verb} {goal} the {{{_GOALS[goal]}}}", (_END,), stops=True)
         elif match["stop"]:
-            yield _Clause(
-                connective, match["stop"] + (" there" if match["there"] or match["stop"] != "stop" else ""), stops=True
-            )
+            there = " there" if match["there"] or match["stop"] != "stop" else ""
+            yield _Clause(connective, match["stop"] + there, stops=True)
 
 
 def _connective(gap: str) -> str:
-    """Name the connective that the text between two moves makes."""
+    """Name the connective that the text between two clauses makes."""
     words = re.findall(r"\w+", gap)[-2:]
     if re.search(r"[.!?;]", gap):
         return {"then": ". Then ", "now": ". Now ", "next": ". Next, "}.get("".join(words[-1:]), ". ")

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -54,11 +54,11 @@ class Tour:
         for rows in visit_rows(frames):
             key = rows[lowest_entropy_frame(entropy[rows], room_probs[rows])]
             first = rows[0]
-            # The step through the door starts one frame before the visit, unless an edit lies between them.
+            # The step through the door starts one frame before the visit, unless a cut lies between them.
             if first and stretch_ids[first - 1] == stretch_ids[first]:
                 span = slice(first - 1, rows[-1] + 1)
-                certainty = room_probs[span, room_probs[key].argmax()]
-                arrival = arrival_frame(timestamps[span], headings[span], changes[first - 1 : rows[-1]], certainty)
+                own_probs = room_probs[span, room_probs[key].argmax()]
+                arrival = arrival_frame(timestamps[span], headings[span], changes[first - 1 : rows[-1]], own_probs)
             else:
                 span = slice(first, rows[-1] + 1)
                 arrival = starting_frame(timestamps[span], headings[span])
@@ -85,9 +85,9 @@ class Tour:
 
 
 def lowest_entropy_frame(entropy: np.ndarray, room_probs: np.ndarray) -> int:
-    """Pick the frame of a visit whose room is clearest.
+    """Pick the frame of a visit with the lowest entropy over the rooms: its key frame.
 
-    A glance through a door can be very sure of the wrong room, so only frames that name the visit's own room compete.
+    A view through a door can have a low entropy for the wrong room, so frames that name the visit's own room go first.
 
     Args:
         entropy: (N,) over the rooms.
@@ -98,10 +98,16 @@ def lowest_entropy_frame(entropy: np.ndarray, room_probs: np.ndarray) -> int:
 
 
 def visit_rows(frames: pa.Table) -> list[list[int]]:
-    """Group the kept rows into visits. An edit ends a visit even if the room's name stays."""
+    """Group the kept rows into visits. A cut ends a visit even if the room's name stays."""
     places = list(zip(frames["stretch_id"].to_pylist(), frames["visit_id"].to_pylist(), strict=True))
     kept = (row for row, (_, visit_id) in enumerate(places) if visit_id is not None)
     return [list(rows) for _, rows in groupby(kept, key=places.__getitem__)]
+
+
+def has_path(frames: pa.Table) -> bool:
+    """Whether some stretch of a video's rows has two visits."""
+    stretch_ids = frames["stretch_id"].to_numpy()
+    return any(stretch_ids[a[0]] == stretch_ids[b[0]] for a, b in pairwise(visit_rows(frames)))
 
 
 def _matrix(column: pa.ChunkedArray) -> np.ndarray:

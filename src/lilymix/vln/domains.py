@@ -14,7 +14,7 @@ from lilymix.fingerprints import stable_seed
 from lilymix.mixing.weights import MixtureWeights
 from lilymix.textfiles import StrPath
 from lilymix.tours.dataset import TourDataset
-from lilymix.tours.video.hashes import footage_groups
+from lilymix.tours.video.hashes import group_near_duplicates
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ def frame_counts(domains: Sequence[TourDomain], weights: np.ndarray) -> list[int
 def _without_held_out(domains: Sequence[TourDomain]) -> Iterator[TourDomain]:
     """Footage that is held out must not be learned from under another name, or through another dataset."""
     videos = {(d.name, video): d.dataset.hashes(video) for d in domains for video in d.train + d.held_out}
-    footage = dict(zip(videos, footage_groups(list(videos.values())), strict=True))
+    footage = dict(zip(videos, group_near_duplicates(list(videos.values())), strict=True))
     held_out = {footage[domain.name, video] for domain in domains for video in domain.held_out}
     for domain in domains:
         train = tuple(video for video in domain.train if footage[domain.name, video] not in held_out)
@@ -93,7 +93,7 @@ def _open_domain(given: StrPath) -> TourDomain:
     if not (train and held_out):
         # A fixed order, so that runs with different seeds are scored on the same videos.
         videos = sorted(train + held_out, key=lambda video: stable_seed("held out", video))
-        footage = dict(zip(videos, footage_groups([dataset.hashes(video) for video in videos]), strict=True))
+        footage = dict(zip(videos, group_near_duplicates([dataset.hashes(video) for video in videos]), strict=True))
         tours = list(dict.fromkeys(footage.values()))
         chosen = tours[: min(max(1, round(HELD_OUT_SHARE * len(tours))), MAX_HELD_OUT, len(tours) - 1)]
         train = sorted(video for video in videos if footage[video] not in chosen)

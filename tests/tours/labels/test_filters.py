@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import cv2
 import numpy as np
 import pytest
@@ -6,12 +8,9 @@ import transformers
 from PIL import Image, ImageDraw
 
 from benchmarks.tours_filters import frames_of
-from lilymix.demo.houses import make_house
-from lilymix.demo.rendering import Camera, Renderer
-from lilymix.demo.walks import plan_walk
 from lilymix.errors import LilymixError
 from lilymix.tours.encoder import ImageEncoder, entropy_bits, locate_encoder
-from lilymix.tours.labels.filters import pixel_drop_reason
+from lilymix.tours.labels.filters import drop_frames_with_people, drop_non_rooms, pixel_drop_reason
 from lilymix.tours.labels.person_detector import LOW_RESOLUTION, PersonDetector, person_label
 from lilymix.tours.labels.scenes import outdoor_classes
 from lilymix.tours.labels.vocabulary import ROOMS
@@ -19,14 +18,14 @@ from lilymix.tours.pipeline.labelling import FrameLabeller
 from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
 from lilymix.tours.settings import DEFAULT_DETECTOR, TourSettings
 from lilymix.tours.video.frames import downscale
+from tests.support.motion import house
 from tests.support.tours import models_loaded_once, save_tiny_encoder  # noqa: F401
 
 
 @pytest.fixture(scope="module")
 def room():
-    house = make_house(0)
-    walk = plan_walk(house, 0, 1)
-    return Renderer(house, Camera(320, 240, 70)).render(walk.positions[0], walk.headings[0], -10)
+    renderer, walk = house(0)
+    return renderer.render(walk.positions[0], walk.headings[0], -10)
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +39,7 @@ def with_text(image, colour):
     return np.array(image)
 
 
-def test_pixel_faults(room):
+def test_black_title_and_blurred_frames_are_dropped(room):
     assert pixel_drop_reason(room // 12) == "black"
     assert pixel_drop_reason(with_text(np.zeros_like(room), "white")) == "title"
     assert pixel_drop_reason(with_text(np.full_like(room, (200, 220, 250)), "navy")) == "title"
@@ -48,17 +47,26 @@ def test_pixel_faults(room):
     assert pixel_drop_reason(cv2.blur(room, (31, 1))) == "blurred"
 
 
-def test_dim_captioned_and_pillarboxed_rooms_are_no_faults(room):
+def test_dim_captioned_and_pillarboxed_rooms_are_kept(room):
     pillarboxed = np.pad(room[:, 90:225], ((0, 0), (146, 146), (0, 0)))
     assert [pixel_drop_reason(image) for image in (room, room // 3, with_text(room, "white"), pillarboxed)] == [
         None
     ] * 4
 
 
+def test_a_frame_keeps_its_first_drop_reason_and_only_kept_frames_reach_the_detector():
+    reasons, seen = np.array(["black", None, None, None, None], dtype=object), []
+    detector = SimpleNamespace(shows_person=lambda images, _: seen.extend(images) or np.array(images) == 3)
+    drop_non_rooms(reasons, np.array([0.9, 0.9, 0, 0, 0]), np.array([0.9, 0.9, 0.4, 0.3, 0]), 0.3)
+    drop_frames_with_people(reasons, range(5), detector, 0.8)
+    assert (reasons.tolist(), seen) == (["black", "title", "outdoor", "person", None], [3, 4])
+
+
 def test_entropy_is_in_bits():
     assert entropy_bits(np.array([[0.25] * 4, [1, 0, 0, 0]])) == pytest.approx([2, 0])
 
 
+@pytest.mark.slow
 def test_real_photos_and_people(labeller, shared_data):
     photos = [frames_of(shared_data / "photos" / kind)[0] for kind in ("frontal", "bathroom", "kitchen")]
     clip = frames_of(shared_data / "not_tours/people_come_and_go.mp4")
@@ -66,6 +74,7 @@ def test_real_photos_and_people(labeller, shared_data):
     assert labels.drop_reasons.tolist() == ["outdoor", None, None, None, "person", "person"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["bathroom", "bedroom", "kitchen"])
 def test_most_real_rooms_get_their_name(labeller, shared_data, kind):
     features = labeller.encoder.embed(frames_of(shared_data / "photos" / kind)[:5])
@@ -73,7 +82,8 @@ def test_most_real_rooms_get_their_name(labeller, shared_data, kind):
     assert names.count(kind) >= 3
 
 
-def test_bars_on_a_single_clip_do_not_reach_the_encoder(labeller, room):
+def test_bars_on_a_single_clip_do_not_reach_the_encoder(room, models_loaded_once):  # noqa: F811
+    labeller = FrameLabeller(ResolvedSettings.from_settings(TourSettings(detector="none")))
     features = labeller.label([room, np.pad(room, ((80, 80), (0, 0), (0, 0)))]).features.astype(np.float32)
     padded = labeller.encoder.embed([np.pad(room, ((80, 80), (0, 0), (0, 0)))])[0]
     assert np.linalg.norm(features[1] - features[0]) < 0.5 * np.linalg.norm(padded - features[0])

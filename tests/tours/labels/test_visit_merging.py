@@ -9,7 +9,7 @@ ROOMS = Vocabulary.from_lines(["lounge, living room", "office", "kitchen"])
 PAN = [0, 0, 50, 100, 150, 200, 200, 200]
 
 
-def folded(labels, headings, stretch_ids=(0,) * 8, fps=1.0):
+def without_pans(labels, headings, stretch_ids=(0,) * 8, fps=1.0):
     labels = np.array(labels)
     ids = np.full(len(labels), -1)
     ids[labels >= 0] = np.cumsum(np.diff(labels[labels >= 0], prepend=-1) != 0) - 1
@@ -19,7 +19,7 @@ def folded(labels, headings, stretch_ids=(0,) * 8, fps=1.0):
 
 @pytest.mark.parametrize("side", [1, -1])
 def test_rooms_swept_by_a_pan_are_part_of_the_room_it_is_made_in(side):
-    labels, ids = folded([0, 0, 2, -1, 3, 1, 1, 2], np.multiply(PAN, side))
+    labels, ids = without_pans([0, 0, 2, -1, 3, 1, 1, 2], np.multiply(PAN, side))
     assert labels == [0, 0, 0, -1, 0, 0, 0, 2]
     assert ids == [0, 0, 0, -1, 0, 0, 0, 1]
 
@@ -36,14 +36,14 @@ def test_rooms_swept_by_a_pan_are_part_of_the_room_it_is_made_in(side):
 )
 def test_a_real_visit_is_kept(changes):
     arguments = {"labels": [0, 0, 2, 2, 2, 0, 0, 0], "headings": PAN} | changes
-    assert folded(**arguments) == (arguments["labels"], [0, 0, 1, 1, 1, 2, 2, 2])
+    assert without_pans(**arguments) == (arguments["labels"], [0, 0, 1, 1, 1, 2, 2, 2])
 
 
 def test_a_video_with_no_kept_frame():
-    assert folded([-1] * 8, PAN) == ([-1] * 8, [-1] * 8)
+    assert without_pans([-1] * 8, PAN) == ([-1] * 8, [-1] * 8)
 
 
-def without_flickers(labels, headings=(0,) * 12, sure=0.9, measured=True):
+def without_short_visits(labels, headings=(0,) * 12, sure=0.9, measured=True):
     """The visits' ids. `sure` is how much frames 6 and 7 believe their label."""
     labels = np.array(labels)
     probs = np.eye(4)[labels] * np.where(np.isin(np.arange(12), [6, 7]), sure, 0.9)[:, None]
@@ -57,15 +57,15 @@ THROUGH = [2, 2, 2, 2, 2, 2, 0, 0, 3, 3, 3, 3]
 
 
 def test_labels_that_alternate_on_the_way_through_a_door_are_one_change_of_room():
-    assert without_flickers(AT_A_DOOR) == [0] * 3 + [1] * 9
+    assert without_short_visits(AT_A_DOOR) == [0] * 3 + [1] * 9
 
 
 @pytest.mark.parametrize("changes", [{"headings": [0] * 4 + [90] + [180] * 7}, {"measured": False}])
 def test_two_like_rooms_across_a_landing_stay_two(changes):
-    assert without_flickers(AT_A_DOOR, **changes) == [0, 0, 0, 1, 1, 1, 2, 2, 3, 3, 3, 3]
+    assert without_short_visits(AT_A_DOOR, **changes) == [0, 0, 0, 1, 1, 1, 2, 2, 3, 3, 3, 3]
 
 
-def test_a_brief_room_stays_only_if_some_frame_is_sure_of_it_or_it_parts_two_like_rooms():
-    assert without_flickers(THROUGH) == [0] * 6 + [1] * 2 + [2] * 4
-    assert without_flickers(THROUGH, sure=0.3) == [0] * 8 + [1] * 4
-    assert without_flickers([2] * 6 + [0] * 2 + [2] * 4, sure=0.3) == [0] * 6 + [1] * 2 + [2] * 4
+def test_a_brief_room_stays_only_if_some_frame_is_sure_of_it_or_it_separates_two_like_rooms():
+    assert without_short_visits(THROUGH) == [0] * 6 + [1] * 2 + [2] * 4
+    assert without_short_visits(THROUGH, sure=0.3) == [0] * 8 + [1] * 4
+    assert without_short_visits([2] * 6 + [0] * 2 + [2] * 4, sure=0.3) == [0] * 6 + [1] * 2 + [2] * 4

@@ -41,6 +41,6 @@ def test_pose_headings_are_right_positive_and_unwrapped_whichever_way_the_world_
 
 
 def test_a_camera_that_looks_down_still_turns_a_full_circle():
-    tilt, rotation = PitchEstimator(), 10 * np.array([0, np.cos(np.radians(35)), np.sin(np.radians(35))])
-    assert sum(tilt.yaw(rotation) for _ in range(36)) == pytest.approx(360, abs=1)
+    pitch, rotation = PitchEstimator(), 10 * np.array([0, np.cos(np.radians(35)), np.sin(np.radians(35))])
+    assert sum(pitch.yaw(rotation) for _ in range(36)) == pytest.approx(360, abs=1)
     assert PitchEstimator().yaw(np.array([0, 0, 10.0])) == 0

@@ -7,8 +7,8 @@ import pytest
 from lilymix.errors import LilymixError
 from lilymix.tours.action_model.poses import read_headings
 from lilymix.tours.motion import heading
-from lilymix.tours.motion.heading import HeadingTracker
 from lilymix.tours.motion.turns import angle_to_action
+from lilymix.tours.settings import TourSettings
 from lilymix.tours.video.frames import read_frames
 from lilymix.tours.video.sources import find_sources
 from tests.support.motion import dissolve, fade, follow, trained_model, views, walk
@@ -126,11 +126,12 @@ def test_photos_of_mixed_shapes_give_no_turn(model, here):
     assert follow(model, [here[0], here[1][:, :200]], fps=1).sources[1] == "unknown"
 
 
-def test_an_unknown_mode_is_refused(model):
+def test_an_unknown_mode_is_refused():
     with pytest.raises(LilymixError, match="auto, model"):
-        HeadingTracker(model, actions="tracks")
+        TourSettings(actions="tracks")
 
 
+@pytest.mark.slow
 def test_real_slide_shows_are_not_cut(model, shared_data):
     for name in ("office_bedroom", "bedroom_hall_basement"):
         track = follow(model, real(shared_data / "tours" / f"{name}.mp4"), every=5)
@@ -138,7 +139,8 @@ def test_real_slide_shows_are_not_cut(model, shared_data):
         assert "model" in track.sources
 
 
-@pytest.mark.parametrize(("actions", "target"), [("auto", 0.95), pytest.param("model", 0.9, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize(("actions", "target"), [("auto", 0.95), ("model", 0.9)])
 def test_actions_on_a_real_walk_with_true_poses(model, shared_data, actions, target):
     truth = read_headings(shared_data / "posed" / "poses.txt")
     track = follow(model, real(shared_data / "posed" / "walk.mp4"), actions=actions)

@@ -234,5 +234,5 @@ def test_two_series_in_one_folder_are_not_taken_for_one_walk(tmp_path, endings):
     for number in range(3):
         for ending in endings:
             Image.fromarray(PAN[number]).save(tmp_path / f"{number}{ending}")
-    with pytest.raises(UnreadableVideo, match=f"several pictures of each moment, as 0{endings[0]} and 0{endings[1]}"):
+    with pytest.raises(UnreadableVideo, match=f"several images of each moment, as 0{endings[0]} and 0{endings[1]}"):
         list(read_frames(TourSource("walk", tmp_path, is_folder=True), 1))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lilymix.tours.video.hashes import NEAR_BITS, footage_groups, kept_frame_hashes, perceptual_hash
+from lilymix.tours.video.hashes import NEAR_BITS, group_near_duplicates, kept_frame_hashes, perceptual_hash
 from tests.support.frames import frames_table
 
 PICTURE = np.asarray(
@@ -48,22 +48,30 @@ def test_excerpts_and_new_edits_join_their_original():
     whole, other = film(0), film(1)
     edited = np.concatenate([whole[200:], film(2, 100), whole[:100]])
     videos = [whole[:40], other, whole[-40:], whole, edited, other[::5], film(3)]
-    assert footage_groups([encoded_again(video, seed) for seed, video in enumerate(videos)]) == [0, 1, 0, 0, 0, 1, 2]
+    assert group_near_duplicates([encoded_again(video, seed) for seed, video in enumerate(videos)]) == [
+        0,
+        1,
+        0,
+        0,
+        0,
+        1,
+        2,
+    ]
 
 
 def test_a_channels_opening_does_not_join_its_tours():
     videos = [np.concatenate([film(0, 50), film(seed)]) for seed in range(1, 6)]
-    assert footage_groups([*videos, encoded_again(videos[2])]) == [0, 1, 2, 3, 4, 2]
+    assert group_near_duplicates([*videos, encoded_again(videos[2])]) == [0, 1, 2, 3, 4, 2]
 
 
 def test_long_stills_at_both_ends_do_not_join_short_tours():
     opening, closing = (encoded_again(np.repeat(film(seed, 1), 25)) for seed in (8, 9))
-    assert footage_groups([np.concatenate([opening, film(seed, 30), closing]) for seed in range(3)]) == [0, 1, 2]
+    assert group_near_duplicates([np.concatenate([opening, film(seed, 30), closing]) for seed in range(3)]) == [0, 1, 2]
 
 
 def test_a_compilation_does_not_hide_an_excerpt_from_its_original():
     whole = film(0)
-    assert footage_groups([whole, np.concatenate([film(1), whole[:40]]), whole[:40]]) == [0, 0, 0]
+    assert group_near_duplicates([whole, np.concatenate([film(1), whole[:40]]), whole[:40]]) == [0, 0, 0]
 
 
 def test_dropped_frames_are_not_compared():
@@ -77,4 +85,4 @@ def test_dropped_frames_are_not_compared():
 
 @pytest.mark.parametrize("count", range(4))
 def test_videos_without_hashes_stay_apart(count):
-    assert footage_groups([film(0, 0)] * count) == list(range(count))
+    assert group_near_duplicates([film(0, 0)] * count) == list(range(count))

@@ -34,7 +34,7 @@ def test_a_shell_glob_may_name_sidecars(tmp_path):
     assert ids(sorted(tmp_path.iterdir())) == ["a"]
 
 
-def test_namesakes_get_ids_that_depend_on_neither_order_nor_place(tmp_path):
+def test_files_of_one_stem_get_ids_that_depend_on_neither_order_nor_place(tmp_path):
     for root in ("here", "there"):
         touch(tmp_path / root, "one/tour.mp4", "two/tour.mp4", "two/tour.webm")
     here = ids([tmp_path / "here/one", tmp_path / "here/two"])
@@ -42,7 +42,7 @@ def test_namesakes_get_ids_that_depend_on_neither_order_nor_place(tmp_path):
     assert len(set(here)) == 3 and all(name.startswith("tour-") for name in here)
 
 
-def test_identical_namesakes_stay_two_videos(tmp_path):
+def test_identical_files_of_one_stem_stay_two_videos(tmp_path):
     touch(tmp_path / "one", "tour.mp4")
     touch(tmp_path / "two", "tour.mp4")
     assert len(set(ids(tmp_path))) == 2

@@ -11,22 +11,17 @@ _INVERSE_TEMPERATURE = 12.0
 
 @dataclass(frozen=True)
 class Matches:
-    """The N best matches of each of B pairs. Places are x and y from -1 to 1 across the frame."""
+    """The N best matches of each of B pairs. Positions are x and y from -1 to 1 across the frame."""
 
-    before: torch.Tensor
-    """(B, N, 2)"""
-    after: torch.Tensor
-    """(B, N, 2)"""
-    weight: torch.Tensor
-    """(B, N) from 0 to 1: how far a match's neighbours moved with it."""
-    similarity: torch.Tensor
-    """(B, N) cosine of the two features."""
-    margin: torch.Tensor
-    """(B, N) lead in similarity over the best match elsewhere."""
+    before: torch.Tensor  # (B, N, 2)
+    after: torch.Tensor  # (B, N, 2)
+    weight: torch.Tensor  # (B, N) from 0 to 1: how far a match's neighbours moved with it
+    similarity: torch.Tensor  # (B, N) cosine of the two features
+    margin: torch.Tensor  # (B, N) lead in similarity over the best match elsewhere
 
 
 def cell_descriptors(fine: torch.Tensor, coarse: torch.Tensor) -> torch.Tensor:
-    """Maps at 1/8 (B, C, H, W) and 1/16 -> unit descriptors (B, H, W, 3C) of what sets each cell apart in its frame."""
+    """Maps at 1/8 (B, C, H, W) and 1/16 -> unit descriptors (B, H, W, 3C) after instance normalisation."""
     size = fine.shape[2:]
     # A strided convolution centres coarse cell i on fine cell 2i, which plain upsampling would miss by half a cell.
     coarse = functional.interpolate(coarse, (size[0] - 1, size[1] - 1), mode="bilinear", align_corners=True)
@@ -49,24 +44,24 @@ def correlate(first: torch.Tensor, second: torch.Tensor) -> Matches:
     cells = torch.stack([index % width, index // width], dim=1)
     mutual = (cells[volume.max(dim=1).indices.gather(1, target)] - cells).abs().amax(dim=2)
 
-    # Cells are eight pixels wide; the similarities around the peak place a match inside its cell.
+    # Cells are eight pixels wide; a soft argmax around the peak gives a match's position inside its cell.
     near, inside = _neighbourhood(cells[target], 1, height, width)
     blend = (volume.gather(2, near) * _INVERSE_TEMPERATURE).masked_fill(~inside, -torch.inf).softmax(dim=2)
-    place = (blend[..., None] * cells[near]).sum(dim=2)
+    position = (blend[..., None] * cells[near]).sum(dim=2)
     margin = similarity - volume.scatter_(2, _neighbourhood(cells[target], 2, height, width)[0], -1.0).amax(dim=2)
 
-    flow = place - cells
+    flow = position - cells
     neighbours, inside = _neighbourhood(cells, 2, height, width)
     agreement = torch.exp(-(flow[:, neighbours] - flow[:, :, None]).square().sum(dim=3) / 3)
     weight = (agreement * (mutual <= 1)[:, neighbours] * inside).mean(dim=2) * (mutual == 0) * (margin * 10).clamp(0, 1)
-    # A logo or a caption matches itself perfectly. Cells that stay put count only if much of the frame does.
-    fixed = target == index
-    weight = torch.where(fixed & (fixed.float().mean(dim=1, keepdim=True) < 0.25), 0.1 * weight, weight)
+    # A logo or a caption matches itself perfectly. Static cells get a tenth of the weight, unless 25% are static.
+    static = target == index
+    weight = torch.where(static & (static.float().mean(dim=1, keepdim=True) < 0.25), 0.1 * weight, weight)
 
     best = weight.topk(min(MATCHES, height * width), dim=1).indices
     rows = torch.arange(batch, device=first.device)[:, None]
     half = first.new_tensor([width, height]) / 2
-    before, after = ((points + 1 / 16) / half - 1 for points in (cells[best], place[rows, best]))
+    before, after = ((points + 1 / 16) / half - 1 for points in (cells[best], position[rows, best]))
     return Matches(before, after, weight[rows, best], similarity[rows, best], margin[rows, best])
 
 

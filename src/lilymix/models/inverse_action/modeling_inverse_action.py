@@ -1,4 +1,4 @@
-"""A frozen ResNet-18, a correlation layer and a convolutional head that names the turn between two frames."""
+"""A frozen ResNet-18, a correlation layer and a convolutional head that predicts the turn between two frames."""
 
 import math
 from dataclasses import dataclass
@@ -25,6 +25,8 @@ class InverseActionOutput(ModelOutput):
         angle: (B,) the turn in degrees, right positive.
         confidence: (B,) the probability that the frames overlap and the turn is within `config.tolerance` of `angle`.
         overlap: (B,) the probability that the frames show the same place.
+        hidden_states: The head's three activations (B, hidden_size, A), for the pair as it is, not mirrored.
+        attentions: Empty, since the model has no attention layers.
     """
 
     loss: torch.Tensor | None = None
@@ -32,10 +34,12 @@ class InverseActionOutput(ModelOutput):
     angle: torch.Tensor | None = None
     confidence: torch.Tensor | None = None
     overlap: torch.Tensor | None = None
+    hidden_states: tuple[torch.Tensor, ...] | None = None
+    attentions: tuple[torch.Tensor, ...] | None = None
 
 
 class TurnHead(nn.Module):
-    """Evidence (B, C, A) -> logits (B, A + 1) for each turn and, last, for frames that have nothing in common."""
+    """Votes (B, C, A) -> logits (B, A + 1) for each turn and, last, for unrelated frames; and the hidden states."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -44,18 +48,26 @@ class TurnHead(nn.Module):
         self.turns = nn.Conv1d(width, 1, 1, bias=False)
         self.unrelated = nn.Linear(width, 1)
 
-    def forward(self, votes: torch.Tensor) -> torch.Tensor:
-        hidden = functional.gelu(self.entry(votes))
+    def forward(self, votes: torch.Tensor) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        states = [functional.gelu(self.entry(votes))]
         for layer in self.layers:
-            hidden = hidden + functional.gelu(layer(hidden))
-        return torch.cat([self.turns(hidden)[:, 0], self.unrelated(hidden.amax(dim=2))], dim=1)
+            states.append(states[-1] + functional.gelu(layer(states[-1])))
+        return torch.cat([self.turns(states[-1])[:, 0], self.unrelated(states[-1].amax(dim=2))], dim=1).float(), states
 
 
 class InverseActionModel(PreTrainedModel):
-    """Two frames in; forward, left or right out, with the angle and how sure it is.
+    """Two frames in; forward, left or right out, with the angle and a confidence.
 
-    Each pair is judged as it is and in a mirror, and the two answers are averaged. So mirroring the frames swaps left
-    and right exactly, whatever the weights.
+    ```python
+    import torch
+    from lilymix import InverseActionModel
+
+    first, second = torch.rand(2, 1, 3, 240, 320)
+    print(InverseActionModel.from_pretrained("inverse-action")(first, second).angle)
+    ```
+
+    The scores of each pair and of its horizontal flip are averaged. So flipping the frames swaps left and right
+    exactly, whatever the weights.
     """
 
     config_class = InverseActionConfig
@@ -90,25 +102,34 @@ class InverseActionModel(PreTrainedModel):
         field_of_view: float | None = None,
         votes: torch.Tensor | None = None,
         labels: torch.Tensor | None = None,
+        output_attentions: bool | None = None,
+        output_hidden_states: bool | None = None,
     ) -> InverseActionOutput:
-        """Name the turn from each first frame to its second.
+        """Predict the turn from each first frame to its second.
 
         Args:
             first_frame, second_frame: RGB (B, 3, H, W) of any one size, as uint8 or as floats from 0 to 1.
             field_of_view: Degrees across the longer side; by default the config's.
             votes: (B, C, A) from `compute_votes`, in place of the frames. The backbone is frozen, so training computes
                 it once for each example.
-            labels: (B,) true turns in degrees; NaN for frames that have nothing in common.
+            labels: (B,) true turns in degrees; NaN for unrelated frames.
         """
         if votes is not None:
-            return self._make_output(self.head(votes.to(self.dtype)).float(), labels)
-        if first_frame is None or second_frame is None:
+            scores, states = self.head(votes.to(self.dtype))
+        elif first_frame is None or second_frame is None:
             raise ValueError("Give first_frame and second_frame.")
-        if first_frame.shape != second_frame.shape or first_frame.ndim != 4 or first_frame.shape[1] != 3:
+        elif first_frame.shape != second_frame.shape or first_frame.ndim != 4 or first_frame.shape[1] != 3:
             shapes = f"{tuple(first_frame.shape)} and {tuple(second_frame.shape)}"
             raise ValueError(f"The frames must have one shape, (batch, 3, height, width), not {shapes}.")
-        first, second = self.extract_features_with_flip(first_frame), self.extract_features_with_flip(second_frame)
-        return self.predict_from_features(first, second, first_frame.shape[2:], field_of_view, labels)
+        else:
+            first, second = self.extract_features_with_flip(first_frame), self.extract_features_with_flip(second_frame)
+            scores, states = self._score_with_flip(first, second, first_frame.shape[2:], field_of_view)
+        output = self._make_output(scores, labels)
+        if self.config.output_hidden_states if output_hidden_states is None else output_hidden_states:
+            output["hidden_states"] = tuple(states)
+        if self.config.output_attentions if output_attentions is None else output_attentions:
+            output["attentions"] = ()
+        return output
 
     @torch.no_grad()
     def extract_features(self, frames: torch.Tensor) -> torch.Tensor:
@@ -134,17 +155,18 @@ class InverseActionModel(PreTrainedModel):
             return vote_for_turns(correlate(first, second), half_view, self.angles)
 
     def predict_from_features(
-        self,
-        first: torch.Tensor,
-        second: torch.Tensor,
-        shape: tuple[int, ...],
-        field_of_view: float | None = None,
-        labels: torch.Tensor | None = None,
+        self, first: torch.Tensor, second: torch.Tensor, shape: tuple[int, ...], field_of_view: float | None = None
     ) -> InverseActionOutput:
         """`forward` from `extract_features_with_flip`, so that each frame of a video passes the backbone once."""
+        return self._make_output(self._score_with_flip(first, second, shape, field_of_view)[0], None)
+
+    def _score_with_flip(
+        self, first: torch.Tensor, second: torch.Tensor, shape: tuple[int, ...], field_of_view: float | None
+    ) -> tuple[torch.Tensor, list[torch.Tensor]]:
         votes = self.compute_votes(first.flatten(0, 1), second.flatten(0, 1), shape, field_of_view)
-        plain, mirrored = self.head(votes.to(self.dtype)).float().unflatten(0, (-1, 2)).unbind(1)
-        return self._make_output((plain + torch.cat([mirrored[:, :-1].flip(1), mirrored[:, -1:]], dim=1)) / 2, labels)
+        scores, states = self.head(votes.to(self.dtype))
+        flipped = torch.cat([scores[1::2, :-1].flip(1), scores[1::2, -1:]], dim=1)
+        return (scores[::2] + flipped) / 2, [state[::2] for state in states]
 
     def _make_output(self, scores: torch.Tensor, labels: torch.Tensor | None) -> InverseActionOutput:
         angles, limit = self.angles, self.config.forward_angle
@@ -161,7 +183,7 @@ class InverseActionModel(PreTrainedModel):
         return InverseActionOutput(loss, logits, angle, overlap * (probabilities * close).sum(dim=1), overlap)
 
     def _soft_labels(self, labels: torch.Tensor) -> torch.Tensor:
-        """(B, A + 1): a narrow gaussian around each true turn, or all on "unrelated"."""
+        """(B, A + 1): a narrow Gaussian around each true turn, or all on "unrelated"."""
         unrelated = labels.isnan()[:, None].float()
         gaussian = (-(((self.angles - labels.nan_to_num()[:, None]) / self.config.angle_step) ** 2)).softmax(dim=1)
         return torch.cat([gaussian * (1 - unrelated), unrelated], dim=1)

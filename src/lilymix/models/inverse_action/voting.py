@@ -1,4 +1,4 @@
-"""From matches to votes for each possible turn, which is what the convolutional head reads.
+"""Hough voting: from matches to votes for each possible turn, which is what the convolutional head reads.
 
 Each match votes for the turn that would explain it if the camera had not moved. A sidestep misleads those votes, so
 camera motions (a rotation and a direction of travel) are also fitted to the matches from several starts, and each fit
@@ -71,12 +71,12 @@ def _directions(points: torch.Tensor) -> torch.Tensor:
 def _fit_motions(
     before: torch.Tensor, after: torch.Tensor, weight: torch.Tensor, nearby: torch.Tensor
 ) -> tuple[torch.Tensor, ...]:
-    """Fit K motions to each pair's directions (B, 3, N), by reweighted Gauss-Newton steps on the epipolar error.
+    """Fit K motions to each pair's directions (B, 3, N), by reweighted Gauss-Newton on the epipolar error.
 
     The fits start from the rotation that aligns the matches weighted by `nearby` (B, N). Returns, each (B, K): the
-    turn in degrees, the weight of the matches that agree, that weight less a charge for parallax, and the parallax.
+    turn in degrees, the weight of the matches that inliers, that weight less a penalty for parallax, and the parallax.
     """
-    steps, extra_turns = _initial_guesses(before.device)
+    translations, extra_turns = _initial_guesses(before.device)
     rotation = torch.eye(3, device=before.device).expand(len(before), 3, 3)
     for _ in range(3):
         turned = rotation @ after
@@ -88,13 +88,13 @@ def _fit_motions(
         residual = (_cross(turned, before) * robust_weight[:, None]).sum(dim=2)
         rotation = _rotation(torch.linalg.solve(hessian, residual)) @ rotation
     rotation = _rotation(extra_turns) @ rotation[:, None]
-    steps = steps.expand(len(before), -1, -1)
+    translations = translations.expand(len(before), -1, -1)
     before, after, weight = before[:, None], after[:, None], weight[:, None]
 
     for iteration in range(_ITERATIONS + 1):
-        cosine = steps[..., None, :] @ before
+        cosine = translations[..., None, :] @ before
         sine = (1 - cosine.square()).clamp_min(1e-3).sqrt()
-        tangent = (before * cosine - steps[..., None]) / sine
+        tangent = (before * cosine - translations[..., None]) / sine
         normal = _cross(tangent, before)
         turned = rotation @ after
         across, along = (turned * normal).sum(dim=2), (turned * tangent).sum(dim=2)
@@ -114,13 +114,13 @@ def _fit_motions(
         damping = torch.diag(before.new_tensor([0.01] * 3 + [5 * scale**2] * 3))
         change = -torch.linalg.solve(system + damping, gradient)[..., 0]
         rotation = _rotation(change[..., :3]) @ rotation
-        steps = functional.normalize(steps + change[..., 3:], dim=2)
+        translations = functional.normalize(translations + change[..., 3:], dim=2)
 
-    agree = weight / (1 + error / (2 * _NOISE) ** 2)
-    support = agree.sum(dim=2)
+    inliers = weight / (1 + error / (2 * _NOISE) ** 2)
+    support = inliers.sum(dim=2)
     score = (weight / (1 + (error + _PARALLAX_WEIGHT * along.square()) / (2 * _NOISE) ** 2)).sum(dim=2)
     turn = torch.atan2(rotation[..., 0, 2] - rotation[..., 2, 0], rotation[..., 0, 0] + rotation[..., 2, 2])
-    return torch.rad2deg(turn), support, score, (agree * along.abs()).sum(dim=2) / (support + 1e-3)
+    return torch.rad2deg(turn), support, score, (inliers * along.abs()).sum(dim=2) / (support + 1e-3)
 
 
 def _initial_guesses(device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
@@ -128,8 +128,8 @@ def _initial_guesses(device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
     bearings = torch.tensor([0.0, 180, 40, -40, 90, -90, 40, -40, 90, -90, 135, -135], device=device).deg2rad()
     hidden = torch.tensor([0.0, 0, 5, 5, 5, 5, 25, 25, 30, 30, 15, 15], device=device).deg2rad()
     zeros = torch.zeros_like(bearings)
-    steps = torch.stack([bearings.sin(), zeros, bearings.cos()], dim=1)
-    return steps, torch.stack([zeros, -hidden * bearings.sign(), zeros], dim=1)
+    translations = torch.stack([bearings.sin(), zeros, bearings.cos()], dim=1)
+    return translations, torch.stack([zeros, -hidden * bearings.sign(), zeros], dim=1)
 
 
 def _cross(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:

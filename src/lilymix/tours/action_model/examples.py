@@ -1,7 +1,7 @@
 """Examples for the inverse action model, made from unlabelled footage.
 
 Footage is cut into short windows. Each gives pairs whose turn was tracked (or read from poses), pairs made by warping,
-and pairs with nothing in common, from which the model learns to say that it cannot tell.
+and unrelated pairs, from which the model learns to give a low confidence.
 """
 
 import itertools
@@ -14,18 +14,19 @@ import torch
 from lilymix.models.inverse_action import InverseActionModel
 from lilymix.tours.action_model.warps import random_camera_warp
 from lilymix.tours.motion.geometry import PitchEstimator
-from lilymix.tours.motion.tracking import TrackingFrame, track
+from lilymix.tours.motion.tracking import TRACKING_SIZE, TrackingFrame, track
+from lilymix.tours.video.frames import tracked_frames
+from lilymix.tours.video.sources import TourSource
 
 EXAMPLE_KINDS = ("warp", "tracking", "poses", "unrelated")
 
 WINDOW_FRAMES = 11
 _USED_FRAMES = (0, 1, 3, 6, 10)
 _WARPS = 5
-_MIN_SEEN = 0.15  # of a warped view; with less, nothing can be told
-_LONGEST_PAIR = 2.5  # seconds
+_MIN_VISIBLE = 0.15  # the share of a warped view that must come from its frame
+_MAX_PAIR_SECONDS = 2.5
 
-Clip = Iterable[tuple[float, np.ndarray]]
-"""A video as (seconds, RGB frame)."""
+Clip = Iterable[tuple[float, np.ndarray]]  # a video as (seconds, RGB frame)
 
 
 @dataclass(frozen=True)
@@ -60,22 +61,28 @@ class ActionExamples(torch.utils.data.Dataset):
 
     @classmethod
     def join(cls, parts: Sequence["ActionExamples"]) -> "ActionExamples":
-        return cls(*(torch.cat([getattr(part, name) for part in parts]) for name in ("votes", "turns", "kinds")))
+        columns = ([getattr(part, name) for part in parts] for name in ("votes", "turns", "kinds"))
+        return cls(*(torch.cat(column) if parts else torch.empty(0) for column in columns))
+
+
+def read_clip(source: TourSource, fps: float = 1.0, folder_fps: float | None = None) -> Clip:
+    """The frames that the tracker gets in a build at `fps`."""
+    return ((frame.time, frame.rgb(TRACKING_SIZE)) for frame, _ in tracked_frames(source, fps, folder_fps))
 
 
 def sample_windows(clip: Clip, count: int, rng: np.random.Generator, among: int) -> list[Window]:
-    """At most `count` of a clip's first `among` windows, drawn in one pass. Blank and repeated frames are left out."""
+    """At most `count` of a clip's first `among` windows, by reservoir sampling, without blank or repeated frames."""
     kept: list[Window] = []
     frames = _distinct(clip)
     for seen in range(among):
         batch = list(itertools.islice(frames, WINDOW_FRAMES))
         if not batch:
             break
-        window = Window([time for time, _ in batch], [picture for _, picture in batch])
+        window = Window([time for time, _ in batch], [frame for _, frame in batch])
         if len(kept) < count:
             kept.append(window)
-        elif (place := rng.integers(seen + 1)) < count:
-            kept[place] = window
+        elif (index := rng.integers(seen + 1)) < count:
+            kept[index] = window
     return kept
 
 
@@ -86,8 +93,8 @@ def make_examples(model: InverseActionModel, windows: Iterable[Window], rng: np.
     for number, window in enumerate(windows):
         # Every other window is mirrored. It is then another room in the same style, whichever clip it came from.
         side = -1 if number % 2 else 1
-        used = sorted({min(place, len(window.frames) - 1) for place in _USED_FRAMES})
-        images = [np.ascontiguousarray(window.frames[place].image[:, ::side]) for place in used]
+        used = sorted({min(index, len(window.frames) - 1) for index in _USED_FRAMES})
+        images = [np.ascontiguousarray(window.frames[index].image[:, ::side]) for index in used]
         background = images[0][::-1] if earlier is None else earlier[0]
         pairs = [
             (used.index(first), used.index(second), side * turn, kind)
@@ -96,20 +103,20 @@ def make_examples(model: InverseActionModel, windows: Iterable[Window], rng: np.
         ]
         for origin in rng.integers(len(used), size=_WARPS):
             view, turn, seen = random_camera_warp(images[origin], background, model.config.field_of_view, rng)
-            if seen >= _MIN_SEEN and abs(turn) <= model.config.max_angle:
+            if seen >= _MIN_VISIBLE and abs(turn) <= model.config.max_angle:
                 images.append(view)
                 pairs.append((int(origin), len(images) - 1, turn, "warp"))
         pairs += [(second, first, -turn, kind) for first, second, turn, kind in pairs if kind == "warp"]
         if earlier is None:
             images.append(np.ascontiguousarray(background))
-        cells = model.extract_features(torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2))
-        others = cells[-1:] if earlier is None else earlier[1]
+        features = model.extract_features(torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2))
+        others = features[-1:] if earlier is None else earlier[1]
         for origin in range(min(len(used), 4)):
-            pairs.append((origin, len(cells) + int(rng.integers(len(others))), np.nan, "unrelated"))
-        earlier = (images[len(used) - 1], cells[: len(used)])
+            pairs.append((origin, len(features) + int(rng.integers(len(others))), np.nan, "unrelated"))
+        earlier = (images[len(used) - 1], features[: len(used)])
 
         firsts, seconds, turns, kinds = (list(column) for column in zip(*pairs, strict=True))
-        votes = model.compute_votes(cells[firsts], torch.cat([cells, others])[seconds], images[0].shape)
+        votes = model.compute_votes(features[firsts], torch.cat([features, others])[seconds], images[0].shape)
         codes = torch.tensor([EXAMPLE_KINDS.index(kind) for kind in kinds])
         parts.append(ActionExamples(votes.half().cpu(), torch.tensor(turns, dtype=torch.float32), codes))
     return ActionExamples.join(parts)
@@ -118,12 +125,12 @@ def make_examples(model: InverseActionModel, windows: Iterable[Window], rng: np.
 def _distinct(clip: Clip) -> Iterator[tuple[float, TrackingFrame]]:
     last: TrackingFrame | None = None
     for time, image in clip:
-        picture = TrackingFrame(image)
-        if last is not None and picture.image.shape != last.image.shape:
-            picture = TrackingFrame(image, last.image.shape)  # a folder of mixed photos; a window is one batch
-        if not picture.blank and (last is None or not picture.repeats(last)):
-            last = picture
-            yield time, picture
+        frame = TrackingFrame(image)
+        if last is not None and frame.image.shape != last.image.shape:
+            frame = TrackingFrame(image, last.image.shape)  # a folder of mixed photos; a window is one batch
+        if not frame.blank and (last is None or not frame.repeats(last)):
+            last = frame
+            yield time, frame
 
 
 def _measured_turns(window: Window, used: list[int], field_of_view: float) -> Iterator[tuple[int, int, float, str]]:
@@ -132,11 +139,11 @@ def _measured_turns(window: Window, used: list[int], field_of_view: float) -> It
         steps, kind = np.diff(window.headings), "poses"
     else:
         steps, kind = np.full(len(window.frames) - 1, np.nan), "tracking"
-        motion, tilt = None, PitchEstimator()
+        motion, pitch = None, PitchEstimator()
         for index, (first, second) in enumerate(itertools.pairwise(window.frames)):
             if (motion := track(first, second, field_of_view, motion)) is not None:
-                steps[index] = tilt.yaw(motion.rotation)
+                steps[index] = pitch.yaw(motion.rotation)
     for start, end in itertools.combinations(used, 2):
         turn = float(steps[start:end].sum())
-        if np.isfinite(turn) and (end == start + 1 or window.times[end] - window.times[start] <= _LONGEST_PAIR):
+        if np.isfinite(turn) and (end == start + 1 or window.times[end] - window.times[start] <= _MAX_PAIR_SECONDS):
             yield start, end, turn, kind

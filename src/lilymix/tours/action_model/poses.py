@@ -3,13 +3,16 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from lilymix.errors import LilymixError
 from lilymix.textfiles import StrPath, read_text
+from lilymix.tours.action_model.examples import Window
 from lilymix.tours.motion.geometry import pose_headings
+from lilymix.tours.video.decoding import open_video
 from lilymix.tours.video.sources import TourSource
 
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # a spreadsheet's #N/A or #DIV/0! is a faulty cell
@@ -65,3 +68,18 @@ def assign_pose_files(files: Iterable[StrPath], sources: Sequence[TourSource]) -
             raise LilymixError(f"{assigned[owner.video_id]} and {path} both belong to {owner.name}. Give one of them.")
         assigned[owner.video_id] = path
     return assigned
+
+
+def add_poses(windows: list[Window], source: TourSource, headings: np.ndarray, folder_fps: float) -> list[Window]:
+    """The windows with their frames' headings, given one heading for each frame of the video."""
+    if source.is_folder:
+        times = np.arange(len(source.files())) / folder_fps
+    else:
+        with open_video(source.path) as video:
+            times = np.array([since for since, _, _ in video.frames()])
+    if len(times) != len(headings):
+        raise LilymixError(
+            f"{source.path} has {len(times)} frames, but its pose file has {len(headings)} poses. "
+            "Give one line for each frame."
+        )
+    return [replace(w, headings=headings[np.searchsorted(times, np.array(w.times) - 1e-6)].tolist()) for w in windows]

@@ -1,4 +1,4 @@
-"""The inverse action model that a build trains for itself when it is given none."""
+"""A new inverse action model, and the fixed training that gives a build its own."""
 
 import contextlib
 import itertools
@@ -23,10 +23,10 @@ LEARNING_RATE = 5e-3
 WEIGHT_DECAY = 0.05
 BATCH_SIZE = 64
 
-_CLIPS = 12
+_MAX_CLIPS = 12
 _OPENING_WINDOWS = 20  # about 45 s
-_WINDOWS_A_CLIP = 12
-_FEWEST_PICTURES = 8
+_WINDOWS_PER_CLIP = 12
+_MIN_FRAMES = 8
 _WINDOWS = 48
 _STEPS = 400
 
@@ -50,23 +50,23 @@ def new_model(field_of_view: float, backbone: StrPath = BACKBONE, seed: int = 0)
 def train_default_model(
     clips: Iterable[Clip], directory: StrPath, field_of_view: float = FIELD_OF_VIEW, seed: int = 0
 ) -> None:
-    """Train a model on the opening of the first few clips, and save it in `directory`.
+    """Train a model for 400 steps on 48 windows from the openings of up to 12 clips, and save it in `directory`.
 
-    It runs on one CPU thread and without `Trainer`, so that the result is the same on any number of cores, and one
-    process of a distributed build can train it alone.
+    It runs on one CPU thread, so that the result is the same on any number of cores. It cannot use `Trainer`, as
+    `train_actions` does: in a launched build that would join the other processes, which are waiting for this one.
     """
     rng = np.random.default_rng(seed)
     by_clip = [
-        sample_windows(clip, _WINDOWS_A_CLIP, rng, _OPENING_WINDOWS)
-        for clip in itertools.islice(_with_frames(clips), _CLIPS)
+        sample_windows(clip, _WINDOWS_PER_CLIP, rng, _OPENING_WINDOWS)
+        for clip in itertools.islice(_with_frames(clips), _MAX_CLIPS)
     ]
     if not by_clip:
         raise LilymixError("No video has a frame to train an action model on.")
-    in_turn = [window for row in itertools.zip_longest(*by_clip) for window in row if window is not None]
+    interleaved = [window for row in itertools.zip_longest(*by_clip) for window in row if window is not None]
     # The model stays with the build as it grows, so it must work even if the first footage was a still or blank.
-    missing = _FEWEST_PICTURES - sum(len(window.frames) for window in in_turn)
-    in_turn += [Window([0.0], [TrackingFrame(random_rectangles(rng))]) for _ in range(missing)]
-    windows = itertools.islice(itertools.cycle(in_turn), _WINDOWS)
+    missing = _MIN_FRAMES - sum(len(window.frames) for window in interleaved)
+    interleaved += [Window([0.0], [TrackingFrame(random_rectangles(rng))]) for _ in range(missing)]
+    windows = itertools.islice(itertools.cycle(interleaved), _WINDOWS)
     with _one_thread():
         model = new_model(field_of_view, seed=seed)
         progress = tqdm(windows, "Training the action model", _WINDOWS, leave=False, disable=None)

@@ -1,4 +1,4 @@
-"""What a frame would look like after a known turn and step: the inverse action model's free labels."""
+"""Synthetic examples for the inverse action model: a frame warped by a known camera rotation and translation."""
 
 import cv2
 import numpy as np
@@ -12,29 +12,29 @@ _GRID = (30, 40)
 def random_camera_warp(
     image: np.ndarray, background: np.ndarray, field_of_view: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, float, float]:
-    """Warp an RGB frame (H, W, 3) as if the camera had turned and stepped through a room of made-up depth.
+    """Warp an RGB frame (H, W, 3) by a random rotation and translation of the camera, over a random depth map.
 
-    What the frame did not show is taken from `background`, since a black margin would give the turn away.
+    What the frame did not show is taken from `background`, since a black margin would reveal the label.
 
     Returns:
         The new view, the turn in degrees (right positive), and the share of the view that came from `image`.
     """
     height, width = image.shape[:2]
     focal = focal_length(image.shape, field_of_view * rng.uniform(0.9, 1.1))
-    across = np.degrees(2 * np.arctan(width / 2 / focal))
-    turn = float(rng.normal(0, 5) if rng.random() < 0.3 else rng.uniform(-0.8, 0.8) * across)
-    tilt = Rotation.from_euler("x", -rng.normal(8, 10), degrees=True)
-    wobble = Rotation.from_euler("xz", rng.normal(0, [3, 1.5]), degrees=True)
-    rotation = (tilt.inv() * Rotation.from_euler("y", turn, degrees=True) * tilt * wobble).as_matrix()
+    horizontal_view = np.degrees(2 * np.arctan(width / 2 / focal))
+    turn = float(rng.normal(0, 5) if rng.random() < 0.3 else rng.uniform(-0.8, 0.8) * horizontal_view)
+    pitch = Rotation.from_euler("x", -rng.normal(8, 10), degrees=True)
+    jitter = Rotation.from_euler("xz", rng.normal(0, [3, 1.5]), degrees=True)
+    rotation = (pitch.inv() * Rotation.from_euler("y", turn, degrees=True) * pitch * jitter).as_matrix()
 
     # Mostly ahead, along the curve; but people also back away, and circle furniture while they look at it.
     bearing = np.radians(turn / 2 + rng.choice([0, 0, 180, -90 * np.sign(turn)]) + rng.normal(0, 30))
-    step = tilt.inv().apply(np.array([np.sin(bearing), rng.normal(0, 0.1), np.cos(bearing)]))
-    step *= rng.uniform(0, 1.1) if rng.random() < 0.8 else 0
+    translation = pitch.inv().apply(np.array([np.sin(bearing), rng.normal(0, 0.1), np.cos(bearing)]))
+    translation *= rng.uniform(0, 1.1) if rng.random() < 0.8 else 0
 
     y, x = np.meshgrid(*((np.arange(n) + 0.5) / n - 0.5 for n in _GRID), indexing="ij")
     rays = np.stack([x * width / focal, y * height / focal, np.ones(_GRID)], axis=2)
-    points = (rays / _random_inverse_depth(rays @ tilt.as_matrix().T, rng)[..., None]) @ rotation.T + step
+    points = (rays / _random_inverse_depth(rays @ pitch.as_matrix().T, rng)[..., None]) @ rotation.T + translation
     source = points[..., :2] / np.maximum(points[..., 2:], 1e-3) * focal + (np.array([width, height]) - 1) / 2
     source = cv2.resize(source.clip(-4 * width, 4 * width).astype(np.float32), (width, height))
     view = cv2.resize(background, (width, height))
@@ -67,7 +67,7 @@ def _random_inverse_depth(rays: np.ndarray, rng: np.random.Generator) -> np.ndar
 
 
 def augment_exposure(view: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Another exposure and some motion blur, so that matches are no better than between real frames."""
+    """A random gamma, gain and motion blur, so that matches are no better than between real frames."""
     view = cv2.blur(view, (int(rng.choice([1, 1, 3, 5, 9])), int(rng.choice([1, 3]))))
     curve = 255 * (np.arange(256) / 255) ** rng.uniform(0.7, 1.4) * rng.uniform(0.8, 1.2)
     return cv2.LUT(view, curve.clip(0, 255).astype(np.uint8))

@@ -1,30 +1,47 @@
-"""Drop reasons that the pixels alone give away: black frames, title cards and blur."""
+"""Why a frame is dropped. It gets the first of `DROP_REASONS` that applies, and skips the later filters."""
+
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
 
+from lilymix.tours.labels.person_detector import PersonDetector
 from lilymix.tours.video.frames import downscale
 
 BLACK, TITLE, BLURRED, OUTDOOR, PERSON = DROP_REASONS = ("black", "title", "blurred", "outdoor", "person")
 
 _SIZE = 320  # every frame is judged at one scale, so that 4K footage is not called soft
-_DARK = 32
+_DARK = 32  # a frame is black if 99.8% of its pixels are darker
 _FLAT_SHARE = 0.75  # a portrait clip between side bars is 68% flat
 _SHARP = 0.45
 
 
 def pixel_drop_reason(image: np.ndarray) -> str | None:
-    """Why an (H, W, 3) uint8 frame shows no room, or None."""
+    """Whether an (H, W, 3) uint8 frame is black, a title card or blurred, by its pixels alone; else None."""
     small = downscale(image, _SIZE)
     grey = cv2.cvtColor(small, cv2.COLOR_RGB2GRAY)
     if np.percentile(grey, 99.8) < _DARK:
         return BLACK
     background = np.median(small[::4, ::4].reshape(-1, 3), axis=0).astype(np.int16)
     distance = np.abs(small - background).max(axis=2)
-    # Light falls off along a real wall, so only graphics keep one colour over most of a frame.
+    # Light falls off along a real wall, so only graphics stay within 3 levels of one colour over 75% of a frame.
     if (distance <= 3).mean() >= _FLAT_SHARE:
         return TITLE if (distance > 48).mean() > 0.001 else BLURRED
     return BLURRED if sharpness(grey) < _SHARP else None
+
+
+def drop_non_rooms(reasons: np.ndarray, graphic: np.ndarray, outdoor: np.ndarray, outdoor_threshold: float) -> None:
+    """Mark in `reasons` (N,) the kept frames whose probability of a graphic is over 0.5, then the outdoor ones."""
+    reasons[(graphic > 0.5) & ~reasons.astype(bool)] = TITLE
+    reasons[(outdoor > outdoor_threshold) & ~reasons.astype(bool)] = OUTDOOR
+
+
+def drop_frames_with_people(
+    reasons: np.ndarray, images: Sequence[np.ndarray], detector: PersonDetector, threshold: float
+) -> None:
+    """Mark in `reasons` (N,) the kept frames in which the detector scores a person at `threshold` or more."""
+    kept = np.flatnonzero(~reasons.astype(bool))
+    reasons[kept[detector.shows_person([images[row] for row in kept.tolist()], threshold)]] = PERSON
 
 
 def sharpness(grey: np.ndarray) -> float:

@@ -13,7 +13,7 @@ from lilymix.hub.locations import load_pretrained
 from lilymix.tours.hub_models import load_strict
 from lilymix.tours.video.frames import downscale
 
-# A glance at a small copy settles most frames. Only those whose score falls between the two bounds get a close look.
+# Every frame is scored at 320 pixels, and again at 640 if that score lies between 0.3 and 0.98.
 LOW_RESOLUTION, HIGH_RESOLUTION = 320, 640
 NEGATIVE_SCORE, POSITIVE_SCORE = 0.3, 0.98
 _BATCH_PIXELS = 8 * LOW_RESOLUTION**2

@@ -1,4 +1,4 @@
-"""From each frame's flickering room probabilities to visits: runs of neighbouring frames in one room."""
+"""Smooth the frames' room probabilities into visits: runs of neighbouring frames in one room."""
 
 import math
 from dataclasses import dataclass
@@ -9,10 +9,10 @@ import numpy as np
 from lilymix.tours.labels.vocabulary import Vocabulary
 
 SWITCH_COST = 2.0  # nats; a room between two others must gain twice this
-SHORT_VISIT_SECONDS = 2.0  # seconds; anything briefer is more often a glance than a visit
+SHORT_VISIT_SECONDS = 2.0  # a shorter visit is more often a view through a door, and costs 1 nat more
 SHORT_VISIT_COST = 1.0
-PROBABILITY_FLOOR = 0.005  # caps what one frame can prove
-MAX_GAP_SECONDS = 10.0  # seconds of dropped frames after which a bedroom may well be another bedroom
+PROBABILITY_FLOOR = 0.005  # bounds one frame's log probability
+MAX_GAP_SECONDS = 10.0  # of dropped frames after which a bedroom may well be another bedroom
 
 
 @dataclass(frozen=True)
@@ -26,13 +26,13 @@ class Visits:
 def find_visits(
     room_probs: np.ndarray, kept: np.ndarray, stretch_ids: np.ndarray, fps: float, rooms: Vocabulary
 ) -> Visits:
-    """Smooth the labels of the kept frames, never across an edit or a long run of dropped frames.
+    """Smooth the labels of the kept frames, never across a cut or over 10 s of dropped frames.
 
     Args:
         room_probs: (T, labels).
         kept: (T,) bool.
         stretch_ids: (T,).
-        fps: Sampled frames per second. Evidence is counted per second, so the rate does not change the smoothing.
+        fps: Sampled frames per second. Each is weighted by its duration, so the rate does not change the smoothing.
     """
     labels, ids = np.full((2, len(kept)), -1)
     rows = np.flatnonzero(kept)
@@ -63,7 +63,7 @@ def synonym_log_probs(room_probs: np.ndarray, kinds: np.ndarray) -> np.ndarray:
 
 
 def viterbi(log_probs: np.ndarray, switch_cost: float, shortest: int, short_cost: float) -> np.ndarray:
-    """(T, K) -> (T,) the labels with the most log_probs, by dynamic programming over where each run starts.
+    """(T, K) -> (T,) the likeliest labels, by semi-Markov Viterbi decoding.
 
     Every change of label costs `switch_cost`, and every run of under `shortest` frames `short_cost` more.
     """

@@ -1,4 +1,4 @@
-"""Visits that the labels suggest and the camera did not make: glances through doors, and bare walls."""
+"""Merge away false visits: rooms that a pan sweeps past, and labels that flicker at bare walls and doors."""
 
 import numpy as np
 
@@ -7,8 +7,8 @@ from lilymix.tours.labels.vocabulary import Vocabulary
 from lilymix.tours.motion.turns import ABOUT_TURN_DEGREES
 
 PAN_DEGREES_PER_SECOND = 20.0
-MAX_PAN_SECONDS = 5.0  # seconds
-MAX_SHORT_VISIT_SECONDS = 3.0  # seconds
+MAX_PAN_SECONDS = 5.0
+MAX_SHORT_VISIT_SECONDS = 3.0
 TURNING_BACK_DEGREES = 90.0
 MIN_ROOM_PROBABILITY = 0.5  # the probability that some frame of a short visit must give its room
 
@@ -16,9 +16,9 @@ MIN_ROOM_PROBABILITY = 0.5  # the probability that some frame of a short visit m
 def merge_panned_visits(
     visits: Visits, headings: np.ndarray, stretch_ids: np.ndarray, fps: float, rooms: Vocabulary
 ) -> Visits:
-    """Join two visits of one room, with all between them, if the camera only swung one way from one to the other.
+    """Join two visits of one room, with all between them, if the camera only panned from one to the other.
 
-    To walk into another room and come back, the camera has to stop turning at some point.
+    A pan lasts up to 5 s and turns one way at 20 degrees a second or more. A walk out and back has to stop turning.
 
     Args:
         headings: (T,) degrees, unwrapped.
@@ -47,12 +47,12 @@ def merge_short_visits(
     fps: float,
     rooms: Vocabulary,
 ) -> Visits:
-    """Give a brief visit to the one before it, where the camera walked on without turning back and either
+    """Merge a visit of up to 3 s into the one before it, if the camera turned by 90 degrees at most and either
 
-    - no frame is convinced of its room, as when a bare wall fills the view; or
+    - no frame gives its room a probability of 0.5, as when a bare wall fills the view; or
     - it returns to the room just left and then goes on into the same next room, as happens on the way to a door.
 
-    A brief room that the encoder is sure of stays, and so do two bedrooms on either side of a landing.
+    A short visit with a confident frame stays, and so do two bedrooms on either side of a landing.
 
     Args:
         room_probs: (T, labels).
@@ -77,7 +77,7 @@ def merge_short_visits(
         straight = measured[since + 1 : end].all() and np.ptp(headings[since : end + 1]) < ABOUT_TURN_DEGREES
         if same_room_around and returns and straight:
             rows = np.concatenate(runs[index : index + 2])
-        elif uncertain and not same_room_around:  # between two bedrooms, a doubtful landing still keeps them apart
+        elif uncertain and not same_room_around:  # between two bedrooms, an uncertain landing still keeps them apart
             rows = run
         else:
             continue

@@ -1,11 +1,10 @@
 """The room and object names that frames are labelled with."""
 
-import os
 import re
 from dataclasses import dataclass
 
 from lilymix.errors import LilymixError
-from lilymix.textfiles import read_lines
+from lilymix.textfiles import StrPath, read_lines
 
 MAX_LABELS = 2000
 MAX_LABEL_LENGTH = 60
@@ -40,7 +39,7 @@ class Vocabulary:
         return cls(tuple(kinds), tuple(kinds.values()))
 
     @classmethod
-    def from_file(cls, path: str | os.PathLike[str]) -> "Vocabulary":
+    def from_file(cls, path: StrPath) -> "Vocabulary":
         return cls.from_lines(read_lines(path), str(path))
 
 

@@ -8,7 +8,7 @@ import math
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-# Steps of the camera that the fit starts from: eight directions around the horizon.
+# Translations that the fit starts from: eight directions around the horizon.
 _BEARINGS = np.arange(8) * np.pi / 4
 _INITIAL_TRANSLATIONS = np.stack([np.sin(_BEARINGS), np.zeros(8), np.cos(_BEARINGS)], axis=1)
 # A turn and a sidestep look much alike through a narrow lens. This weak pull toward "no parallax" settles a tie.
@@ -33,8 +33,8 @@ def fit_rotation(before: np.ndarray, after: np.ndarray, noise: float) -> tuple[n
     """How the camera rotated between two views of the same points, apart from how it moved.
 
     The mean shift of the points would call a sidestep a turn, and would miss the turn of someone who circles a
-    table. So this fits the rotation together with the direction of the step: with the rotation undone, each point
-    must have moved straight away from that direction. The fit draws no random numbers.
+    table. So this fits the rotation together with the direction of translation: with the rotation undone, each
+    point must have moved straight away from that epipole. The fit draws no random numbers.
 
     Args:
         before, after: (N, 3) viewing directions of the points.
@@ -46,7 +46,7 @@ def fit_rotation(before: np.ndarray, after: np.ndarray, noise: float) -> tuple[n
     start = _robust_kabsch(before, after, noise)
     residuals = np.linalg.norm(after @ start.T - before, axis=1)
     if np.median(residuals) < 0.6 * noise:
-        # A turn on the spot. Given a step to play with, the fit would take the tracks that slipped for parallax.
+        # A pure rotation explains the tracks. A free translation would only fit their outliers as parallax.
         return Rotation.from_matrix(start).as_rotvec(), residuals
     rotations = np.repeat(start[None], len(_INITIAL_TRANSLATIONS), axis=0)
     translations = _INITIAL_TRANSLATIONS.copy()
@@ -55,7 +55,7 @@ def fit_rotation(before: np.ndarray, after: np.ndarray, noise: float) -> tuple[n
     for scale in np.geomspace(widest, noise, _ITERATIONS):
         across, along, normal, tangent, sine = _parallax(before, after, rotations, translations)
         weight = 1 / (1 + _squared_errors(across, along) / scale**2)
-        # Gauss-Newton on `across`, by the rotation (3) and the step's direction (3); then on `along`, by the rotation.
+        # Gauss-Newton on `across`, by the rotation (3) and the translation (3); then on `along`, by the rotation.
         jacobian = np.concatenate([tangent, normal * (along / sine)], axis=1)
         weighted = jacobian * weight
         system, gradient = weighted @ jacobian.mT + np.diag([1e-6] * 3 + [10 * scale**2] * 3), weighted @ across.mT
@@ -81,7 +81,7 @@ class PitchEstimator:
     def yaw(self, rotation: np.ndarray) -> float:
         """The part of a rotation vector (3,) that is about the vertical, in degrees."""
         self._sums = 0.95 * self._sums + rotation[1] * rotation[1:]
-        # The constant keeps a hand's tremor, or a camera that only rolls, from passing for a pitch.
+        # The constant keeps camera shake, or a camera that only rolls, from passing for pitch.
         pitch = math.atan(np.clip(self._sums[1] / (self._sums[0] + 20), -1, 1))
         return float(rotation[1] * math.cos(pitch) + rotation[2] * math.sin(pitch))
 
@@ -90,7 +90,7 @@ def pose_headings(poses: np.ndarray) -> np.ndarray:
     """Unwrapped headings (N,) in degrees, right positive and from 0, of camera-to-world matrices (N, 4, 4).
 
     The world's axes may lie any way. The vertical is the direction that the camera's x axis stays square to, since
-    people pitch a camera but hold it level; where the camera barely turns, it is the camera's own mean y axis.
+    people tilt a camera but hold it level; where the camera barely turns, it is the camera's own mean y axis.
     """
     right, down = poses[:, :3, 0], _unit(poses[:, :3, 1].mean(axis=0))
     vertical = np.linalg.eigh(right.T @ right / len(right) - 0.01 * np.outer(down, down))[1][:, 0]
@@ -105,7 +105,7 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 
 
 def _robust_kabsch(before: np.ndarray, after: np.ndarray, noise: float) -> np.ndarray:
-    """The rotation (3, 3) that best lays `after` on `before`, with little regard for outliers."""
+    """The rotation (3, 3) that aligns `after` with `before`, by iteratively reweighted least squares."""
     weight = np.ones(len(before))
     for _ in range(4):
         left, _, right = np.linalg.svd((before * weight[:, None]).T @ after)
@@ -119,7 +119,7 @@ def _parallax(
 ) -> tuple[np.ndarray, ...]:
     """For K guesses, how directions (3, N) moved across and along their epipolar lines (K, 1, N).
 
-    Also gives those lines' axes (K, 3, N), and the sine of each point's angle from the step (K, 1, N).
+    Also gives those lines' axes (K, 3, N), and the sine of each point's angle from the epipole (K, 1, N).
     """
     cosine = translations[:, None] @ before
     sine = np.sqrt(np.maximum(1 - cosine**2, 1e-4))

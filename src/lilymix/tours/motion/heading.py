@@ -1,25 +1,26 @@
-"""A video's heading and uncut stretches: by tracking where tracks hold, by the inverse action model where not."""
+"""A video's heading and uncut stretches: by feature tracking, and by the inverse action model where that fails."""
 
 import math
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Literal
 
 import numpy as np
 import torch
 
-from lilymix.errors import LilymixError
 from lilymix.models.inverse_action import InverseActionModel
-from lilymix.tours.motion.cuts import MIN_OVERLAP, SLIDE_SHOW_SECONDS, Step, colour_histogram, is_cut, is_dissolve
+from lilymix.tours.motion.cuts import MIN_OVERLAP, Segment, Step, colour_histogram, is_cut, is_dissolve
 from lilymix.tours.motion.geometry import PitchEstimator
 from lilymix.tours.motion.tracking import FIELD_OF_VIEW, Motion, TrackingFrame, track
 from lilymix.tours.schema import MODEL, TRACKING, UNKNOWN
 
-ACTION_MODES = ("auto", "model")
+ActionMode = Literal["auto", "model"]
 MIN_CONFIDENCE = 0.6
 
 _OCCLUSION_SECONDS = 0.65  # a flash or a passing hand is bridged if it is over by then
-_BLANK_SECONDS = 1.5  # nobody can say what the camera did in a longer darkness
+_BLANK_SECONDS = 1.5  # across a longer fade the turn is unknown
 _MODEL_STRIDE_SECONDS = 0.55  # between the frames that the model compares when it works alone
 _DISSOLVE_RADII = (1, 2, 3, 4, 6)  # frames on each side of a dissolve's middle
 _DISSOLVE_SECONDS = 2.5
@@ -30,17 +31,11 @@ _SOURCES_BY_CERTAINTY = (TRACKING, MODEL, UNKNOWN)
 
 @dataclass(frozen=True)
 class HeadingTrack:
-    """One entry for each sampled frame.
+    """One entry for each sampled frame."""
 
-    Args:
-        headings: (N,) degrees turned since the first frame, right positive and unwrapped. An unknown step adds 0.
-        sources: What measured the step from the previous sampled frame: the least certain of its parts.
-        stretch_ids: (N,) from 0, and one higher after each edit.
-    """
-
-    headings: np.ndarray
-    sources: list[str]
-    stretch_ids: np.ndarray
+    headings: np.ndarray  # (N,) degrees turned since the first frame, right positive, unwrapped; an unknown step adds 0
+    sources: list[str]  # what measured the step from the previous sampled frame: the least certain of its parts
+    stretch_ids: np.ndarray  # (N,) from 0, and one higher after each cut
 
 
 @dataclass
@@ -54,25 +49,17 @@ class _DistinctFrame:
     steps: int = 0
 
 
-@dataclass(frozen=True)
-class Segment:
-    start: float
-    end: float
-    turn: float
-    source: str
-
-
 class HeadingTracker:
     """Follows one video. It keeps a few recent frames, and a small record for each step.
 
     Args:
         field_of_view: Degrees across the frame's longer side.
-        actions: "auto", or "model" to take every turn from the model. Edits are found in the same way in both.
+        actions: "auto", or "model" to take every turn from the model. Cuts are found in the same way in both.
     """
 
-    def __init__(self, model: InverseActionModel, field_of_view: float = FIELD_OF_VIEW, actions: str = "auto") -> None:
-        if actions not in ACTION_MODES:
-            raise LilymixError(f"actions must be one of {', '.join(ACTION_MODES)}, not {actions!r}.")
+    def __init__(
+        self, model: InverseActionModel, field_of_view: float = FIELD_OF_VIEW, actions: ActionMode = "auto"
+    ) -> None:
         self._predict = _TurnPredictor(model, field_of_view)
         self._model_only = _ModelOnlyTracker(self._predict) if actions == "model" else None
         self._field_of_view = field_of_view
@@ -107,26 +94,23 @@ class HeadingTracker:
     def finish(self) -> HeadingTrack:
         """The headings and stretches of the frames that were sampled."""
         times = np.array(self._samples, dtype=np.float64)
-        steps = [Segment(step.start, step.end, step.turn, step.source) for step in self._steps]
-        cuts = [replace(segment, source=UNKNOWN) for index, segment in enumerate(steps) if is_cut(self._steps, index)]
-        edits = cuts + self._dissolves
+        hard = [replace(step, source=UNKNOWN) for index, step in enumerate(self._steps) if is_cut(self._steps, index)]
+        cuts: list[Segment] = [*hard, *self._dissolves]
         last_seen = self._recent[-1].until if self._recent else -math.inf
         unseen = [Segment(-math.inf, self._first_seen, 0, UNKNOWN), Segment(last_seen, math.inf, 0, UNKNOWN)]
-        segments = steps if self._model_only is None else self._model_only.segments
+        segments = self._steps if self._model_only is None else self._model_only.segments
 
         uncertainty = np.full(len(times), 0 if self._model_only is None else 1)
         turns, jumps = np.zeros(len(times)), np.zeros(len(times), dtype=bool)
-        for segment in [*segments, *unseen, *edits]:
+        for segment in [*segments, *unseen, *cuts]:
             span = _samples_of(segment, times)
             uncertainty[span] = np.maximum(uncertainty[span], _SOURCES_BY_CERTAINTY.index(segment.source))
         for segment in segments:
             span = _samples_of(segment, times)
-            passed = np.clip(
-                (times[max(span.start - 1, 0) : span.stop] - segment.start) / (segment.end - segment.start), 0, 1
-            )
-            turns[span] += segment.turn * np.diff(passed)
-        for edit in edits:
-            span = _samples_of(edit, times)
+            elapsed = (times[max(span.start - 1, 0) : span.stop] - segment.start) / (segment.end - segment.start)
+            turns[span] += segment.turn * np.diff(elapsed.clip(0, 1))
+        for cut in cuts:
+            span = _samples_of(cut, times)
             turns[span], jumps[span.start : span.start + 1] = 0, True
             jumps[span][-1:] = True  # frames inside a dissolve belong to neither side
         return HeadingTrack(np.cumsum(turns), [_SOURCES_BY_CERTAINTY[level] for level in uncertainty], np.cumsum(jumps))
@@ -134,7 +118,7 @@ class HeadingTracker:
     def _step_to(self, current: _DistinctFrame) -> None:
         step = self._measure(self._recent[-1], current)
         if self._motion is not None and self._motion.still and step.change < _CODEC_CHANGE:
-            # A codec sharpens a held slide over several frames, which must not pass for fluent footage.
+            # A codec sharpens a held slide over several frames, which must not count as quick steps.
             self._recent[-1].until = current.since
             return
         if step.source == UNKNOWN:
@@ -159,15 +143,14 @@ class HeadingTracker:
             turn, source, overlap = self._pitch.yaw(self._motion.rotation), TRACKING, 1.0
         else:
             turn, source, overlap = self._predict(first.frame, second.frame)
-        change, histograms = second.frame.difference(first.frame), (first.histogram, second.histogram)
-        interval = second.since - first.since
-        step = Step(first.until, second.since, interval, turn, source, overlap, change, histograms, self._faded)
-        if self._faded and source == MODEL and step.end - step.start > _BLANK_SECONDS:
-            return replace(step, turn=0.0, source=UNKNOWN)
-        return step
+        if self._faded and source == MODEL and second.since - first.until > _BLANK_SECONDS:
+            turn, source = 0.0, UNKNOWN
+        interval, change = second.since - first.since, second.frame.difference(first.frame)
+        histograms = first.histogram, second.histogram
+        return Step(first.until, second.since, turn, source, interval, overlap, change, histograms, self._faded)
 
     def _detect_dissolve(self) -> None:
-        """Tracks hold right through a slow dissolve, first on one scene and then on the other."""
+        """Tracking succeeds right through a slow dissolve, so windows of up to 2.5 s are checked for one."""
         for radius in _DISSOLVE_RADII:
             if len(self._recent) <= 2 * radius:
                 return
@@ -180,9 +163,7 @@ class HeadingTracker:
             turned = float(np.ptp(np.cumsum([0, *(step.turn for step in between)])))
             if turned > _WIDE_TURN:
                 return  # the turn explains why the view is new
-            strict = turned > _WIDE_TURN / 2 or any(
-                s.source == UNKNOWN or s.interval >= SLIDE_SHOW_SECONDS for s in between
-            )
+            strict = turned > _WIDE_TURN / 2 or any(step.source == UNKNOWN or not step.quick for step in between)
             if is_dissolve(first.frame, middle.frame, last.frame, strict) and (
                 self._predict(first.frame, last.frame)[2] < MIN_OVERLAP
             ):
@@ -196,34 +177,27 @@ def _samples_of(segment: Segment, times: np.ndarray) -> slice:
 
 
 class _TurnPredictor:
-    """Asks the model about two frames, and describes each frame only once."""
+    """The inverse action model on two frames, with the features of the last six cached."""
 
     def __init__(self, model: InverseActionModel, field_of_view: float) -> None:
         self._model, self._field_of_view = model, field_of_view
-        self._described: OrderedDict[TrackingFrame, torch.Tensor] = OrderedDict()
+        self._features = lru_cache(6)(
+            lambda frame: model.extract_features_with_flip(torch.from_numpy(frame.image.copy()).permute(2, 0, 1)[None])
+        )
 
     @torch.inference_mode()
     def __call__(self, first: TrackingFrame, second: TrackingFrame) -> tuple[float, str, float]:
         """The turn, its source and the probability of overlap."""
-        output = self._model.predict_from_features(
-            self._describe(first), self._describe(second), first.image.shape, self._field_of_view
-        )
+        features = self._features(first), self._features(second)
+        output = self._model.predict_from_features(*features, first.image.shape, self._field_of_view)
         angle, confidence, overlap = (float(output[name]) for name in ("angle", "confidence", "overlap"))
         if confidence < MIN_CONFIDENCE or first.image.shape != second.image.shape:
             return 0.0, UNKNOWN, overlap
         return angle, MODEL, overlap
 
-    def _describe(self, frame: TrackingFrame) -> torch.Tensor:
-        if frame not in self._described:
-            pixels = torch.from_numpy(np.array(frame.image)).permute(2, 0, 1)[None]
-            self._described[frame] = self._model.extract_features_with_flip(pixels)
-            if len(self._described) > 6:
-                self._described.popitem(last=False)
-        return self._described[frame]
-
 
 class _ModelOnlyTracker:
-    """Chains the model's turns over about half a second each, and over less where it is unsure."""
+    """Chains the model's turns over 0.55 s each, and halves a span while its confidence is under 0.6."""
 
     def __init__(self, predict: _TurnPredictor) -> None:
         self._predict = predict
@@ -237,9 +211,9 @@ class _ModelOnlyTracker:
             self.segments += self._chain(self._pending)
             self._pending = [current]
 
-    def _chain(self, current: Sequence[_DistinctFrame]) -> list[Segment]:
-        turn, source, _ = self._predict(current[0].frame, current[-1].frame)
-        if source == UNKNOWN and len(current) > 2:
-            middle = len(current) // 2
-            return self._chain(current[: middle + 1]) + self._chain(current[middle:])
-        return [Segment(current[0].until, current[-1].since, turn, source)]
+    def _chain(self, frames: Sequence[_DistinctFrame]) -> list[Segment]:
+        turn, source, _ = self._predict(frames[0].frame, frames[-1].frame)
+        if source == UNKNOWN and len(frames) > 2:
+            middle = len(frames) // 2
+            return self._chain(frames[: middle + 1]) + self._chain(frames[middle:])
+        return [Segment(frames[0].until, frames[-1].since, turn, source)]

@@ -9,7 +9,6 @@ import numpy as np
 
 from lilymix.tours.motion.geometry import fit_rotation, focal_length, viewing_directions
 
-TRACKING_FPS = 5
 TRACKING_SIZE = 320
 FIELD_OF_VIEW = 70.0
 
@@ -75,7 +74,7 @@ class TrackingFrame:
 
     @cached_property
     def corners(self) -> np.ndarray:
-        """(N, 2) points worth tracking. The bar is low, because painted walls have little contrast."""
+        """(N, 2) points worth tracking. The quality level is low, because painted walls have little contrast."""
         found = cv2.goodFeaturesToTrack(self.grey, _MAX_CORNERS, 0.001, _SPACING, blockSize=5)
         return np.empty((0, 2), np.float32) if found is None else found[:, 0]
 
@@ -84,10 +83,8 @@ class TrackingFrame:
 class Motion:
     """What the tracks between two frames show."""
 
-    rotation: np.ndarray
-    """(3,) rotation vector in degrees, in the first frame's axes."""
-    shift: np.ndarray
-    """(2,) median motion in pixels."""
+    rotation: np.ndarray  # (3,) rotation vector in degrees, in the first frame's axes
+    shift: np.ndarray  # (2,) median optical flow in pixels
 
     @property
     def still(self) -> bool:
@@ -97,29 +94,27 @@ class Motion:
 def track(
     first: TrackingFrame, second: TrackingFrame, field_of_view: float, last: Motion | None = None
 ) -> Motion | None:
-    """The motion from `first` to `second`, or None if tracks do not hold. `last` is the motion just before."""
+    """The motion from `first` to `second`, or None if tracking fails. `last` is the motion just before."""
     if first.image.shape != second.image.shape or len(first.corners) < MIN_TRACKS:
         return None
-    best: tuple[float, np.ndarray, np.ndarray] | None = None
-    for guess in _initial_shifts(first, second, last):
-        attempt = _track_forward_backward(first, second, guess)
-        if best is None or len(attempt[1]) > len(best[1]):
-            best = attempt
-        if best[0] >= _GOOD_INLIER_RATIO:
+    ratio, before, after = 0.0, first.corners[:0], first.corners[:0]
+    for shift in _initial_shifts(first, second, last):
+        attempt = _track_forward_backward(first, second, shift)
+        if len(attempt[1]) > len(before):
+            ratio, before, after = attempt
+        if ratio >= _GOOD_INLIER_RATIO:
             break
-    assert best is not None
-    share, before, after = best
-    if len(before) < MIN_TRACKS or share < _MIN_INLIER_RATIO:
+    if len(before) < MIN_TRACKS or ratio < _MIN_INLIER_RATIO:
         return None
     shape = first.image.shape
     focal = focal_length(shape, field_of_view)
     starts, ends = (viewing_directions(points, shape, focal) for points in (before, after))
     rotation, errors = fit_rotation(starts, ends, _NOISE / focal)
-    agree = errors * focal < 3 * _NOISE + 0.02 * np.linalg.norm(after - before, axis=1)
-    share *= float(agree.mean())
-    if agree.sum() < MIN_TRACKS or share < _MIN_INLIER_RATIO or _occupied_cells(before[agree], shape) < _MIN_CELLS:
+    inliers = errors * focal < 3 * _NOISE + 0.02 * np.linalg.norm(after - before, axis=1)
+    ratio *= float(inliers.mean())
+    if inliers.sum() < MIN_TRACKS or ratio < _MIN_INLIER_RATIO or _occupied_cells(before[inliers], shape) < _MIN_CELLS:
         return None
-    return Motion(np.degrees(rotation), np.median((after - before)[agree], axis=0))
+    return Motion(np.degrees(rotation), np.median((after - before)[inliers], axis=0))
 
 
 def _initial_shifts(first: TrackingFrame, second: TrackingFrame, last: Motion | None) -> Iterator[np.ndarray]:
@@ -138,7 +133,7 @@ def _initial_shifts(first: TrackingFrame, second: TrackingFrame, last: Motion | 
 def _track_forward_backward(
     first: TrackingFrame, second: TrackingFrame, guess: np.ndarray
 ) -> tuple[float, np.ndarray, np.ndarray]:
-    """Tracks that lead back to where they began: their share of the corners in view, and both ends (N, 2)."""
+    """Tracks with a forward-backward error under 1 pixel: their share of the corners in view, and both ends (N, 2)."""
     shape, shift = first.image.shape, guess.astype(np.float32)
     start = first.corners[_inside(first.corners + shift, shape)]
     if len(start) < MIN_TRACKS:
@@ -146,14 +141,12 @@ def _track_forward_backward(
     flags = cv2.OPTFLOW_USE_INITIAL_FLOW
     end, there, _ = cv2.calcOpticalFlowPyrLK(first.grey, second.grey, start, start + shift, flags=flags, **_FLOW)
     again, back, _ = cv2.calcOpticalFlowPyrLK(second.grey, first.grey, end, end - shift, flags=flags, **_FLOW)
-    held = (there & back)[:, 0].astype(bool) & (np.linalg.norm(again - start, axis=1) < 1) & _inside(end, shape)
-    # A logo or a caption stays put and would pass for the far distance. Fixed points count only if they are everywhere.
-    fixed = held & (np.linalg.norm(end - start, axis=1) < _STILL)
-    overlay = (
-        fixed if _occupied_cells(start[fixed], shape) < 0.6 * _occupied_cells(start, shape) else np.zeros_like(fixed)
-    )
-    held &= ~overlay
-    return float(held.sum() / max((~overlay).sum(), 1)), start[held], end[held]
+    tracked = (there & back)[:, 0].astype(bool) & (np.linalg.norm(again - start, axis=1) < 1) & _inside(end, shape)
+    # A logo or caption would pass for the far distance, so static points count only if they fill 60% of the grid cells.
+    static = tracked & (np.linalg.norm(end - start, axis=1) < _STILL)
+    overlay = static & (_occupied_cells(start[static], shape) < 0.6 * _occupied_cells(start, shape))
+    tracked &= ~overlay
+    return float(tracked.sum() / max((~overlay).sum(), 1)), start[tracked], end[tracked]
 
 
 def _inside(points: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -32,7 +32,7 @@ class Turn:
 def view_changes(features: np.ndarray) -> np.ndarray:
     """Say for each of the T - 1 steps between (T, F) features whether the view changes, as it does while walking.
 
-    The yardstick is the video's median step, so that it suits any encoder and frame rate.
+    It does if its squared distance is over a third of the video's median, which suits any encoder and frame rate.
     """
     values = features.astype(np.float32)
     unit = values / np.linalg.norm(values, axis=1, keepdims=True).clip(min=1e-12)
@@ -42,7 +42,7 @@ def view_changes(features: np.ndarray) -> np.ndarray:
 
 
 def starting_frame(timestamps: np.ndarray, headings: np.ndarray) -> int:
-    """Among (N,) frames, find the first heading that is roughly held in the next seconds, or else the steadiest."""
+    """Among (N,) frames, the first within 5 s that turns at 10 degrees a second or less, or else the steadiest."""
     rates = _early_rates(timestamps, headings)
     return int(np.maximum(rates, STEADY_DEGREES_PER_SECOND).argmin()) if len(rates) else 0
 
@@ -50,9 +50,9 @@ def starting_frame(timestamps: np.ndarray, headings: np.ndarray) -> int:
 def arrival_frame(timestamps: np.ndarray, headings: np.ndarray, changes: np.ndarray, room_probs: np.ndarray) -> int:
     """Find the frame that faces the way the camera walks into a room.
 
-    A room's label appears as soon as the room shows through its door, seconds early and often from one side, but it
-    becomes certain only at the door. There the camera lines up and goes through, before it stops or turns to look
-    around. So the way in is the end of that spell of walking, in which the view changes while the heading holds.
+    A room's label appears seconds early, when the room shows through its door, so the door is where its probability
+    reaches 80% of its highest. From 2 s before that, the camera walks while the view changes and it turns at under 3
+    degrees a second. The arrival is the end of that walk: where it stops, or has turned by over 60 degrees.
 
     Args:
         timestamps: (N,) of the frame before the visit, then of the visit's frames.
@@ -97,6 +97,7 @@ def net_angle(turned: float) -> float:
 
 
 def angle_to_action(angle: float) -> int:
+    """Forward under 15 degrees, and otherwise left or right."""
     if abs(angle) < FORWARD_DEGREES:
         return FORWARD
     return RIGHT if angle > 0 else LEFT

@@ -15,10 +15,10 @@ from lilymix.tours.hub_models import load_strict
 from lilymix.tours.pipeline.labelling import FrameLabeller, label_tour
 from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
 from lilymix.tours.pipeline.store import StoredVideo, VideoStore, no_readable_video_error
-from lilymix.tours.tour import Tour
+from lilymix.tours.tour import has_path
 from lilymix.tours.video.decoding import UnreadableVideo, check_not_truncated
 from lilymix.tours.video.duplicates import find_exact_duplicates
-from lilymix.tours.video.hashes import footage_groups
+from lilymix.tours.video.hashes import group_near_duplicates
 from lilymix.tours.video.sources import TourSource
 
 logger = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ class SkippedVideo:
 
 @dataclass(frozen=True)
 class TourCollection:
-    """Finished videos in the order of their ids, with the resolved that made them."""
+    """Finished videos in the order of their ids, with the settings that made them."""
 
     resolved: ResolvedSettings
     videos: tuple[StoredVideo, ...]
@@ -45,19 +45,18 @@ class TourCollection:
     reused: int
 
     def splits(self) -> dict[str, list[StoredVideo]]:
-        """By a hash of the id, unless the footage is also trained on. Everything trains if nothing else would."""
-        held_out = {name for video in self.videos if is_test_video(name := video.source.video_id)}
-        held_out -= self.moved_from_test.keys()
-        test = [video for video in self.videos if video.source.video_id in held_out]
-        train = [video for video in self.videos if video.source.video_id not in held_out]
-        if not test or not train or (not any(map(has_path, train)) and any(map(has_path, test))):
-            return {"train": list(self.videos)}
-        return {"train": train, "test": test}
+        """5% are tested on, by a hash of the id. All train if `train` would be empty, or only `test` have a path."""
+        splits: dict[str, list[StoredVideo]] = {"train": [], "test": []}
+        for video in self.videos:
+            name = video.source.video_id
+            splits["test" if is_test_video(name) and name not in self.moved_from_test else "train"].append(video)
+        train, test = (any(has_path(video.frames()) for video in videos) for videos in splits.values())
+        return splits if all(splits.values()) and (train or not test) else {"train": list(self.videos)}
 
     @cached_property
     def moved_from_test(self) -> dict[str, str]:
-        """For the id of each video that its footage keeps out of `test`, that of a training video which shows it."""
-        groups = footage_groups([video.hashes() for video in self.videos])
+        """For each video that is kept out of `test` as a near duplicate of a training video, that video's id."""
+        groups = group_near_duplicates([video.hashes() for video in self.videos])
         footage = dict(zip((video.source.video_id for video in self.videos), groups, strict=True))
         trained = {group: name for name, group in reversed(footage.items()) if not is_test_video(name)}
         return {name: trained[group] for name, group in footage.items() if group in trained and is_test_video(name)}
@@ -67,10 +66,6 @@ def is_test_video(video_id: str) -> bool:
     return stable_seed("split", video_id) % 100 < TEST_PER_CENT
 
 
-def has_path(video: StoredVideo) -> bool:
-    return bool(Tour.from_table(video.frames()).stretches)
-
-
 def label_tours(
     sources: Sequence[TourSource], resolved: ResolvedSettings, folder: Path, processes: Processes
 ) -> TourCollection:
@@ -78,72 +73,60 @@ def label_tours(
     store = VideoStore(folder)
     copies = processes.on_main(lambda: find_exact_duplicates(sources))
     sources = [source for source in sources if source not in copies]
-    # Only the revisions travel: a resolved also holds paths into its own machine's model cache.
+    # Only the revisions travel: resolved settings also hold paths into its own machine's model cache.
     resolved = replace(resolved, revisions=processes.on_main(lambda: store.pin_action_model(resolved, sources)))
-    entries, pending, skipped = processes.on_main(lambda: _survey(store, sources, resolved))
-    mine = balance_by_size(pending, processes.count)[processes.rank]
-    failed = {
-        file: cause for part in processes.each(lambda: _label(mine, store, resolved, processes)) for file, cause in part
-    }
-    skipped += [SkippedVideo(copy, f"is a copy of {original.video_id}.") for copy, original in copies.items()]
-    skipped += [SkippedVideo(entry.source, failed[entry.file.name]) for entry in entries if entry.file.name in failed]
-    videos = tuple(entry for entry in entries if entry.file.name not in failed)
+    entries, unfinished, causes = processes.on_main(lambda: _find_unfinished(store, sources, resolved))
+    own = balance_by_size(unfinished, processes.count)[processes.rank]
+    for failures in processes.each(lambda: _label(own, store, resolved, processes) if own else {}):
+        causes |= failures
+    causes |= {copy: f"is a copy of {original.video_id}." for copy, original in copies.items()}
+    skipped = tuple(SkippedVideo(source, causes[source]) for source in sorted(causes, key=lambda s: s.video_id))
+    videos = tuple(entry for entry in entries if entry.source not in causes)
     if not videos:
         processes.on_main(store.discard_if_unused)
-        raise no_readable_video_error([str(video) for video in skipped])
-    labelled = {entry.file for entry, _ in pending}
-    reused = sum(video.file not in labelled for video in videos)
-    return TourCollection(resolved, videos, tuple(sorted(skipped, key=lambda video: video.source.video_id)), reused)
+        raise no_readable_video_error(skipped)
+    return TourCollection(resolved, videos, skipped, reused=sum(video not in unfinished for video in videos))
 
 
-def balance_by_size(pending: Sequence[tuple[StoredVideo, int]], count: int) -> list[list[StoredVideo]]:
+def balance_by_size(sizes: dict[StoredVideo, int], count: int) -> list[list[StoredVideo]]:
     """Give each video, largest first, to the process with the fewest bytes so far."""
     shares: list[list[StoredVideo]] = [[] for _ in range(count)]
     loads = [0] * count
-    for video, size in sorted(pending, key=lambda item: -item[1]):
+    for video in sorted(sizes, key=lambda video: -sizes[video]):
         lightest = loads.index(min(loads))
         shares[lightest].append(video)
-        loads[lightest] += size
+        loads[lightest] += sizes[video]
     return shares
 
 
-def _survey(
+def _find_unfinished(
     store: VideoStore, sources: Sequence[TourSource], resolved: ResolvedSettings
-) -> tuple[list[StoredVideo], list[tuple[StoredVideo, int]], list[SkippedVideo]]:
-    """Every tour's entry; the unfinished ones with their sizes; and those that cannot be opened."""
-    entries, skipped, labelling = [], [], resolved.labelling_digest()
+) -> tuple[list[StoredVideo], dict[StoredVideo, int], dict[TourSource, str]]:
+    """Every tour's entry, the sizes of the unfinished ones, and the cause for each that cannot be opened."""
+    entries, causes, labelling = [], {}, resolved.labelling_digest()
     for source in sources:
         try:
             entries.append(store.entry(source, labelling))
         except UnreadableVideo as error:
-            skipped.append(SkippedVideo(source, error.cause))
-    unfinished = [entry for entry in entries if not entry.is_finished()]
-    logger.info("%d of %d videos are to be labelled.", len(unfinished), len(sources))
-    return (
-        entries,
-        [(entry, sum(file.stat().st_size for file in entry.source.files())) for entry in unfinished],
-        skipped,
-    )
+            causes[source] = error.cause
+    sizes = {e: sum(file.stat().st_size for file in e.source.files()) for e in entries if not e.is_finished()}
+    logger.info("%d of %d videos are to be labelled.", len(sizes), len(sources))
+    return entries, sizes, causes
 
 
 def _label(
     videos: list[StoredVideo], store: VideoStore, resolved: ResolvedSettings, processes: Processes
-) -> list[tuple[str, str]]:
-    """Label and store this process's videos. Gives the name of the state file and the cause for each that fails."""
-    if not videos:
-        return []
-    action_model = load_strict(
-        InverseActionModel, resolved.settings.action_model or store.action_model, processes.device
-    )
-    labeller = FrameLabeller(resolved, processes.device)
-    failures = []
+) -> dict[TourSource, str]:
+    """Label and store this process's videos, and give the cause for each that fails."""
+    model = load_strict(InverseActionModel, resolved.settings.action_model or store.action_model, processes.device)
+    labeller, failures = FrameLabeller(resolved, processes.device), {}
     with tqdm(unit=" frames", disable=not processes.is_main) as progress:
         for number, video in enumerate(videos, start=1):
             progress.set_description_str(f"Labelling video {number}/{len(videos)}")
             try:
                 if not video.source.is_folder:
                     check_not_truncated(video.source.path)
-                video.write(label_tour(video.source, labeller, action_model, progress.update))
+                video.write(label_tour(video.source, labeller, model, progress.update))
             except UnreadableVideo as error:
-                failures.append((video.file.name, error.cause))
+                failures[video.source] = error.cause
     return failures

@@ -16,18 +16,18 @@ from PIL import Image
 
 from lilymix.models.inverse_action import InverseActionModel
 from lilymix.tours.encoder import BATCH_SIZE, ImageEncoder, entropy_bits
-from lilymix.tours.labels.filters import OUTDOOR, PERSON, TITLE, pixel_drop_reason
+from lilymix.tours.labels.filters import PERSON, drop_frames_with_people, drop_non_rooms, pixel_drop_reason
 from lilymix.tours.labels.person_detector import PersonDetector
 from lilymix.tours.labels.rooms import find_visits
 from lilymix.tours.labels.scenes import SceneClassifier, scene_probabilities
 from lilymix.tours.labels.visit_merging import merge_panned_visits, merge_short_visits
 from lilymix.tours.motion.heading import HeadingTrack, HeadingTracker
-from lilymix.tours.motion.tracking import TRACKING_FPS, TRACKING_SIZE
+from lilymix.tours.motion.tracking import TRACKING_SIZE
 from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
 from lilymix.tours.schema import FRAMES_FEATURES, HASHES, MODEL, TRACKING, UNKNOWN
-from lilymix.tours.settings import NO_DETECTOR, TourSettings
+from lilymix.tours.settings import NO_DETECTOR
 from lilymix.tours.tour import Tour
-from lilymix.tours.video.frames import Frame, downscale, read_frames
+from lilymix.tours.video.frames import downscale, tracked_frames
 from lilymix.tours.video.hashes import perceptual_hash
 from lilymix.tours.video.letterbox import symmetric_letterbox
 from lilymix.tours.video.sources import TourSource
@@ -37,7 +37,7 @@ THUMBNAIL_SIZE = 176
 
 @dataclass(frozen=True)
 class FrameLabels:
-    """What the image models say of N frames, each taken alone."""
+    """The image models' outputs for N frames, before any smoothing over time."""
 
     drop_reasons: np.ndarray  # (N,) of str or None
     features: np.ndarray  # (N, F) float16
@@ -60,10 +60,10 @@ class FrameLabeller:
         )
 
     def label(self, images: list[np.ndarray]) -> FrameLabels:
-        """N images (H, W, 3) uint8. A frame gets the first reason that applies, and then skips the detector."""
+        """N images (H, W, 3) uint8."""
         resolved, settings = self.resolved, self.resolved.settings
         reasons = np.array([pixel_drop_reason(image) for image in images], dtype=object)
-        # A clip of another shape that was edited into the tour has bars of its own.
+        # A clip of another shape that was edited into the tour has letterbox bars of its own.
         images = [
             image if reason else symmetric_letterbox(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)).apply(image)
             for image, reason in zip(images, reasons, strict=True)
@@ -72,13 +72,9 @@ class FrameLabeller:
         outdoor, graphic = scene_probabilities(self.encoder, features, resolved.rooms.labels)
         if self.scenes:
             outdoor = self.scenes.outdoor_probability(images)
-        reasons[(graphic > 0.5) & ~reasons.astype(bool)] = TITLE
-        reasons[(outdoor > settings.outdoor_threshold) & ~reasons.astype(bool)] = OUTDOOR
+        drop_non_rooms(reasons, graphic, outdoor, settings.outdoor_threshold)
         if self.detector:
-            rooms = np.flatnonzero(~reasons.astype(bool))
-            reasons[rooms[self.detector.shows_person([images[row] for row in rooms], settings.person_threshold)]] = (
-                PERSON
-            )
+            drop_frames_with_people(reasons, images, self.detector, settings.person_threshold)
         room_probs = self.encoder.probabilities(features, resolved.rooms.labels)
         object_probs = self.encoder.probabilities(features, resolved.objects.labels)
         return FrameLabels(
@@ -88,13 +84,6 @@ class FrameLabeller:
             object_probs=object_probs.astype(np.float16),
             entropy=entropy_bits(room_probs),
         )
-
-
-def tracked_frames(source: TourSource, settings: TourSettings) -> Iterator[tuple[Frame, int]]:
-    """The frames that the tracker gets, each with the number of samples that it is on screen for, mostly 0 or 1."""
-    per_sample = max(1, round(TRACKING_FPS / settings.fps))
-    for frame in read_frames(source, settings.fps * per_sample, settings.folder_fps or settings.fps):
-        yield frame, sum(tick % per_sample == 0 for tick in frame.ticks)
 
 
 def label_tour(
@@ -109,7 +98,7 @@ def label_tour(
     hashes: list[list[int]] = []  # by row
 
     def samples() -> Iterator[tuple[np.ndarray, int]]:
-        for frame, count in tracked_frames(source, settings):
+        for frame, count in tracked_frames(source, settings.fps, settings.folder_fps):
             small = frame.rgb(TRACKING_SIZE)
             tracker.add(small, frame.time, count > 0)
             hashes.extend([] for _ in range(count))
@@ -118,20 +107,20 @@ def label_tour(
             if count:
                 yield frame.rgb(), count
 
-    batches, counts, ends = [], [], [0]
-    # Which frames stand for a room is known only at the end, so all thumbnails wait on disk.
+    batches, counts, spans = [], [], []
+    # Which frames are key frames is known only at the end, so all thumbnails wait on disk.
     with tempfile.TemporaryFile() as spool:
         for batch in _read_ahead(samples()):
             batches.append(labeller.label([image for image, _ in batch]))
             for image, count in batch:
                 counts.append(count)
-                ends.append(ends[-1] + spool.write(_thumbnail(image)))
+                spans.append((spool.tell(), spool.write(_thumbnail(image))))
             advance(sum(count for _, count in batch))
         shown = np.repeat(np.arange(len(counts)), counts)
         table = frames_table(source.video_id, batches, tracker.finish(), shown, hashes, labeller.resolved)
         thumbnails: list[bytes | None] = [None] * len(shown)
         for row in (visit.key for visit in Tour.from_table(table).visits):
-            thumbnails[row] = _as_webp(spool, ends[shown[row]], ends[shown[row] + 1])
+            thumbnails[row] = _as_webp(spool, *spans[shown[row]])
     return table.append_column("thumbnail", pa.array(thumbnails, pa.binary()))
 
 
@@ -204,11 +193,11 @@ def _thumbnail(image: np.ndarray) -> bytes:
     return cv2.imencode(".jpg", downscale(image, THUMBNAIL_SIZE)[..., ::-1])[1].tobytes()
 
 
-def _as_webp(spool: IO[bytes], start: int, end: int) -> bytes:
+def _as_webp(spool: IO[bytes], start: int, size: int) -> bytes:
     """WebP keeps the report small, but is too slow to make of every frame."""
     spool.seek(start)
     packed = io.BytesIO()
-    Image.open(io.BytesIO(spool.read(end - start))).save(packed, "WEBP", quality=60)
+    Image.open(io.BytesIO(spool.read(size))).save(packed, "WEBP", quality=60)
     return packed.getvalue()
 
 

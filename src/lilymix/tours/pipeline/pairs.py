@@ -1,7 +1,6 @@
 """The pairs config: one video's paths, each with an instruction."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,31 +15,20 @@ from lilymix.tours.trajectories import Trajectory, build_trajectory, longest_pat
 
 
 def pairs_table(frames: pa.Table, templates: Sequence[str], seed: int) -> pa.Table:
-    """Turn one video's rows of the frames config into its rows of the pairs config, of which there may be none."""
-    return pa.Table.from_pylist(pair_rows(frames, templates, seed), schema=PAIRS_FEATURES.arrow_schema)
+    """Turn one video's rows of the frames config into its rows of the pairs config, of which there may be none.
 
-
-def pair_rows(frames: pa.Table, templates: Sequence[str], seed: int) -> list[dict[str, Any]]:
-    """Give the longest paths of each stretch, then shorter ones: one draw for each step between rooms, less repeats.
-
-    The result depends on this video and the seed alone, and so not on the order in which videos are built.
+    They are the longest paths of each stretch, then one sampled path for each step between rooms, less repeats. They
+    depend on this video and the seed alone, and so not on the order in which videos are built.
     """
-    if not frames.num_rows:
-        return []
-    tour = Tour.from_table(frames)
-    rng = np.random.default_rng(stable_seed("pairs", seed, tour.video_id))
-    sampled = [sample_visits(tour, rng) for stretch in tour.stretches for _ in stretch[1:]]
-    bank = _bank(tuple(templates))
     rows = []
-    for visits in dict.fromkeys(longest_paths(tour) + sampled):
-        trajectory = build_trajectory(tour, visits, rng)
-        rows.append(_row(tour, trajectory, draw_instruction(trajectory, bank, rng, name_every_room=True).text))
-    return rows
-
-
-@lru_cache(maxsize=1)
-def _bank(templates: tuple[str, ...]) -> TemplateBank:
-    return TemplateBank(templates)
+    if frames.num_rows:
+        tour, bank = Tour.from_table(frames), TemplateBank(templates)
+        rng = np.random.default_rng(stable_seed("pairs", seed, tour.video_id))
+        sampled = [sample_visits(tour, rng) for stretch in tour.stretches for _ in stretch[1:]]
+        for visits in dict.fromkeys(longest_paths(tour) + sampled):
+            trajectory = build_trajectory(tour, visits, rng)
+            rows.append(_row(tour, trajectory, draw_instruction(trajectory, bank, rng, name_every_room=True).text))
+    return pa.Table.from_pylist(rows, schema=PAIRS_FEATURES.arrow_schema)
 
 
 def _row(tour: Tour, trajectory: Trajectory, instruction: str) -> dict[str, Any]:

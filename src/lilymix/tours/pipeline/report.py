@@ -1,6 +1,6 @@
 """What report.html shows of each video: a timeline, sample paths and when frames were dropped.
 
-A dropped frame is never pictured. The detector has not seen it, or has found a person in it.
+A dropped frame is never shown. The detector has not seen it, or has found a person in it.
 """
 
 import base64
@@ -34,14 +34,6 @@ _REASON_COLOURS = dict(zip(DROP_REASONS, ("#111111", "#7b3fb5", "#9aa3b0", "#1b8
 
 
 @dataclass(frozen=True)
-class Thumbnail:
-    caption: str
-    time: str
-    uri: str | None
-    turn: str | None = None  # the action that leads to it
-
-
-@dataclass(frozen=True)
 class Timeline:
     """SVG path data in a box `columns` wide, where a band is 1 high and the heading 100."""
 
@@ -55,49 +47,42 @@ class Timeline:
 
 @dataclass(frozen=True)
 class VideoPage:
-    video_id: str
     source: TourSource
     split: str
-    duration: str
     totals: Totals
     timeline: Timeline
-    paths: list[tuple[str, list[Thumbnail]]]
-    dropped: dict[str, str]  # by reason, the time of an example
+    paths: list[dict[str, Any]]  # rows of the pairs config, with the `times` of their room nodes
+    thumbnails: dict[float, str]  # data URIs by time
+    dropped: dict[str, float]  # by reason, the time of an example
 
 
-def describe_video(
-    video: StoredVideo, split: str, frames: pa.Table, pairs: Sequence[dict[str, Any]], fps: float, video_count: int
-) -> VideoPage:
-    """`video_count` is the size of the build, which sets this video's share of pictures and timeline detail."""
-    thumbnails = video.thumbnails()
-    allowance = THUMBNAIL_BYTES // video_count
+def describe_video(video: StoredVideo, split: str, frames: pa.Table, pairs: pa.Table, video_count: int) -> VideoPage:
+    """`video_count` is the size of the build, which sets this video's share of thumbnails and timeline detail."""
+    rows = pairs.select(["instruction", "rooms", "actions", "turn_angles", "node_kinds", "key_timestamps"]).to_pylist()
+    for row in rows:
+        nodes = zip(row["key_timestamps"], row["node_kinds"], strict=True)
+        row["times"] = [time for time, kind in nodes if kind == ROOM_NODE]
+    # The three longest paths whose thumbnails fit are shown, or failing that the shortest, as text.
+    images, allowance = video.thumbnails(), THUMBNAIL_BYTES // video_count
+    paths: list[dict[str, Any]] = []
+    for row in sorted(rows, key=lambda row: -len(row["rooms"])):
+        if len(paths) < SAMPLE_PATHS and (size := sum(len(images[time]) for time in row["times"])) <= allowance:
+            paths.append(row)
+            allowance -= size
+    shown = {time for row in paths for time in row["times"]}
+    uris = {time: "data:image/webp;base64," + base64.b64encode(images[time]).decode() for time in shown}
+    paths = paths or sorted(rows, key=lambda row: len(row["rooms"]))[:1]
 
-    def uris(times: Sequence[float]) -> list[str | None]:
-        """All of these pictures, or none if they exceed what is left of the allowance."""
-        nonlocal allowance
-        size = sum(len(thumbnails[time]) for time in times)
-        if size > allowance:
-            return [None] * len(times)
-        allowance -= size
-        return ["data:image/webp;base64," + base64.b64encode(thumbnails[time]).decode() for time in times]
-
-    paths = []
-    for pair in _sample_pairs(pairs, thumbnails, allowance):
-        times = _key_times(pair)
-        turns = [None, *(_describe_turn(*step) for step in zip(pair["actions"], pair["turn_angles"], strict=True))]
-        pictures = zip(pair["rooms"], map(format_time, times), uris(times), turns, strict=True)
-        paths.append((pair["instruction"], [Thumbnail(*picture) for picture in pictures]))
     drop_times = defaultdict(list)
     for row in frames.select(["drop_reason", "timestamp"]).drop_null().to_pylist():
         drop_times[row["drop_reason"]].append(row["timestamp"])
-    dropped = {reason: format_time(times[len(times) // 2]) for reason, times in drop_times.items()}
+    dropped = {reason: times[len(times) // 2] for reason, times in drop_times.items()}
     timeline = draw_timeline(frames, min(max(TIMELINE_COLUMNS // video_count, 60), 1000))
-    source, totals = video.source, Totals.of_video(frames, pairs)
-    return VideoPage(source.video_id, source, split, format_time(len(frames) / fps), totals, timeline, paths, dropped)
+    return VideoPage(video.source, split, Totals.of_video(frames, pairs), timeline, paths, uris, dropped)
 
 
 def draw_timeline(frames: pa.Table, most_columns: int) -> Timeline:
-    """A long video is drawn by evenly spaced frames; every edit is still marked."""
+    """A long video is drawn by evenly spaced frames; every cut is still marked."""
     columns = min(len(frames), most_columns)
     rows = np.arange(columns) * len(frames) // columns
     shown = frames.select(["room", "drop_reason", "heading", "heading_source"]).take(rows).to_pydict()
@@ -116,52 +101,28 @@ def draw_timeline(frames: pa.Table, most_columns: int) -> Timeline:
     )
 
 
-def render(
-    name: str,
-    collection: TourCollection,
-    totals: Totals,
-    videos: Sequence[VideoPage],
-    illustrated: bool,
-    link: str | None = None,
-) -> str:
-    """Unless `illustrated`, the page holds no footage and no folder's name, and `link` leads to the one that does."""
+def render(name: str, collection: TourCollection, totals: Totals, videos: Sequence[VideoPage], **page: Any) -> str:
+    """Unless `illustrated=True`, the page holds no footage and no folder's name; `link` leads to the one that does."""
     labels = collection.resolved.rooms.labels
     return render_report(
         "lilymix.tours.pipeline",
         "report.html.jinja",
         name=name,
-        illustrated=illustrated,
-        link=link,
         totals=totals,
-        duration=format_time(totals.frames / collection.resolved.settings.fps),
-        videos=sorted(videos, key=lambda video: video.video_id),
+        videos=sorted(videos, key=lambda video: video.source.video_id),
         skipped=collection.skipped,
         settings=collection.resolved.public_settings(),
         room_colours={label: _ROOM_COLOURS[index % len(_ROOM_COLOURS)] for index, label in enumerate(labels)},
         reason_colours=_REASON_COLOURS,
+        format_time=format_time,
+        describe_turn=_describe_turn,
+        **page,
     )
 
 
 def format_time(seconds: float) -> str:
     minutes, second = divmod(int(seconds), 60)
     return f"{minutes}:{second:02d}" if minutes < 60 else f"{minutes // 60}:{minutes % 60:02d}:{second:02d}"
-
-
-def _sample_pairs(
-    pairs: Sequence[dict[str, Any]], thumbnails: dict[float, bytes], allowance: int
-) -> list[dict[str, Any]]:
-    """The longest paths whose pictures fit, or failing that the shortest, which is then shown as text."""
-    chosen: list[dict[str, Any]] = []
-    for pair in sorted(pairs, key=lambda pair: -len(pair["rooms"])):
-        size = sum(len(thumbnails[time]) for time in _key_times(pair))
-        if size <= allowance and len(chosen) < SAMPLE_PATHS:
-            chosen.append(pair)
-            allowance -= size
-    return chosen or sorted(pairs, key=lambda pair: len(pair["rooms"]))[:1]
-
-
-def _key_times(pair: dict[str, Any]) -> list[float]:
-    return [time for time, kind in zip(pair["key_timestamps"], pair["node_kinds"], strict=True) if kind == ROOM_NODE]
 
 
 def _describe_turn(action: int | None, angle: float | None) -> str:

@@ -46,9 +46,8 @@ class ResolvedSettings:
         outdoor = outdoor_classes(settings.scene_model, settings.outdoor_labels) if settings.scene_model else ()
         revisions: dict[str, str | None] = {name: model_revision(source) for name, source in models.items() if source}
         encoder = locate_encoder(settings.encoder)
-        return cls(
-            settings, rooms, objects, templates, encoder, tuple(outdoor), revisions | {"encoder": encoder.revision}
-        )
+        revisions["encoder"] = encoder.revision
+        return cls(settings, rooms, objects, templates, encoder, tuple(outdoor), revisions)
 
     def public_settings(self) -> dict[str, Any]:
         """The settings without local paths."""

@@ -13,11 +13,11 @@ from lilymix.errors import LilymixError, many_faults
 from lilymix.fingerprints import digest, file_stamp
 from lilymix.hub.locations import model_revision
 from lilymix.hub.output import replace_file
+from lilymix.tours.action_model.examples import read_clip
 from lilymix.tours.action_model.training import train_default_model
-from lilymix.tours.motion.tracking import TRACKING_SIZE
-from lilymix.tours.pipeline.labelling import tracked_frames
 from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
-from lilymix.tours.schema import FRAMES_FEATURES, HASHES
+from lilymix.tours.schema import HASHES, cast_to_features
+from lilymix.tours.settings import TourSettings
 from lilymix.tours.video.decoding import UnreadableVideo, os_errors_as_unreadable
 from lilymix.tours.video.hashes import kept_frame_hashes
 from lilymix.tours.video.sources import TourSource
@@ -37,7 +37,7 @@ class StoredVideo:
             return False
 
     def write(self, table: pa.Table) -> None:
-        # The id is left out because it changes when the video is renamed or a namesake turns up.
+        # The id is left out because it changes when the video is renamed or another file gets its stem.
         sink = pa.BufferOutputStream()
         pq.write_table(table.drop_columns("video_id"), sink)
         self.file.parent.mkdir(parents=True, exist_ok=True)
@@ -45,24 +45,17 @@ class StoredVideo:
 
     def frames(self) -> pa.Table:
         """Its rows of the frames config."""
-        schema = FRAMES_FEATURES.arrow_schema
-        table = self._read([name for name in schema.names if name != "video_id"])
-        return (
-            table.append_column("video_id", pa.repeat(self.source.video_id, len(table)))
-            .select(schema.names)
-            .cast(schema)
-        )
+        table = self._read()
+        return cast_to_features(table.append_column("video_id", pa.repeat(self.source.video_id, len(table))))
 
     def hashes(self) -> np.ndarray:
         return kept_frame_hashes(self._read([HASHES, "visit_id"]))
 
     def thumbnails(self) -> dict[float, bytes]:
         """WebP images by timestamp."""
-        return {
-            row["timestamp"]: row["thumbnail"] for row in self._read(["timestamp", "thumbnail"]).drop_null().to_pylist()
-        }
+        return dict(zip(*self._read(["timestamp", "thumbnail"]).drop_null().to_pydict().values(), strict=True))
 
-    def _read(self, columns: list[str]) -> pa.Table:
+    def _read(self, columns: list[str] | None = None) -> pa.Table:
         with pq.ParquetFile(self.file) as file:
             return file.read(columns)
 
@@ -81,7 +74,7 @@ class VideoStore:
         if resolved.settings.action_model:
             return resolved.revisions
         if not self.action_model.is_dir():
-            self._train_action_model(resolved, sources)
+            self._train_action_model(resolved.settings, sources)
         return resolved.revisions | {"action_model": model_revision(self.action_model)}
 
     def remove_superseded(self, videos: Sequence[StoredVideo]) -> None:
@@ -96,14 +89,12 @@ class VideoStore:
         if not any(self._videos.glob("*.parquet")):
             shutil.rmtree(self.action_model, ignore_errors=True)
 
-    def _train_action_model(self, resolved: ResolvedSettings, sources: Sequence[TourSource]) -> None:
-        settings = resolved.settings
+    def _train_action_model(self, settings: TourSettings, sources: Sequence[TourSource]) -> None:
         failures: list[UnreadableVideo] = []
 
         def clip(source: TourSource) -> Iterator[tuple[float, np.ndarray]]:
             try:
-                for frame, _ in tracked_frames(source, settings):
-                    yield frame.time, frame.rgb(TRACKING_SIZE)
+                yield from read_clip(source, settings.fps, settings.folder_fps)
             except UnreadableVideo as error:
                 failures.append(error)
 
@@ -115,7 +106,7 @@ class VideoStore:
             train_default_model(clips, unfinished, field_of_view=settings.field_of_view, seed=settings.seed)
         except LilymixError:
             if len(failures) == len(sources):
-                raise no_readable_video_error([str(error) for error in failures]) from None
+                raise no_readable_video_error(failures) from None
             raise
         unfinished.rename(self.action_model)
 
@@ -134,7 +125,6 @@ def content_key_or_error(source: TourSource) -> str:
         return error.cause
 
 
-def no_readable_video_error(messages: Sequence[str]) -> LilymixError:
-    if len(messages) == 1:
-        return LilymixError(messages[0])
-    return many_faults(f"None of the {len(messages)} videos can be read:", sorted(messages))
+def no_readable_video_error(failures: Sequence[object]) -> LilymixError:
+    messages, heading = sorted(map(str, failures)), f"None of the {len(failures)} videos can be read:"
+    return many_faults(heading, messages) if len(messages) > 1 else LilymixError(messages[0])

@@ -1,11 +1,11 @@
 """Count what a build found."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lilymix.tours.schema import ACTION_NAMES, UNKNOWN
 
@@ -27,7 +27,7 @@ class Totals:
         return sum(self.rooms.values())
 
     @classmethod
-    def of_video(cls, frames: pa.Table, pairs: Sequence[dict[str, Any]]) -> "Totals":
+    def of_video(cls, frames: pa.Table, pairs: pa.Table) -> "Totals":
         kept = frames.select(["room", "visit_id", "stretch_id"]).drop_null()
         return cls(
             videos=1,
@@ -37,9 +37,13 @@ class Totals:
             stretches=len(kept["stretch_id"].unique()),
             rooms=Counter(kept["room"].to_pylist()),
             drop_reasons=Counter(frames["drop_reason"].drop_null().to_pylist()),
-            actions=Counter(action_name(action) for pair in pairs for action in pair["actions"]),
-            action_sources=Counter(source for pair in pairs for source in pair["action_sources"]),
+            actions=Counter(map(action_name, pc.list_flatten(pairs["actions"]).to_pylist())),
+            action_sources=Counter(pc.list_flatten(pairs["action_sources"]).to_pylist()),
         )
+
+    def video_record(self, video_id: str, split: str) -> dict[str, Any]:
+        """One video's entry in the metadata."""
+        return {"video_id": video_id, "split": split, "frames": self.frames, "pairs": self.pairs}
 
     def add(self, other: "Totals") -> None:
         for name, value in vars(other).items():
@@ -56,7 +60,7 @@ class Totals:
         cause = (
             f"the kept frames show one room only ({', '.join(self.rooms)})"
             if len(self.rooms) == 1
-            else "no video goes from one room to another without an edit between them"
+            else "no video goes from one room to another without a cut between them"
         )
         also = f" {self.frames - self.kept} of {self.frames} frames were dropped ({dropped})." if dropped else ""
         return f"A path needs two rooms in one uncut stretch, but {cause}.{also}"

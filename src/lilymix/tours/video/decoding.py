@@ -20,9 +20,9 @@ MAX_SECONDS = 12 * 3600
 # FFmpeg picks a reader by content. Playlists, which open other files and URLs, and its text renderer stay out.
 _CONTAINERS = "mov,matroska,avi,asf,flv,mpeg,mpegts,mxf,ogg,gif,h264,hevc,ivf,mp3,wav,flac,aac"
 _OPTIONS = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file", "max_pixels": str(MAX_PIXELS)}
-# Camcorder and DVD files are joined end to end, each part with a clock of its own, and declare no length.
+# Camcorder and DVD files are joined end to end, each part with its own timestamps, and declare no length.
 _CONCATENABLE = ("mpeg", "mpegts")
-_MAX_GAP_SECONDS = 10  # seconds; in those formats a longer gap is a joint
+_MAX_GAP_SECONDS = 10  # in those formats a longer gap lies between two recordings
 TOO_LARGE = "over the limit of 8192x8192 pixels"
 
 
@@ -70,7 +70,7 @@ class VideoFile:
         for frame in self._decode():
             time = since if shown is None else since + self._interval
             if frame.time is not None:
-                # Joined recordings restart their clock.
+                # Joined recordings restart their timestamps.
                 if origin is None or not -1 <= frame.time - origin - since <= max_gap:
                     origin = frame.time - time
                 time = frame.time - origin
@@ -127,8 +127,8 @@ class VideoFile:
         return apply_display_matrix(image, self._matrix)
 
     def packets(self) -> Iterator[av.Packet]:
-        """The picture's packets. After the last, raises `UnreadableVideo` if the file declares more."""
-        # Matroska and ASF declare only the whole file's duration, and sound often outlasts the picture.
+        """The video stream's packets. After the last, raises `UnreadableVideo` if the file declares more."""
+        # Matroska and ASF declare only the whole file's duration, and audio often outlasts the video.
         own = None if self._container.format.name == "asf" else self._stream.duration
         own_duration = own and float(own * self._stream.time_base)
         declared = 0 if self.concatenable else own_duration or self._declared

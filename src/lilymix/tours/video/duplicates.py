@@ -1,4 +1,4 @@
-"""Finding one tour under several names, which would count twice and could be both trained on and held out."""
+"""Byte-identical tours under several names, which would count twice and could be both trained on and held out."""
 
 import contextlib
 import filecmp
@@ -19,11 +19,11 @@ def find_exact_duplicates(
         with contextlib.suppress(OSError):
             if not any(file.stat().st_size for file in source.files()):
                 continue
-            alike = originals[source.content_sample()]
-            if original := next((other for other in alike if _same_bytes(source, other)), None):
+            candidates = originals[source.content_sample()]
+            if original := next((other for other in candidates if _same_bytes(source, other)), None):
                 copies[source] = original
             else:
-                alike.append(source)
+                candidates.append(source)
     return copies
 
 

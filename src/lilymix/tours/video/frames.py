@@ -22,6 +22,7 @@ from lilymix.tours.video.letterbox import Crop, common_letterbox
 from lilymix.tours.video.sources import HEIF_SUFFIXES, TourSource, find_parallel_series
 
 LONG_SIDE = 640
+TRACKING_FPS = 5
 _LETTERBOX_SAMPLES = 9
 _SMALLEST_SIDE = 16
 _TIME_TOLERANCE = 2e-3  # seconds; containers round timestamps to the millisecond
@@ -64,6 +65,15 @@ def read_frames(source: TourSource, rate: float, folder_fps: float | None = None
             yield Frame(since, range(first, last), render, crop)
 
 
+def tracked_frames(
+    source: TourSource, fps: float = 1.0, folder_fps: float | None = None
+) -> Iterator[tuple[Frame, int]]:
+    """Frames at the multiple of `fps` nearest to 5 a second, each with how many samples at `fps` it is shown for."""
+    per_sample = max(1, round(TRACKING_FPS / fps))
+    for frame in read_frames(source, fps * per_sample, folder_fps or fps):
+        yield frame, sum(tick % per_sample == 0 for tick in frame.ticks)
+
+
 def downscale(image: np.ndarray, long_side: int) -> np.ndarray:
     """(H, W, ...) -> a contiguous image no larger than `long_side`."""
     height, width = image.shape[:2]
@@ -93,7 +103,7 @@ def _folder_frames(source: TourSource, fps: float) -> Iterator[tuple[float, floa
     if not files:
         raise UnreadableVideo(source.path, "holds no frames.")
     if pair := find_parallel_series(files):
-        cause = f"has several pictures of each moment, as {pair[0].name} and {pair[1].name}. Keep one series there."
+        cause = f"has several images of each moment, as {pair[0].name} and {pair[1].name}. Keep one series there."
         raise UnreadableVideo(source.path, cause)
     check_duration(source.path, len(files) / fps, "Give the rate of its frames as --folder_fps, or split it.")
     samples = [_render_image(file, "gray", LONG_SIDE) for file in files[:: math.ceil(len(files) / _LETTERBOX_SAMPLES)]]

@@ -1,4 +1,4 @@
-"""Finding videos that show the same footage although they were encoded again, scaled, trimmed or cut into frames."""
+"""Near-duplicate videos: the same footage encoded again, scaled, trimmed or saved as frames, by perceptual hashes."""
 
 from collections.abc import Sequence
 
@@ -12,12 +12,13 @@ from scipy.sparse.csgraph import connected_components
 from lilymix.tours.schema import HASHES
 
 _SIDE = 32
-_MIN_STD = 4.0  # grey levels of standard deviation, under which a frame has nothing to know it by
-# The 64 coarsest patterns but the mean, coarsest first.
+_MIN_STD = 4.0  # grey levels; a flatter frame gets no hash
+# The 64 lowest frequencies after the DC term, lowest first.
 _DCT_TERMS = np.argsort(np.hypot(*np.indices((_SIDE, _SIDE))), axis=None, kind="stable")[1:65]
 _HALF = np.uint64(32)
 
-# A trimmed copy is sampled at other instants, so in quick movement only a part of its frames stay this near.
+# Two videos are near duplicates if 25% of the shorter one's hashes lie within 12 bits of one of the other's.
+# No more is asked, because a trimmed copy is sampled at other instants.
 NEAR_BITS = 12
 MIN_OVERLAP_RATIO = 0.25
 _STILL_BITS = 2
@@ -36,8 +37,6 @@ def perceptual_hash(image: np.ndarray) -> int | None:
 
 def kept_frame_hashes(frames: pa.Table) -> np.ndarray:
     """The hashes of a video's kept rows: titles and outdoor openings are shared by unrelated tours."""
-    if HASHES not in frames.column_names:
-        return np.empty(0, np.uint64)
     return pc.list_flatten(frames[HASHES].filter(frames["visit_id"].is_valid())).to_numpy()
 
 
@@ -50,8 +49,8 @@ def overlap_ratio(first: np.ndarray, second: np.ndarray) -> float:
     return float(np.mean([np.bitwise_count(more ^ probe).min() <= NEAR_BITS for probe in probes]))
 
 
-def footage_groups(videos: Sequence[np.ndarray]) -> list[int]:
-    """A number for each video, given its uint64 hashes in time order. Videos of the same footage share one."""
+def group_near_duplicates(videos: Sequence[np.ndarray]) -> list[int]:
+    """A group number for each video, given its uint64 hashes in time order. Videos of the same footage share one."""
     if len(videos) < 2:
         return [0] * len(videos)
     pairs = [(a, b) for a, b in _candidate_pairs(videos) if overlap_ratio(videos[a], videos[b]) >= MIN_OVERLAP_RATIO]

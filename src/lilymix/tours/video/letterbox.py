@@ -1,4 +1,4 @@
-"""Find the bars that pad a picture to another shape."""
+"""Detect letterbox and pillarbox bars."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -43,7 +43,7 @@ def detect_letterbox(grey: np.ndarray) -> Crop | None:
 
 
 def common_letterbox(frames: Iterable[np.ndarray]) -> Crop:
-    """The bars that most of a video's (H, W) uint8 frames have, whatever its title card or a dark doorway shows."""
+    """The bars that two thirds of a video's (H, W) uint8 frames have, whatever its title card shows."""
     crops = [crop for crop in map(detect_letterbox, frames) if crop is not None]
     if not crops:
         return Crop()
@@ -52,7 +52,7 @@ def common_letterbox(frames: Iterable[np.ndarray]) -> Crop:
 
 
 def symmetric_letterbox(grey: np.ndarray) -> Crop:
-    """The bars of a lone (H, W) uint8 frame. Without other frames to agree, only equal bars are believed."""
+    """The bars of a lone (H, W) uint8 frame. Without other frames to agree, opposite bars must be within 1.5%."""
     crop = detect_letterbox(grey) or Crop()
     rows = (crop.top, crop.bottom) if abs(crop.top - crop.bottom) < 0.015 else (0.0, 0.0)
     columns = (crop.left, crop.right) if abs(crop.left - crop.right) < 0.015 else (0.0, 0.0)

@@ -9,7 +9,7 @@ import numpy as np
 
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest
-from lilymix.textfiles import read_lines
+from lilymix.textfiles import StrPath, read_lines
 
 WATCH_URL = "https://www.youtube.com/watch?v={}"
 MAX_ENTRIES = 1_000_000
@@ -30,7 +30,7 @@ class ListedVideo:
         return self.url == WATCH_URL.format(self.name)
 
 
-def read_video_list(path: str | Path) -> list[ListedVideo]:
+def read_video_list(path: StrPath) -> list[ListedVideo]:
     """Read a list in its order, each video once. In a text file, # starts a comment."""
     if Path(path).suffix.lower() == ".npy":
         lines = _read_array(path)
@@ -68,7 +68,7 @@ def parse_entry(entry: str) -> ListedVideo | None:
     return ListedVideo(f"{stem}-{digest(url.geturl())[:10]}", url.geturl(), entry)
 
 
-def _read_array(path: str | Path) -> list[str]:
+def _read_array(path: StrPath) -> list[str]:
     try:
         # Mapped, so that a header that claims a huge shape allocates nothing.
         array = np.lib.format.open_memmap(path, mode="r")

@@ -6,12 +6,12 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from pathlib import Path
 
 from lilymix.errors import LilymixError, format_list
+from lilymix.textfiles import StrPath, natural_order
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ _AUXILIARY_FOLDERS = re.compile(
     r"|(depth|disparity|mask|normal|seg|segmentation|semantic|instance|label)s?([_ -]?(map|image|mask|filt)s?)?",
     re.IGNORECASE,
 )
-# A image that goes with each frame, as in frame-000001.depth.png.
+# An image that goes with each frame, as in frame-000001.depth.png.
 _AUXILIARY_IMAGE = re.compile(r"thumb|(?<![a-z])(depth|mask)(?![a-z])", re.IGNORECASE)
 _SAMPLED_BYTES = 1 << 16
 
@@ -49,7 +49,7 @@ class TourSource:
 
     @property
     def name(self) -> str:
-        """The file and the folder it is in, which tells namesakes apart without showing the whole path."""
+        """The file and the folder it is in, which tells files of one name apart without the whole path."""
         return _as_text(f"{self.path.parent.name}/{self.path.name}")
 
     @property
@@ -73,7 +73,7 @@ class TourSource:
         return sample.hexdigest()
 
 
-def find_sources(paths: Iterable[str | os.PathLike[str]] | str | os.PathLike[str]) -> list[TourSource]:
+def find_sources(paths: Iterable[StrPath] | StrPath) -> list[TourSource]:
     """The tours under `paths`, sorted by id, so that the order of the arguments does not matter.
 
     Folders are searched recursively. Tours that share a stem get a suffix made from their content.
@@ -104,10 +104,9 @@ def find_sources(paths: Iterable[str | os.PathLike[str]] | str | os.PathLike[str
         if left := [path for path in dict.fromkeys(paths_left) if os.path.realpath(path) not in found]:
             logger.warning("Not read: %s. %s", format_list(left, 10), reason)
     if not found:
-        names = ", ".join(map(str, given[:3])) + (", ..." if len(given) > 3 else "")
         raise LilymixError(
-            f"Found no tours in {names or 'an empty list of sources'}. Name a video, a folder of videos "
-            f"({' '.join(sorted(VIDEO_SUFFIXES))}) or a folder of at least two frames "
+            f"Found no tours in {format_list(given, 3) or 'an empty list of sources'}. Name a video, a folder of "
+            f"videos ({' '.join(sorted(VIDEO_SUFFIXES))}) or a folder of at least two frames "
             f"({' '.join(sorted(IMAGE_SUFFIXES))})."
         )
     return _with_unique_ids(found.values())
@@ -121,33 +120,23 @@ def frame_files(folder: Path) -> list[Path]:
     if len(series) > len(images) / 2:
         # An unnumbered image is a stray; a second numbered series (another camera's names) is not.
         images = [file for file in images if re.search(r"\d", file.stem)] or images
-    return sorted(images, key=_natural_key(images))
+    # Frames named by their time, 0.25.jpg and 0.5.jpg, sort as decimals. With both 3.1 and 3.10, they are counters.
+    stems = {file.stem for file in images}
+    decimals = not any(stem.count(".") > 1 or ("." in stem and f"{stem}0" in stems) for stem in stems)
+    return sorted(images, key=lambda file: (natural_order(file.stem.casefold(), decimals), file.name))
 
 
 def find_parallel_series(frames: list[Path]) -> tuple[Path, Path] | None:
-    """Two neighbours with one number, such as `7_left.jpg` and `7_right.jpg`, if that is usual among the frames."""
+    """Two neighbours with one number, such as `7_left.jpg` and `7_right.jpg`, if over a third of the frames are so."""
     numbers = [re.findall(r"\d+", file.stem) for file in frames]
     pairs = [(frames[i], frames[i + 1]) for i in range(len(frames) - 1) if numbers[i] and numbers[i] == numbers[i + 1]]
     return pairs[0] if len(pairs) > max(1, len(frames) / 3) else None
 
 
 def _is_sidecar(file: Path, videos: set[Path]) -> bool:
-    """`videos` are paths without their suffix. IMG_1.AAE beside IMG_1.MOV would otherwise be its namesake."""
+    """`videos` are paths without their suffix. IMG_1.AAE beside IMG_1.MOV would otherwise take its id."""
     suffix = file.suffix.lower()
     return suffix in _SIDECAR_SUFFIXES or (suffix not in VIDEO_SUFFIXES and file.parent / file.stem in videos)
-
-
-def _natural_key(images: list[Path]) -> Callable[[Path], tuple[list[str | Decimal], str]]:
-    # Frames named by their time, 0.25.jpg and 0.5.jpg, must sort as decimals. With both 3.1 and 3.10 they are counted.
-    stems = {file.stem for file in images}
-    counted = any(stem.count(".") > 1 or ("." in stem and f"{stem}0" in stems) for stem in stems)
-    number = r"(\d+)" if counted else r"(\d+(?:\.\d+)?)"
-
-    def key(file: Path) -> tuple[list[str | Decimal], str]:
-        parts = re.split(number, file.stem.casefold())
-        return [Decimal(part) if index % 2 else part for index, part in enumerate(parts)], file.name
-
-    return key
 
 
 def _longest_series(images: list[Path]) -> list[Path]:
@@ -186,9 +175,8 @@ def _search(folder: Path, unread: dict[str, list[Path]], parents: tuple[Path, ..
             unread["The images there lie beside videos. Frames need a folder of their own."].append(folder)
     elif parents and any(_AUXILIARY_FOLDERS.fullmatch(part.name) for part in (*parents[1:], folder)):
         if images:
-            unread["By the folder's name, these are depth maps, masks or the like. To read one, name it."].append(
-                folder
-            )
+            reason = "By the folder's name, these are depth maps, masks or the like. To read one, name it."
+            unread[reason].append(folder)
     # Below the folder that was named, only numbered images are a walk; others are posters or listing photos.
     elif len(_longest_series(frames) if parents else frames) >= 2:
         yield TourSource(_as_text(folder.name), folder, is_folder=True)

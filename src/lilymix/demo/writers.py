@@ -1,4 +1,4 @@
-"""Write simulated episodes as an ordinary LeRobot v2.1 dataset, so that they take the same road as a user's files."""
+"""Write simulated data as H.264 videos and LeRobot v2.1 datasets, so that they are read like a user's files."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -54,7 +54,8 @@ def write_lerobot(
         data_file.parent.mkdir(parents=True, exist_ok=True)
         pq.write_table(_episode_table(episode, index, total, fps), data_file)
         if episode.frames is not None:
-            _write_video(folder / VIDEO_PATH.format(**place), episode.frames, fps)
+            frames = (av.VideoFrame.from_ndarray(frame, format="rgb24") for frame in episode.frames)
+            write_h264(folder / VIDEO_PATH.format(**place), frames, episode.frames.shape[1:3], fps, "veryfast")
             shape = list(episode.frames.shape[1:])
             features[CAMERA] = {"dtype": "video", "shape": shape, "names": ["height", "width", "channels"]}
         episodes.append({"episode_index": index, "tasks": [task], "length": len(episode.actions)})
@@ -103,17 +104,16 @@ def _episode_table(episode: SimulatedEpisode, index: int, first_row: int, fps: i
 
 
 def _summary(rows: np.ndarray) -> dict[str, list[float]]:
-    return {name: getattr(rows, name)(axis=0).tolist() for name in ("min", "max", "mean", "std")} | {
-        "count": [len(rows)]
-    }
+    summary = {name: getattr(rows, name)(axis=0).tolist() for name in ("min", "max", "mean", "std")}
+    return summary | {"count": [len(rows)]}
 
 
-def _write_video(path: Path, frames: np.ndarray, fps: int) -> None:
+def write_h264(path: Path, frames: Iterable[av.VideoFrame], shape: tuple[int, ...], fps: int, preset: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         # One thread makes the bytes the same on every machine.
-        stream = container.add_stream("libx264", rate=fps, options={"crf": "20", "preset": "veryfast", "threads": "1"})
-        stream.height, stream.width, stream.pix_fmt = *frames.shape[1:3], "yuv420p"
+        stream = container.add_stream("libx264", rate=fps, options={"crf": "20", "preset": preset, "threads": "1"})
+        stream.height, stream.width, stream.pix_fmt = *shape, "yuv420p"
         for frame in frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
+            container.mux(stream.encode(frame))
         container.mux(stream.encode())

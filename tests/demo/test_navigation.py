@@ -46,7 +46,7 @@ def test_paths_are_shortest_paths_and_splits_share_none(files):
         paths[split] = {(episode.scan, episode.path) for episode in load_split(files.folder, "r2r", split)}
         for record in json.loads(files.annotations("r2r", split).read_text()):
             graph = graphs[record["scan"]]
-            path = graph.walk(record["path"], split)
+            path = graph.path_indices(record["path"], split)
             assert path == graph.shortest_path(path[0], path[-1])
             assert 3 < record["distance"] == pytest.approx(graph.length(path), abs=0.01)
     assert not paths["train"] & paths["val_seen"]
@@ -56,7 +56,7 @@ def test_paths_are_shortest_paths_and_splits_share_none(files):
 def test_instructions_name_the_rooms_walked_and_the_true_first_turn(files, houses):
     house, graph = houses["house0002"], Graphs(files.connectivity)["house0002"]
     for episode in load_split(files.folder, "r2r", "val_unseen"):
-        path = graph.walk(episode.path, "")
+        path = graph.path_indices(episode.path, "")
         route = [house.room_at(point[:2]) for point in graph.positions[path[::2]]]
         names = (f"({house.rooms[index].kind}|{house.rooms[index].items[0].name})" for index in route)
         assert re.search(".*".join(names), episode.instruction)

@@ -1,5 +1,6 @@
 """Videos to build from, and models that several test modules share. Import the fixtures that a module uses."""
 
+import hashlib
 import json
 import tempfile
 from fractions import Fraction
@@ -26,7 +27,18 @@ from tests.support.processes import python
 
 @cache
 def _encoder(weights, device, dtype):
-    return ImageEncoder(weights, device, dtype)
+    """Many tests build the same video again, so each batch of frames is embedded once."""
+    encoder, features = ImageEncoder(weights, device, dtype), {}
+    embed = encoder.embed
+
+    def embed_once(images):
+        key = tuple((image.shape, hashlib.sha1(image.tobytes()).digest()) for image in images)
+        if key not in features:
+            features[key] = embed(images)
+        return features[key].copy()
+
+    encoder.embed = embed_once
+    return encoder
 
 
 _detector = cache(PersonDetector)

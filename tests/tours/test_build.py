@@ -253,6 +253,7 @@ def test_building_into_the_folder_of_the_videos_is_safe(built, tmp_path, setting
     assert (tmp_path / "short.mp4").read_bytes() == (built / "videos/short.mp4").read_bytes()
 
 
+@pytest.mark.slow
 def test_the_split_follows_the_id_but_train_always_has_a_path(project, walk, tmp_path, settings):
     held_out = [name for name in map(str, range(2000)) if is_test_video(name)]
     assert 70 < len(held_out) < 130

@@ -49,7 +49,8 @@ def test_labels_come_from_tracks_or_poses_and_mirrored_windows_reverse_them():
     assert torch.equal(examples[1]["votes"].flip(1), examples[0]["votes"])
 
 
-@pytest.mark.parametrize("blank", [pytest.param(False, marks=pytest.mark.slow), True], ids=["footage", "blank"])
+@pytest.mark.slow
+@pytest.mark.parametrize("blank", [False, True], ids=["footage", "blank"])
 def test_a_build_trains_the_same_model_on_any_number_of_threads(tmp_path, monkeypatch, blank):
     monkeypatch.setattr(action_training, "_WINDOWS", 2)
     monkeypatch.setattr(action_training, "_STEPS", 5)

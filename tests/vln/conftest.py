@@ -1,5 +1,3 @@
-import gc
-
 import pytest
 
 from tests.support.frames import write_tours
@@ -22,9 +20,3 @@ def tours(tmp_path_factory):
 def start(tmp_path_factory):
     """An untrained Lily for the features of `tours`."""
     return save_tiny_lily(tmp_path_factory.mktemp("pretrain") / "start")
-
-
-@pytest.fixture(scope="session", autouse=True)
-def frozen_heap():
-    """Every `Trainer.train` collects garbage, which is slow while it has to visit the libraries' objects too."""
-    gc.freeze()

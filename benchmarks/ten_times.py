@@ -24,11 +24,14 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
+from benchmarks import human_data, planted_faults
 from benchmarks.measuring import measure
 from benchmarks.robots_build import EPISODE_STEPS, WIDTH, write_lerobot, write_pan
 from lilymix.demo.houses import make_house
 from lilymix.demo.walks import write_tour
 from lilymix.robots.build import build_robots
+from lilymix.robots.dataset import RobotDataset
+from lilymix.robots.domain import SPLITS
 from lilymix.robots.settings import RobotsSettings
 from lilymix.textfiles import read_json
 from lilymix.tours.schema import HASHES
@@ -68,6 +71,19 @@ def write_operators(folder: Path, steps: int) -> None:
                 action = state @ turn + rng.normal(0, 0.2 * (1 + domain), state.shape)
                 file[f"data/demo_{number}/actions"], file[f"data/demo_{number}/obs/joint_pos"] = action, state
     build_robots(folder / "sources", folder / "robots")
+
+
+def write_demonstrations(folder: Path, name: str, count: int, every: int) -> None:
+    """Real episodes at every `every`th step, each moved along a ramp of its own. One in ten then gets a fault."""
+    data, rng, episodes = human_data.load(name), np.random.default_rng(0), []
+    spread = np.where(np.isin(range(data.domain.state_width), data.robot.driven), data.robot.spread(1), 0)
+    for number in rng.integers(len(data.robot.episodes), size=count):
+        action, state = (part[::every] for part in data.robot.episodes[number])
+        ramp = np.linspace(*rng.normal(0, 0.3, (2, len(spread))) * spread, len(state))
+        episodes.append((action + ramp[:, : action.shape[1]], state + ramp))
+    faults = [*planted_faults.FAULTS.values()]
+    episodes[::10] = [rng.choice(faults)(*episode, data.robot, rng) for episode in episodes[::10]]
+    data.build(episodes, folder)
 
 
 def write_records(folder: Path, steps: int, width: int) -> None:
@@ -132,6 +148,16 @@ def robots(run: Run, folder: Path, times: int) -> None:
     run(size, "policy train", "robots --weights mix --max_steps 200 --output_dir policy")
 
 
+def audit(run: Run, folder: Path, times: int) -> None:
+    for name, count, every in (("g1", 270 * times, 1), ("pusht", 5_000 * times, 4)):
+        measure(partial(write_demonstrations, folder / name, name, count, every))
+        steps = sum(
+            own.size(split) for own in RobotDataset(folder / name / "robots").domains.values() for split in SPLITS
+        )
+        size = f"{count:,} episodes of {name}, {steps:,} steps"
+        run(size, "robots audit", f"{name}/robots --output_dir {OUTPUT.resolve()}/audit-{name}")
+
+
 def camera(run: Run, folder: Path, times: int) -> None:
     measure(partial(write_camera, folder, steps := 2_000 * times))
     run(f"{steps:,} steps with a camera", "mix learn", "robots --method paper --max_steps 200 --output_dir mix")
@@ -185,7 +211,8 @@ def scaled(size: tuple[int, int], times: int) -> tuple[int, int]:
 
 
 PARTS = {
-    part.__name__: part for part in (tours, robots, camera, navigation, panoramas, turns, robot_shapes, tour_shapes)
+    part.__name__: part
+    for part in (tours, robots, audit, camera, navigation, panoramas, turns, robot_shapes, tour_shapes)
 }
 
 

@@ -28,6 +28,7 @@ from lilymix.models.policy import DiffusionPolicy as DiffusionPolicy
 from lilymix.models.policy import DiffusionPolicyConfig as DiffusionPolicyConfig
 from lilymix.models.policy import DiscretePolicy as DiscretePolicy
 from lilymix.models.policy import DiscretePolicyConfig as DiscretePolicyConfig
+from lilymix.robots.audit import audit_robots as audit_robots
 from lilymix.robots.build import build_robots as build_robots
 from lilymix.robots.builder import RobotDomainsBuilder as RobotDomainsBuilder
 from lilymix.robots.dataset import RobotDataset as RobotDataset
@@ -45,6 +46,7 @@ from lilymix.vln.agents.dataset import NavigationDataset as NavigationDataset
 from lilymix.vln.builders import build_annotations as build_annotations
 from lilymix.vln.convert import convert_checkpoint as convert_checkpoint
 from lilymix.vln.evaluation.scoring import score_file as score_file
+from lilymix.vln.features.captions import CaptionEncoder as CaptionEncoder
 from lilymix.vln.features.extraction import ExtractionSettings as ExtractionSettings
 from lilymix.vln.features.extraction import extract_features as extract_features
 from lilymix.vln.finetuning import finetune as finetune
@@ -55,6 +57,7 @@ from lilymix.vln.predict import predict as predict
 from lilymix.vln.pretrain import pretrain as pretrain
 from lilymix.vln.pretraining_config import PretrainingConfig as PretrainingConfig
 from lilymix.vln.pretraining_trainer import LilyTrainer as LilyTrainer
+from lilymix.vln.report import report_predictions as report_predictions
 from lilymix.vln.samples.dataset import PretrainingDataset as PretrainingDataset
 from lilymix.vln.task_data import FinetuningData as FinetuningData
 from lilymix.vln.task_data import TaskData as TaskData

@@ -4,7 +4,6 @@ import logging
 import operator
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import reduce
 from itertools import groupby
 from typing import Any
 
@@ -23,9 +22,9 @@ from lilymix.robots.dataset import KIND as ROBOTS
 from lilymix.robots.domain import SPLITS, Domain, EpisodeList
 from lilymix.robots.statistics import Moments, Statistics
 from lilymix.textfiles import StrPath
-from lilymix.tours.pipeline.pairs import pair_rows
+from lilymix.tours.pipeline.pairs import pairs_table
 from lilymix.tours.pipeline.totals import Totals
-from lilymix.tours.schema import FRAMES_FEATURES, HASHES, PAIRS_FEATURES
+from lilymix.tours.schema import ADDED_COLUMNS, FRAMES_FEATURES, PAIRS_FEATURES, cast_to_features
 from lilymix.tours.schema import KIND as TOURS
 from lilymix.vln.builders import FEATURES as ANNOTATION_FEATURES
 
@@ -73,14 +72,14 @@ def _tables(stored: StoredDataset, config: str, split: str, features: datasets.F
     for path in stored.files(config, split) if split in stored.shards.get(config, ()) else ():
         try:
             with pq.ParquetFile(path) as file:
-                if missing := [name for name in features if name not in file.schema_arrow.names]:
+                if missing := [name for name in features if name not in (*file.schema_arrow.names, *ADDED_COLUMNS)]:
                     raise LilymixError(f"{path} has lost the column {format_list(missing)}. Put it back.")
                 if extra := [name for name in file.schema_arrow.names if name not in features]:
                     logger.warning("%s: leaving out the added column %s.", path, format_list(extra))
                 for batch in file.iter_batches(_BATCH_ROWS, columns=list(features)):
                     if empty := [name for name in features if name in _REQUIRED and batch[name].null_count]:
                         raise LilymixError(f"{path} has rows without {format_list(empty)}. Fill or delete them.")
-                    yield pa.Table.from_batches([batch]).select(list(features)).cast(features.arrow_schema)
+                    yield cast_to_features(pa.Table.from_batches([batch]), features)
         except (pa.ArrowException, OSError) as error:
             raise LilymixError(
                 f"{path} is damaged, or a column has another type or width than it had ({first_line(error)}). "
@@ -119,54 +118,43 @@ def _copy_annotations(stored: StoredDataset, writer: DatasetWriter) -> dict[str,
 
 def _copy_tours(stored: StoredDataset, writer: DatasetWriter, redraw: bool) -> dict[str, Any]:
     """With `redraw`, the pairs are drawn from the frames again, so that a deleted video leaves none behind."""
-    has_hashes = HASHES in _column_names(stored, "frames")
-    features = datasets.Features({name: kind for name, kind in FRAMES_FEATURES.items() if has_hashes or name != HASHES})
     totals, videos = Totals(), []
 
     def pairs(split: str) -> Iterator[pa.Table]:
         edited = {} if redraw else dict(_groups(stored, "pairs", split, PAIRS_FEATURES, "video_id"))
-        for video_id, frames in _groups(stored, "frames", split, features, "video_id"):
+        for video_id, frames in _groups(stored, "frames", split, FRAMES_FEATURES, "video_id"):
             if redraw:
-                rows = pair_rows(frames, stored.metadata["templates"], stored.metadata["settings"]["seed"])
+                rows = pairs_table(frames, stored.metadata["templates"], stored.metadata["settings"]["seed"])
             else:
-                rows = edited.pop(video_id).to_pylist() if video_id in edited else []
-            totals.add(Totals.of_video(frames, rows))
-            videos.append({"video_id": video_id, "split": split, "frames": len(frames), "pairs": len(rows)})
-            if rows:
-                yield pa.Table.from_pylist(rows, schema=PAIRS_FEATURES.arrow_schema)
+                rows = edited.pop(video_id, PAIRS_FEATURES.arrow_schema.empty_table())
+            totals.add(own := Totals.of_video(frames, rows))
+            videos.append(own.video_record(video_id, split))
+            if len(rows):
+                yield rows
         if edited:
             logger.warning("Leaving out the pairs of %s, whose frames are gone.", format_list(list(edited)))
 
     for split in stored.shards["frames"]:
         writer.add_tables("pairs", split, PAIRS_FEATURES, pairs(split))
-        writer.add_tables("frames", split, features, _tables(stored, "frames", split, features))
+        writer.add_tables("frames", split, FRAMES_FEATURES, _tables(stored, "frames", split, FRAMES_FEATURES))
     return {"totals": vars(totals), "videos": videos}
-
-
-def _column_names(stored: StoredDataset, config: str) -> set[str]:
-    try:
-        return {
-            name for split in stored.shards[config] for name in pq.read_schema(stored.files(config, split)[0]).names
-        }
-    except (pa.ArrowException, OSError):
-        return set()  # reading its rows names the file
 
 
 def _copy_robots(stored: StoredDataset, writer: DatasetWriter) -> dict[str, Any]:
     domains = []
-    moments: dict[str, list[list[Moments]]] = {}
+    moments: dict[tuple[str, str], list[Moments]] = {}
     for domain in map(Domain.from_dict, stored.metadata["domains"]):
         episodes = {}
         for split in SPLITS:
             found = []
             for index, rows in _groups(stored, domain.name, split, domain.features, "episode_index"):
                 found.append((index, len(rows), rows["source_episode"][0].as_py()))
-                columns = [pc.list_flatten(rows[name]).to_numpy() for name in ("action", "state")]
-                if not all(np.isfinite(values).all() for values in columns):
+                flat = [pc.list_flatten(rows[name]).to_numpy() for name in ("action", "state")]
+                steps = np.hstack([values.reshape(len(rows), len(values) // len(rows)) for values in flat])
+                if not np.isfinite(steps).all() and not stored.metadata["settings"].get("keep_non_finite"):
                     raise LilymixError(f"{stored.path}: episode {index} of {domain.name} holds a NaN or an infinity.")
-                if split == "train":  # the domains of one source share their statistics
-                    own = [Moments.of(values.reshape(len(rows), len(values) // len(rows))) for values in columns]
-                    moments.setdefault(domain.source, []).append(own)
+                if split == "train":
+                    moments.setdefault(domain.statistics_key, []).append(Moments.of(steps))
             episodes[split] = EpisodeList(*zip(*found, strict=True))
         if not episodes["train"]:
             logger.warning("Leaving out %s, which has no training episode left.", domain.name)
@@ -180,7 +168,6 @@ def _copy_robots(stored: StoredDataset, writer: DatasetWriter) -> dict[str, Any]
         )
     records = []
     for domain in domains:
-        action, state = (reduce(operator.add, parts) for parts in zip(*moments[domain.source], strict=True))
-        of_actions = Statistics.from_moments(action, domain.action_names, find_grippers=True)
-        records.append(replace(domain, action_statistics=of_actions, state_statistics=Statistics.from_moments(state)))
+        action, state = Statistics.of_steps(moments[domain.statistics_key], domain.action_names)
+        records.append(replace(domain, action_statistics=action, state_statistics=state))
     return {"domains": [domain.to_dict() for domain in records]}

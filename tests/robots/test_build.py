@@ -219,7 +219,7 @@ def test_a_subset_has_its_own_sizes_and_the_sources_numbering(tmp_path):
         subset.domains["a"].full_size == len(subset.rows("a")) == sum(len(EPISODES["arm"][n]["action"]) for n in chosen)
     )
     assert subset.domains["a"].action_statistics.to_dict() == whole.action_statistics.to_dict()
-    with pytest.raises(LilymixError, match="no training episode"):
+    with pytest.raises(LilymixError, match="no train episode"):
         write_episodes(dataset, {"a": whole.episodes["validation"]}, tmp_path / "other")
 
 

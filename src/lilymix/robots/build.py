@@ -88,7 +88,7 @@ def _build(
 ) -> None:
     alone = len(opened) == 1
     # Being alone changes the names of a source's domains only if it is cut into several.
-    keys = {o.source.name: digest(o.fingerprint, alone and bool(o.episodes.grouping)) for o in opened}
+    keys = {o.source.name: digest(_peer_fingerprints(o, opened), alone and bool(o.episodes.grouping)) for o in opened}
     stored = {} if settings.overwrite else _stored_sources(output.path)
     _refuse_removal([name for name, source in stored.items() if source not in keys], output.path)
     previous, contents = _previous_build(output, keys)
@@ -139,6 +139,16 @@ def _build(
     writer.commit(metadata=metadata, run=run, default_config=domains[0].name, fingerprint=fingerprint)
     record = {"fingerprint": fingerprint, "sources": keys, "contents": contents | _contents(planned)}
     replace_file(output.private / "reusable.json", json.dumps(record))
+
+
+def _peer_fingerprints(source: OpenedSource, opened: Sequence[OpenedSource]) -> list[str]:
+    """A source's statistics depend on all the sources of its robot."""
+    robot = source.source.options.robot
+    return (
+        [other.fingerprint for other in opened if other.source.options.robot == robot]
+        if robot
+        else [source.fingerprint]
+    )
 
 
 def _stored_sources(folder: Path) -> dict[str, str]:

@@ -1,18 +1,23 @@
 """Open a built robot dataset."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from os import PathLike
-from typing import Any
+from typing import Any, Self
 
 import datasets
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from lilymix.errors import LilymixError, first_line
+from lilymix.fingerprints import digest
 from lilymix.hub.stored import open_dataset
 from lilymix.robots.action_kinds import Steps
-from lilymix.robots.domain import Domain
+from lilymix.robots.domain import Domain, EpisodeList
+from lilymix.robots.statistics import Moments, Statistics
 from lilymix.textfiles import check_names
 
 KIND = "robots"
@@ -39,6 +44,44 @@ class RobotDataset:
         except (KeyError, TypeError, ValueError) as error:
             raise LilymixError(f"The metadata of {source} is damaged ({error!r}). Build the dataset again.") from error
         self.weights: dict[str, float] | None = self.metadata.get("weights")
+        self._stored_as = {name: (self.stored, domain) for name, domain in self.domains.items()}
+
+    def select(self, episodes: Mapping[str, Mapping[str, EpisodeList]], restate: bool = False) -> Self:
+        """A view of some `episodes`, by domain and split. A domain that has no training episode is left out.
+
+        Args:
+            restate: Take the statistics afresh where episodes were left out, since faulty ones distort them.
+        """
+        view = copy.copy(self)
+        view.domains = {name: self._narrow(name, splits) for name, splits in episodes.items() if splits["train"]}
+        changed = {d.statistics_key for name, d in self.domains.items() if episodes.get(name) != d.episodes}
+        for key in changed if restate else ():
+            if domains := [domain for domain in view.domains.values() if domain.statistics_key == key]:
+                moments = (Moments.of(np.hstack(steps)) for domain in domains for steps in view.episodes(domain.name))
+                action, state = Statistics.of_steps(moments, domains[0].action_names)
+                view.domains |= {d.name: replace(d, action_statistics=action, state_statistics=state) for d in domains}
+        view.digest = digest(self.digest, episodes, restate) if changed else self.digest
+        return view
+
+    def join(self, other: "RobotDataset", prefix: str = "") -> Self:
+        """A view of this dataset's domains and then the other's, whose names get a `prefix`."""
+        view = copy.copy(self)
+        view.domains = self.domains | {prefix + n: replace(d, name=prefix + n) for n, d in other.domains.items()}
+        view._stored_as = self._stored_as | {prefix + name: other._stored_as[name] for name in other.domains}
+        view.digest = digest(self.digest, other.digest)
+        return view
+
+    def normalization_of(self, name: str) -> str:
+        return self._stored_as[name][0].metadata["normalization"]
+
+    def _narrow(self, name: str, splits: Mapping[str, EpisodeList]) -> Domain:
+        domain = self.domain(name)
+        for split, listed in splits.items():
+            if unknown := set(listed.index) - set(domain.episodes[split].index):
+                raise LilymixError(f"The domain {name!r} has no {split} episode {min(unknown)}.")
+        gone = sum(len(domain.episodes[split]) - len(listed) for split, listed in splits.items())
+        full_size = round(domain.full_size * sum(splits["train"].steps) / domain.size())
+        return replace(domain, episodes=dict(splits), full_size=full_size, full_episodes=domain.full_episodes - gone)
 
     @property
     def action_width(self) -> int:
@@ -54,7 +97,7 @@ class RobotDataset:
         return self.domains[name]
 
     def rows(self, name: str, split: str = "train") -> datasets.Dataset:
-        """One split of a domain, memory-mapped. An episode's rows are contiguous."""
+        """One stored split of a domain, whole and memory-mapped. An episode's rows are contiguous."""
         if not self.domain(name).size(split):
             raise LilymixError(f"The domain {name!r} of {self.name} has no {split} episodes.")
         return self.stored.load(name, split)
@@ -63,11 +106,20 @@ class RobotDataset:
         """Stream one split of a domain from its Parquet files, a row group at a time."""
         if not self.domain(name).size(split):
             return
-        for path in self.stored.files(name, split):
+        (stored, whole), listed = self._stored_as[name], self.domains[name].episodes[split]
+        wanted, steps = pa.array(listed.index), pa.array(listed.steps)
+        narrowed = listed != whole.episodes[split]
+        read = columns and [*dict.fromkeys([*columns, *["episode_index", "frame_index"] * narrowed])]
+        for path in stored.files(whole.name, split):
             try:
                 with pq.ParquetFile(path) as file:
                     for group in range(file.num_row_groups):
-                        yield file.read_row_group(group, columns=columns)
+                        table = file.read_row_group(group, columns=read)
+                        if narrowed:
+                            lengths = steps.take(pc.index_in(table["episode_index"], wanted))
+                            table = table.filter(pc.less(table["frame_index"], lengths))
+                        if len(table):
+                            yield table.select(columns or table.column_names)
             except (pa.ArrowInvalid, OSError) as error:
                 raise LilymixError(
                     f"{path} is damaged: {first_line(error)} Delete it, then build or download the dataset again."

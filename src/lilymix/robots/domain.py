@@ -74,6 +74,13 @@ class Domain:
     """Training steps of the whole domain, of which `--max_episodes` stores a sample."""
     full_episodes: int
     findings: tuple[str, ...]
+    robot: str | None = None
+    """What the user called the robot, to declare that several sources were recorded on it."""
+
+    @property
+    def statistics_key(self) -> tuple[str, str]:
+        """Equal for domains that share statistics."""
+        return ("robot", self.robot) if self.robot else ("source", self.source)
 
     @property
     def action_width(self) -> int:
@@ -112,7 +119,7 @@ class Domain:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        values: dict[str, Any] = {field.name: stored[field.name] for field in fields(cls)}
+        values: dict[str, Any] = {field.name: stored[field.name] for field in fields(cls) if field.name in stored}
         values = {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}
         values["cameras"] = {camera["column"]: tuple(camera["size"]) for camera in stored["cameras"]}
         values["action_statistics"] = Statistics.from_dict(stored["action_statistics"])

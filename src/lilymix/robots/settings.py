@@ -26,6 +26,7 @@ class SourceSettings:
     source_fps: float | None = None
     action_kind: str | None = None
     jpeg_channels: str | None = None
+    robot: str | None = None
 
 
 @dataclass
@@ -51,6 +52,11 @@ class RobotsSettings:
     action_kind: list[str] | None = per_source("'absolute' or 'relative'. By default it is inferred from the data.")
     jpeg_channels: list[str] | None = per_source("'bgr' if red and blue are swapped in encoded images, else 'rgb'.")
 
+    robot: list[str] | None = per_source(
+        "A name for the robot. Its sources share statistics and are compared as peers."
+    )
+
+    keep_non_finite: bool = option(False, "Store episodes with NaN or infinite values, for the audit to leave out.")
     overwrite: bool = option(False, "Remove the output's domains that this build does not make.")
     no_images: bool = option(False, "Store no camera.")
     image_size: int = option(224, "Shrink each side of an image to at most this many pixels.")
@@ -77,4 +83,4 @@ class RobotsSettings:
     def shared(self) -> dict[str, Any]:
         """The settings that decide every domain's rows."""
         names = ("no_images", "image_size", "fps", "max_episodes", "validation_fraction", "normalization", "seed")
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in (*names, "keep_non_finite")}

@@ -1,8 +1,10 @@
 """Per-dimension statistics of actions and states, gathered in one streaming pass."""
 
+import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -31,8 +33,10 @@ class Moments:
 
     @classmethod
     def of(cls, values: np.ndarray) -> Self:
-        """Summarise `values` (T, D), T > 0."""
+        """Summarise `values` (T, D), T > 0. One that is not finite counts as its column's median."""
         values = values.astype(np.float64)
+        if not (finite := np.isfinite(values)).all():
+            values = np.where(finite, values, np.ma.median(np.ma.array(values, mask=~finite), axis=0).filled(0))
         mean = values.mean(axis=0)
         rows = [mean, ((values - mean) ** 2).sum(axis=0), values.min(axis=0), values.max(axis=0)]
         for middle, half in ((0.5, 0.5), (0.0, 1.0)):
@@ -94,6 +98,13 @@ class Statistics:
             np.pad(scale, padding, constant_values=1.0).astype(np.float32),
             np.pad(self.live, padding),
         )
+
+    @classmethod
+    def of_steps(cls, moments: Iterable[Moments], action_names: Sequence[str]) -> tuple[Self, Self]:
+        """Of the actions and of the states, from the `moments` of both side by side."""
+        total = reduce(operator.add, moments)
+        action, state = (Moments(total.count, table) for table in np.hsplit(total.table, [len(action_names)]))
+        return cls.from_moments(action, action_names, find_grippers=True), cls.from_moments(state)
 
     def to_dict(self) -> dict[str, list[Any]]:
         return {field.name: getattr(self, field.name).tolist() for field in fields(self)}

@@ -54,8 +54,9 @@ def test_no_fold_of_mix_learn_trains_on_a_twin_of_what_it_scores(dataset, fold):
 def test_cotraining_keeps_the_targets_validation_out_of_the_mixture(tmp_path):
     prior, target = (built_dataset(tmp_path / name, {name: DOMAINS[name]}) for name in ("all", "best"))
     args = PolicyTrainingConfig(output_dir=str(tmp_path / "policy"), cotrain=str(target.stored.path))
-    training, held_out = policy_training._read(policy_training._mixture(prior.stored.path, args), None, args)
-    trained, scored = (rows_of(*(part.actions[part.rows] for part in steps.parts)) for steps in (training, held_out))
+    joined, weights, _ = policy_training._mixture(prior.stored.path, args)
+    parts = policy_training._read(joined, list(weights), None, args, tmp_path)
+    trained, scored = (rows_of(steps.actions[steps.rows]) for steps in parts)
     assert not trained & scored and scored >= rows_of(target.arrays("best", "validation")[0])
 
 
@@ -64,9 +65,9 @@ def test_a_domain_with_nothing_left_to_train_on_is_named(dataset):
     sides.align("large", [b"a", b"b", b"c"], {0})
     held_out, finding = sides.align("small", [b"a"], set())
     assert held_out == set() and "Leave it out" in finding
-    steps = RobotSteps(dataset, SPLITS, ["best"])
+    steps = RobotSteps(dataset, SPLITS, ["all", "best"])
     with pytest.raises(LilymixError, match="Every episode of best"):
-        align_duplicates([steps, steps], [np.arange(len(steps)) >= 0, np.zeros(len(steps), bool)])
+        align_duplicates(steps, steps.episode_domains[steps.row_episodes] == 1)
 
 
 def test_episodes_that_differ_only_in_their_pictures_do_not_all_follow_one():

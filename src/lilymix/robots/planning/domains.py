@@ -4,6 +4,8 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -51,6 +53,8 @@ class DomainPlan:
     """The source's key for each image column."""
     contents: frozenset[str]
     """A hash of each episode's numbers."""
+    moments: Moments
+    """Of the training steps."""
     fingerprint: str
 
 
@@ -61,7 +65,28 @@ def plan_sources(opened: Sequence[OpenedSource], settings: RobotsSettings, alone
         with faults.gather():
             plans[source.source.name] = _plan_source(source, settings, alone, assignments)
     faults.raise_all()
-    return [plan for source in opened for plan in plans[source.source.name]]
+    return _share_statistics([plan for source in opened for plan in plans[source.source.name]])
+
+
+def _share_statistics(plans: list[DomainPlan]) -> list[DomainPlan]:
+    """Give the sources that were declared one robot's the statistics of them all."""
+    by_robot: dict[str, list[DomainPlan]] = {}
+    for plan in plans:
+        if plan.domain.robot:
+            by_robot.setdefault(plan.domain.robot, []).append(plan)
+    shared: dict[str, dict[str, Any]] = {}
+    for robot, (first, *others) in by_robot.items():
+        for part, other in product(("action", "state"), others):
+            ours, theirs = (getattr(plan.domain, f"{part}_names") for plan in (first, other))
+            if len(ours) != len(theirs) or (ours != theirs and set(ours) == set(theirs)):
+                raise LilymixError(
+                    f"{first.domain.source} and {other.domain.source} cannot both be of the robot {robot}: their "
+                    f"{part}s are {format_list(ours)} and {format_list(theirs)}. Name the same numbers in the same "
+                    f"order with --{part}, or give them different robots."
+                )
+        action, state = Statistics.of_steps((plan.moments for plan in (first, *others)), first.domain.action_names)
+        shared[robot] = {"action_statistics": action, "state_statistics": state}
+    return [replace(plan, domain=replace(plan.domain, **shared.get(plan.domain.robot or "", {}))) for plan in plans]
 
 
 def _plan_source(
@@ -92,7 +117,7 @@ def _plan_source(
         for label, splits in whole.items()
     }
     training = [episode for splits in stored.values() for episode in splits["train"]]
-    action, state = _statistics(training, episodes.action_names)
+    action, state = Statistics.of_steps((episode.moments for episode in training), episodes.action_names)
     if not action.live.all():
         constant = [name for name, live in zip(episodes.action_names, action.live, strict=True) if not live]
         findings.append(
@@ -127,12 +152,14 @@ def _plan_source(
             full_size=round(sum(episode.steps for episode in whole[label]["train"]) * scale),
             full_episodes=round(len(groups[label]) * scale),
             findings=tuple(findings),
+            robot=source.options.robot,
         )
         split_refs = {split: [episode.ref for episode in members] for split, members in stored[label].items()}
         keys = {columns[key]: key for key in cameras}
         contents = frozenset(episode.numbers.hex() for episode in groups[label])
         fingerprint = digest(opened.fingerprint, label, domain.episodes)
-        plans.append(DomainPlan(domain, episodes, split_refs, keys, contents, fingerprint))
+        moments = reduce(operator.add, (episode.moments for episode in stored[label]["train"]))
+        plans.append(DomainPlan(domain, episodes, split_refs, keys, contents, moments, fingerprint))
     return plans
 
 
@@ -175,7 +202,11 @@ def _probe(
         steps = _PROBED_NUMBERS // (len(names) + len(episodes.state_names))
         # The survey reports faulty episodes.
         read = episodes.try_each(refs, (), lambda e: (e.action[:steps].copy(), e.state[:steps].copy()), Faults())
-        sample = [(action, state) for action, state in read.values() if len(action)]
+        sample = [
+            (action, state)
+            for action, state in read.values()
+            if len(action) and np.isfinite(action.sum() + state.sum())
+        ]
     actions = np.concatenate([action for action, _ in sample] or [np.zeros((1, len(names)))])
     if sample and not episodes.preset:
         statistics = Statistics.from_moments(Moments.of(actions), names, find_grippers=True)
@@ -242,12 +273,6 @@ def _group(
     if source.grouping and len(groups) == 1:
         findings.append(f"--split_by puts every episode in the one domain {next(iter(groups))!r}.")
     return {label: groups[label] for label in sorted(groups, key=natural_order)}, not leaks
-
-
-def _statistics(training: Sequence[EpisodeSummary], action_names: Sequence[str]) -> tuple[Statistics, Statistics]:
-    total = reduce(operator.add, (episode.moments for episode in training))
-    action, state = (Moments(total.count, table) for table in np.hsplit(total.table, [len(action_names)]))
-    return Statistics.from_moments(action, action_names, find_grippers=True), Statistics.from_moments(state)
 
 
 def _describe_cameras(

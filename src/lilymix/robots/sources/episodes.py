@@ -44,6 +44,7 @@ class EpisodeSource:
     grouping: Grouping | None = None
     jpeg_channels: str | None = None
     resampling: Resampling | None = None
+    keep_non_finite: bool = False
 
     @classmethod
     def open(cls, reader: Reader, options: SourceSettings, where: str) -> "EpisodeSource":
@@ -136,12 +137,12 @@ class EpisodeSource:
                 raise LilymixError(f"{self.reader.where(ref)}: the {what} {key!r} {problem}. {way_out}")
             with np.errstate(over="ignore"):
                 columns.append(values.astype(np.float32))
-            if not np.isfinite(columns[-1]).all():
+            if not self.keep_non_finite and not np.isfinite(columns[-1]).all():
                 step, dimension = np.argwhere(~np.isfinite(columns[-1]))[0]
                 value = "NaN" if np.isnan(columns[-1][step, dimension]) else "infinite"
                 raise LilymixError(
                     f"{self.reader.where(ref)}: the {what} {key!r} of episode {ref.number} is {value} at step {step}, "
-                    f"dimension {dimension}. {way_out}"
+                    f"dimension {dimension}. {way_out} With --keep_non_finite, the audit leaves it out."
                 )
         return np.hstack(columns)
 

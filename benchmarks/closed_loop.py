@@ -22,8 +22,8 @@ from typing import Any
 import datasets
 import numpy as np
 import transformers
-from scipy import stats
 
+from benchmarks.closed_loop_tables import describe_cell, describe_gain, print_table
 from benchmarks.metaworld_operators import SCENARIOS, write_scenario
 from benchmarks.metaworld_shortcuts import check_against_stock, quick_task
 from lilymix.fingerprints import digest
@@ -31,7 +31,7 @@ from lilymix.hub.output import replace_file
 from lilymix.hub.weights_file import WEIGHTS_FILE
 from lilymix.imitation.learning import learn_mixture
 from lilymix.imitation.learning_config import LearnConfig
-from lilymix.imitation.named_weights import resolve_weights
+from lilymix.imitation.named_weights import resolve_mixture, resolve_weights
 from lilymix.imitation.policy_config import PolicyTrainingConfig
 from lilymix.imitation.policy_training import train_policy
 from lilymix.imitation.rollouts import Evaluation, RolloutSettings, load_policy, roll_out
@@ -64,43 +64,46 @@ class Benchmark:
             build_robots([str(folder / "lerobot")], folder / "robots", RobotsSettings(split_by="operator"))
         return RobotDataset(folder / "robots")
 
-    def weights(self, scenario: str, method: str, seed: int, run: bool) -> dict[str, float] | None:
+    def weights(self, scenario: str, method: str, seed: int, run: bool) -> MixtureWeights | None:
         dataset = self.dataset(scenario)
         if method == "best":
-            return {name: float(name == SCENARIOS[scenario].operators[0].name) for name in dataset.domains}
+            return MixtureWeights(
+                {name: float(name == SCENARIOS[scenario].operators[0].name) for name in dataset.domains}
+            )
         if method in ("size", "equal"):
-            return resolve_weights(dataset, method)
+            return MixtureWeights(resolve_weights(dataset, method))
         folder = self.folder / scenario / f"{method}-{seed}"
         if not (folder / WEIGHTS_FILE).exists():
             if not run:
                 return None
             with contextlib.redirect_stdout(io.StringIO()):
                 learn_mixture(dataset.stored.path, LearnConfig(str(folder), method=method, seed=seed, **QUIET))
-        return resolve_weights(dataset, folder)
+        return MixtureWeights.from_pretrained(folder)
 
     def cell(self, scenario: str, fraction: float, method: str, seed: int, run: bool) -> Evaluation | None:
         """A cell's rollouts, from its file or, with `run`, by training and rolling out a policy."""
         if (weights := self.weights(scenario, method, seed, run)) is None:
             return None
-        dataset = self.dataset(scenario)
+        selection, shares = resolve_mixture(self.dataset(scenario), weights)
         if fraction == 1:
-            episodes = {name: domain.episodes["train"] for name, domain in dataset.domains.items() if weights[name]}
+            episodes = {
+                name: domain.episodes["train"] for name, domain in selection.kept.domains.items() if shares[name]
+            }
         else:
-            episodes = {name: kept for name, kept in choose_episodes(dataset, weights, fraction, seed).items() if kept}
+            episodes = {name: kept for name, kept in choose_episodes(selection, shares, fraction, seed).items() if kept}
         limit = SCENARIOS[scenario].time_limit
-        key = digest(episodes, weights, seed, POLICY, OPTIMISER, limit, self.updates, self.rollouts)
+        key = digest(episodes, shares, seed, POLICY, OPTIMISER, limit, self.updates, self.rollouts)
         file = self.folder / scenario / "cells" / f"{key}.json"
         if not file.exists():
             if not run:
                 return None
             start = time.process_time()
-            result = self._measure(scenario, MixtureWeights(weights), fraction, seed)
+            result = self._measure(scenario, weights, fraction, seed)
             file.parent.mkdir(exist_ok=True)
-            replace_file(file, json.dumps({"successes": result.successes, "steps": result.steps}))
+            replace_file(file, json.dumps(vars(result)))
             cost = time.process_time() - start
             print(f"{scenario} {fraction:.0%} {method} seed {seed}: {result.success_rate:.0%} in {cost:.0f} CPU s")
-        stored = json.loads(file.read_text())
-        return Evaluation(tuple(stored["successes"]), tuple(stored["steps"]))
+        return Evaluation(*map(tuple, json.loads(file.read_text()).values()))
 
     def _measure(self, scenario: str, weights: MixtureWeights, fraction: float, seed: int) -> Evaluation:
         with tempfile.TemporaryDirectory() as temporary, contextlib.redirect_stdout(io.StringIO()):
@@ -132,31 +135,6 @@ def environments(task: str) -> list[Any]:
     return envs
 
 
-def describe_cell(runs: list[Evaluation | None]) -> str:
-    """Per cent of all rollouts, Wilson's 95% interval for these policies, and the result of each seed."""
-    done = [run for run in runs if run]
-    if not done:
-        return "not measured"
-    pooled = Evaluation(sum((run.successes for run in done), ()), ())
-    seeds = "/".join(f"{100 * run.success_rate:.0f}" if run else "-" for run in runs)
-    return f"{100 * pooled.success_rate:.0f} [{100 * pooled.interval[0]:.0f}, {100 * pooled.interval[1]:.0f}] {seeds}"
-
-
-def describe_gain(ours: list[Evaluation | None], theirs: list[Evaluation | None]) -> str:
-    """The mean gain in points over pairs of runs, with Student's 95% interval, which takes in the luck of training."""
-    gains = [100 * (a.success_rate - b.success_rate) for a, b in zip(ours, theirs, strict=True) if a and b]
-    if len(gains) < 2:
-        return "not measured"
-    margin = stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains)
-    return f"{np.mean(gains):+.0f} [{np.mean(gains) - margin:+.0f}, {np.mean(gains) + margin:+.0f}]"
-
-
-def print_table(title: str, header: list[str], rows: list[list[str]]) -> None:
-    print(f"\n{title}\n")
-    for row in header, ["---"] * len(header), *rows:
-        print("| " + " | ".join(row) + " |")
-
-
 def report(benchmark: Benchmark, scenarios: list[str], seeds: range) -> None:
     runs = {
         (scenario, fraction, method): [benchmark.cell(scenario, fraction, method, seed, run=False) for seed in seeds]
@@ -181,7 +159,9 @@ def report(benchmark: Benchmark, scenarios: list[str], seeds: range) -> None:
             for method in ("size", "paper", "default")
         ]
         for name, counts in operators.items():
-            shares = [f"{100 * np.mean([w[name] for w in ws]):.0f}" if ws else "not measured" for ws in mixtures]
+            shares = [
+                f"{100 * np.mean([w.weights[name] for w in ws]):.0f}" if ws else "not measured" for ws in mixtures
+            ]
             rows.append(
                 [scenario, name, f"{counts['successes']} of {counts['episodes']}", str(counts["steps"]), *shares]
             )

@@ -1,6 +1,6 @@
-"""How much weight `mix learn` leaves to junk on real robot data. Finished cells are read back, so it resumes.
+"""Re-Mix's own experiments on real robot data, and one run across formats. Finished cells are read back.
 
-python -m benchmarks.junk_weights [--experiments thirds noise live honest]
+python -m benchmarks.junk_weights [--experiments noise live honest]
 """
 
 import argparse
@@ -17,7 +17,7 @@ from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.settings import RobotsSettings
 
 OUTPUT = Path(__file__).parent / "output" / "junk_weights"
-CR5, G1 = "lerobot_v21_cr5", "lerobot_v21_g1"
+CR5 = "lerobot_v21_cr5"
 
 
 def learn(dataset: RobotDataset, label: str, **settings: object) -> MixtureWeights:
@@ -35,13 +35,6 @@ def learn(dataset: RobotDataset, label: str, **settings: object) -> MixtureWeigh
             flush=True,
         )
     return mixture
-
-
-def thirds(data: Path, seeds: int) -> None:
-    """Default settings, with the camera where the dataset has one."""
-    for junk in ("shuffled", "random"):
-        for source in (CR5, G1):
-            learn(build_thirds(data / source, junk, OUTPUT / f"{source}-{junk}"), f"{source} {junk}", seeds=seeds)
 
 
 def noise(data: Path, seeds: int) -> None:
@@ -68,7 +61,7 @@ def honest(data: Path, seeds: int) -> None:
 
 
 def main() -> None:
-    experiments = {run.__name__: run for run in (thirds, noise, live, honest)}
+    experiments = {run.__name__: run for run in (noise, live, honest)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path(os.environ.get("LILYMIX_TEST_DATA", "../shared/data")))
     parser.add_argument("--experiments", nargs="+", choices=experiments, default=list(experiments))

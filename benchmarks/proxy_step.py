@@ -83,10 +83,10 @@ def main() -> None:
     camera = options.backbone != "none"
     settings = RobotsSettings(no_images=not camera, num_proc=1)
     dataset = build_robots([str(options.source)], OUTPUT / f"{options.source.name}-{options.backbone}", settings)
-    steps = RobotSteps(dataset, history=2, image_size=options.image_size if camera else None, goal=camera, augment=True)
+    scratch, size = tempfile.TemporaryDirectory(), options.image_size if camera else None
+    steps = RobotSteps(dataset, history=2, image_size=size, scratch=Path(scratch.name), goal=camera, augment=True)
     if camera:  # a dataset of real size is decoded at every draw
-        steps.frames = FrameReader(dataset, steps.parts, options.image_size, cache=False)
-    scratch = tempfile.TemporaryDirectory()
+        steps.frames = FrameReader(dataset, steps.parts, options.image_size, Path(scratch.name), cache=False)
 
     def arguments(**changes: Any) -> LearnConfig:
         AcceleratorState._reset_state(reset_partial_state=True)  # Accelerate keeps the first precision that it meets

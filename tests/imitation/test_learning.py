@@ -13,8 +13,8 @@ from lilymix.imitation.learning_config import LearnConfig
 from lilymix.mixing.mixture_trainer import MixtureTrainer
 from lilymix.mixing.weights import MixtureWeights
 from tests.support.folders import contents
-from tests.support.operators import QUICK, follow_dot, learn, steer
-from tests.support.robots import built_dataset
+from tests.support.operators import QUICK, as_episodes, follow_dot, learn, pick_and_place, steer
+from tests.support.robots import built_dataset, make_episodes
 
 FLAGS = [word for name, value in QUICK.items() for word in (f"--{name}", value)]
 
@@ -190,6 +190,37 @@ def test_domains_that_name_no_task_are_not_taken_to_share_one(tmp_path):
     assert [learning._tasks(dataset, name) for name in ("x", "Lift")] == [set(), {"lift"}]
 
 
+def test_a_target_task_gets_the_domains_that_act_as_it_does(tmp_path):
+    def clockwise(episodes):
+        return [e | {"action": e["action"] * [1, -1], "state": e["state"] * [1, -1]} for e in episodes]
+
+    domains = {"a": steer(24, 0.1, seed=0), "b": steer(24, 0.1, seed=1), "other_way": clockwise(steer(48, 0.1, seed=2))}
+    dataset = built_dataset(tmp_path, domains | {"other_robot": as_episodes(pick_and_place(12, steps=40))})
+    target = built_dataset(tmp_path / "target", {"a": steer(6, 0.1, seed=3)})
+    mixture = learn(dataset, tmp_path / "mix", target=str(target.stored.path))
+    assert mixture.weights == pytest.approx({"a": 0.5, "b": 0.5, "other_way": 0, "other_robot": 0}, abs=0.05)
+    assert "nats worse than the best domain" in (tmp_path / "mix/report.html").read_text()
+    assert "of another robot" in mixture.domains["other_robot"]["reason"]
+
+
+def test_a_target_of_a_robot_that_no_domain_has_is_refused(operators, tmp_path):
+    target = built_dataset(tmp_path, {"wide": make_episodes([5] * 3, action_width=11)})
+    with pytest.raises(LilymixError, match="has 11 action and"):
+        learn(operators, tmp_path / "mix", target=str(target.stored.path))
+
+
+def test_sources_of_one_robot_share_statistics_and_are_peers_without_a_task(tmp_path):
+    domains = {"careful": steer(24, 0.1, seed=0, task=""), "sloppy": steer(24, 1.2, seed=2, task="")}
+    apart, together = (built_dataset(tmp_path / str(bool(robot)), domains, robot=robot) for robot in (None, ["arm"]))
+    actions = np.concatenate([together.arrays(name)[0] for name in domains])
+    for domain in together.domains.values():
+        np.testing.assert_allclose(domain.action_statistics.std, actions.std(0), rtol=1e-5)
+    assert apart.domains["careful"].action_statistics.std[0] < 0.8 * actions.std(0)[0]
+    assert learn(together, tmp_path / "mix").domains["sloppy"]["finding"] == "weak_signal"
+    with pytest.raises(LilymixError, match="cannot both be of the robot arm"):
+        built_dataset(tmp_path / "other", domains | {"wide": as_episodes(pick_and_place(2))}, robot=["arm"])
+
+
 def test_without_signal_no_weights_are_written(tmp_path):
     dataset = built_dataset(tmp_path, {"a": steer(24, None, seed=0), "b": steer(24, None, seed=1)})
     with pytest.raises(LilymixError, match=r"No domain of .* has signal"):
@@ -216,7 +247,9 @@ def test_a_camera_reveals_signal_and_is_saved_with_the_reference(cameras, tmp_pa
     assert mixture.domains["watched"]["signal"] > 2
 
     policy = AutoModel.from_pretrained(tmp_path / "reference")
-    batch = RobotSteps(cameras, domains=["watched"], history=2, image_size=32, goal=True).__getitems__(np.arange(40))
+    batch = RobotSteps(
+        cameras, domains=["watched"], history=2, image_size=32, scratch=tmp_path / "frames", goal=True
+    ).__getitems__(np.arange(40))
     predicted = policy.predict(batch["state"], batch["pixel_values"], "watched")
     assert (predicted - batch["actions"][:, 0]).abs().mean() < 0.25
 

@@ -50,6 +50,16 @@ def test_a_rollout_stops_at_a_success_inside_a_chunk_or_at_the_limit(key):
     assert result.success_rate == 3 / 7
 
 
+def test_the_best_reward_of_each_rollout_is_kept():
+    class Rewarding(Counting):
+        def step(self, action):
+            state, *_ = super().step(action)
+            return state, state[0] - abs(state[1] - 3), False, False, {"success": False}
+
+    result = roll_out(new_policy(), [Rewarding(), Rewarding()], RolloutSettings(episodes=3, seed=4, max_steps=6))
+    assert (result.best_rewards, result.mean_best_reward) == ((4, 5, 6), 5)
+
+
 def test_a_nested_or_odd_success_value_is_never_taken_for_true():
     class Reporting(Counting):
         def step(self, action):
@@ -103,7 +113,7 @@ def test_dict_observations_are_read_by_their_keys(monkeypatch):
 
 @pytest.mark.parametrize(("successes", "interval"), [(0, (0, 0.0370)), (50, (0.4038, 0.5962)), (100, (0.9630, 1))])
 def test_the_interval_is_wilsons(successes, interval):
-    result = Evaluation((True,) * successes + (False,) * (100 - successes), (1,) * 100)
+    result = Evaluation((True,) * successes + (False,) * (100 - successes), (1,) * 100, (0.0,) * 100)
     assert result.interval == pytest.approx(interval, abs=1e-4)
 
 

@@ -6,7 +6,7 @@ from datasets import load_dataset
 
 from lilymix.errors import LilymixError
 from lilymix.imitation.export import export_mixture
-from lilymix.imitation.named_weights import resolve_weights
+from lilymix.imitation.named_weights import resolve_mixture, resolve_weights
 from lilymix.imitation.subset import choose_episodes, make_subset
 from lilymix.mixing.weights import MixtureWeights
 from lilymix.robots.dataset import RobotDataset
@@ -79,7 +79,7 @@ def test_a_published_mixture_keeps_its_proportions_among_the_domains_at_hand(tmp
 
 def test_the_seed_decides_the_episodes_and_smaller_subsets_lie_within_larger_ones(arm):
     def careful(fraction, seed):
-        return set(choose_episodes(arm, WEIGHTS, fraction, seed)["careful"].index)
+        return set(choose_episodes(resolve_mixture(arm)[0], WEIGHTS, fraction, seed)["careful"].index)
 
     assert careful(0.1, 0) == careful(0.1, 0) != careful(0.1, 1)
     assert careful(0.05, 0) < careful(0.1, 0)
@@ -136,5 +136,5 @@ def test_bad_input_is_named_and_nothing_is_written(arm, cli, tmp_path, weights, 
 def test_two_processes_write_one_subset(arm, torchrun, tmp_path):
     flags = ["--weights", "equal", "--fraction", 0.3, "--output_dir", tmp_path]
     assert torchrun("-m", "lilymix", "mix", "subset", arm.stored.path, *flags).count("Wrote ") == 1
-    expected = choose_episodes(arm, resolve_weights(arm, "equal"), 0.3)
+    expected = choose_episodes(*resolve_mixture(arm, "equal"), 0.3)
     assert {name: domain.episodes["train"] for name, domain in RobotDataset(tmp_path).domains.items()} == expected

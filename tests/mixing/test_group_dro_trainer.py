@@ -49,6 +49,23 @@ def test_training_is_the_published_algorithm_written_out(tmp_path):
     torch.testing.assert_close(trainer.model.state_dict(), model.state_dict())
 
 
+def test_a_policy_in_lerobots_convention_trains_as_any_model(plain, tmp_path):
+    class Policy(Regressor):
+        def forward(self, batch, reduction="mean"):
+            assert batch["task"][0] == "push"
+            losses = super().forward(batch["observation.state"], batch["action"].float())["losses"]
+            return losses if reduction == "none" else losses.mean(), {}
+
+    examples, domains, reference = regression_examples()
+    examples = [{"observation.state": each["x"], "action": each["labels"], "task": "push"} for each in examples]
+    torch.manual_seed(0)
+    trainer = GroupDROTrainer(
+        Policy(), dro_config(tmp_path), examples, domains=domains, domain_names=NAMES, reference=reference
+    )
+    np.testing.assert_allclose(outcome(trained(trainer)), outcome(plain), atol=1e-5)
+    assert trainer.evaluate(examples[:8])["eval_loss"] > 0
+
+
 def test_accumulation_changes_nothing(plain, tmp_path):
     trainer = trained(regression_trainer(tmp_path, per_device_train_batch_size=4, gradient_accumulation_steps=4))
     np.testing.assert_allclose(outcome(trainer), outcome(plain), atol=1e-5)

@@ -1,6 +1,7 @@
 """A point that operators steer to a target, as episodes for `tests.support.robots.built_dataset`."""
 
 import numpy as np
+from scipy.interpolate import CubicSpline
 
 from lilymix.imitation.learning import learn_mixture
 from lilymix.imitation.learning_config import LearnConfig
@@ -39,3 +40,19 @@ def follow_dot(count, seed, steps=40):
 
 def learn(dataset, output_dir, **settings):
     return learn_mixture(dataset, LearnConfig(output_dir=str(output_dir), disable_tqdm=True, **QUICK | settings))
+
+
+def pick_and_place(count, seed=0, steps=100):
+    """Pairs of actions and states, each x, y and a gripper. The state follows its targets two steps behind."""
+    rng, episodes = np.random.default_rng(seed), []
+    for _ in range(count):
+        times = np.linspace(0, 1, round(steps * rng.uniform(0.9, 1.1)))
+        places = [[0, 0], [2, 1], [1, 3], [3, 2], [4, 4]] + rng.normal(0, 0.3, (5, 2)) * [[1], [1], [1], [1], [0.1]]
+        grip = np.clip(np.minimum(times - rng.uniform(0.25, 0.3), rng.uniform(0.75, 0.8) - times) * 20, 0, 1)
+        action = np.column_stack([CubicSpline(np.linspace(0, 1, 5), places)(times), grip])
+        episodes.append((np.float32(action), np.float32(action[np.maximum(np.arange(len(times)) - 2, 0)])))
+    return episodes
+
+
+def as_episodes(pairs, task="lift"):
+    return [{"action": action, "state": state, "task": task} for action, state in pairs]

@@ -10,7 +10,8 @@ from typing import Any
 from lilymix.errors import LilymixError
 from lilymix.hub.output import CARD
 from lilymix.hub.weights_file import WEIGHTS_FILE, read_shares
-from lilymix.imitation.named_weights import Weights, resolve_weights
+from lilymix.imitation.named_weights import Weights, resolve_mixture
+from lilymix.imitation.selection import EpisodeSelection, episode_table
 from lilymix.imitation.subset import choose_episodes, cut_from
 from lilymix.mixing.weights import MixtureWeights, percent
 from lilymix.robots.dataset import RobotDataset
@@ -29,6 +30,7 @@ def export_mixture(
     fraction: float | None = None,
     sizes: StrPath | None = None,
     seed: int = 0,
+    episodes: StrPath | None = None,
 ) -> Any:
     """The mixture as JSON-like values for one of `FORMATS`. Domains of weight zero are left out.
 
@@ -42,6 +44,7 @@ def export_mixture(
         weights: The weights, or the folder of a subset, which is then also the `dataset`.
         dataset: The robot dataset that the weights are for. `lerobot` needs it for its episodes.
         fraction: For `lerobot`, list the episodes that `mix subset` keeps at this fraction and `seed`.
+        episodes: An episodes.csv, or `all`. By default those that the weights carry.
         sizes: For `octo`, a JSON file of the steps that Octo counts in each dataset, if not those that lilymix read.
     """
     check_names([format], FORMATS, "format", "mix export")
@@ -55,12 +58,13 @@ def export_mixture(
         robots = RobotDataset(dataset)
         if weights is None and robots.weights is None:
             raise LilymixError(f"{dataset} carries no weights. Give weights, `size` or `equal`, and it as --dataset.")
-        probabilities = resolve_weights(robots, weights)
+        selection, probabilities = resolve_mixture(robots, weights, episodes)
+        table = selection.table
         if format == "lerobot":
             whole = weights is None and fraction is None
-            listed = _uncut(robots, _listed_episodes(robots, probabilities, fraction, seed, whole))
+            listed = _uncut(robots, _listed_episodes(selection, probabilities, fraction, seed, whole))
             _warn_of_missed_weights(listed, probabilities)
-            return lerobot_episodes(robots, listed)
+            return lerobot_episodes(selection.kept, listed)
         steps = _source_steps(robots) if format == "octo" and sizes is None else {}
     else:
         if format == "lerobot" or weights in (None, "size", "equal"):
@@ -68,12 +72,23 @@ def export_mixture(
                 "This export needs the robot dataset too. Add --dataset, or give the output of `lilymix mix subset`."
             )
         mixture = weights if isinstance(weights, MixtureWeights) else MixtureWeights.from_pretrained(str(weights))
-        probabilities = mixture.weights
+        probabilities, table = mixture.weights, episode_table(episodes, mixture)
         steps = {name: about.get("all_steps", about.get("size", 0)) for name, about in mixture.domains.items()}
         if format == "octo":
             _warn_of_cut_sources(str(about.get("source", name)) for name, about in mixture.domains.items())
+    left_out = {
+        name: indices
+        for name, rows in table.by_domain.items()
+        if probabilities.get(name) and (indices := [row.episode_index for row in rows if not row.keep])
+    }
     if format == "datasets":
-        return interleave_probabilities(probabilities)
+        return interleave_probabilities(probabilities) | ({"left_out_episodes": left_out} if left_out else {})
+    if left_out:
+        logger.warning(
+            "Octo reads whole datasets, so it will also train on the %d episodes of %s that were left out.",
+            sum(map(len, left_out.values())),
+            ", ".join(left_out),
+        )
     if sizes is not None:
         given = read_shares(read_json(sizes), sizes)
         check_names(given, probabilities, "domain", sizes)
@@ -142,17 +157,18 @@ def recorded_steps(dataset: RobotDataset) -> dict[str, float]:
 
 
 def _listed_episodes(
-    dataset: RobotDataset, weights: Mapping[str, float], fraction: float | None, seed: int, whole: bool
+    selection: EpisodeSelection, weights: Mapping[str, float], fraction: float | None, seed: int, whole: bool
 ) -> dict[str, EpisodeList]:
+    dataset = selection.kept
     if whole:
         return {name: domain.episodes["train"] for name, domain in dataset.domains.items()}
     if fraction is None:
         # LeRobot draws steps uniformly, so only the lists' lengths can carry the weights.
         sizes = {name: domain.size() for name, domain in dataset.domains.items()}
         budget = min(sizes[name] / weight for name, weight in weights.items() if weight > 0)
-        fraction = min(budget / sum(sizes.values()), 1.0)
+        fraction = min(budget / sum(domain.size() for domain in selection.whole.domains.values()), 1.0)
         logger.info("Listing %.1f%% of the training steps: the most whose shares are the weights.", 100 * fraction)
-    return choose_episodes(dataset, weights, fraction, seed)
+    return choose_episodes(selection, weights, fraction, seed)
 
 
 def _uncut(dataset: RobotDataset, chosen: dict[str, EpisodeList]) -> dict[str, EpisodeList]:

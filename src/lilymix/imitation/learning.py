@@ -1,7 +1,9 @@
 """`mix learn`: from a robot dataset to mixture weights, a report and the reference model."""
 
 import copy
+import json
 import logging
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -18,10 +20,15 @@ from lilymix.imitation.remix.frozen_features import encode_frames
 from lilymix.imitation.remix.report import REPORT_FILE, mixture_report
 from lilymix.imitation.remix.run import RemixInputs, SeedResult, remix
 from lilymix.imitation.remix.summary import summarize
+from lilymix.imitation.remix.target import PREFIX, open_target
+from lilymix.imitation.selection import episode_table, select_episodes
 from lilymix.mixing.weights import MixtureWeights, weights_folder
 from lilymix.models.policy import DiscretePolicy
 from lilymix.models.policy.cameras import FrozenCamera, TrainedCamera
+from lilymix.robots.audit import audit_robots
 from lilymix.robots.dataset import RobotDataset
+from lilymix.robots.domain import SPLITS
+from lilymix.robots.episode_table import EpisodeTable
 from lilymix.textfiles import StrPath
 from lilymix.training import MODEL_FILES, TrainingRun
 
@@ -51,30 +58,30 @@ def learn_mixture(dataset: StrPath | RobotDataset, args: LearnConfig | None = No
     robots = dataset if isinstance(dataset, RobotDataset) else RobotDataset(dataset)
     prior = np.array(list(resolve_weights(robots, args.prior).values()))
     floors, caps = read_bounds(args, list(robots.domains), prior)
-    resolved = args.resolved(robots)
-    inputs = {"dataset": robots.digest, "prior": prior.tolist()}
+    args.resolved(robots)  # refuses settings under which the policies would see nothing
+    target = open_target(args.target, robots) if args.target else None
+    table = None if args.episodes is None and args.method == "default" else episode_table(args.episodes)
+    inputs = {
+        "dataset": robots.digest,
+        "prior": prior,
+        "episodes": table and table.rows,
+        "target": target and target.digest,
+    }
     given_prior = args.prior not in ("size", "equal")
-    reads = [robots.stored.path, *([weights_folder(args.prior)] if given_prior else [])]
+    reads = [each.stored.path for each in (robots, target) if each] + [weights_folder(args.prior)] * given_prior
     with TrainingRun(args, KIND, inputs, reads, _WRITES, applied_last=("floor", "cap")) as run:
         if run.finished:
             return MixtureWeights.from_pretrained(run.output.path)
-        _check_backbone(resolved)
-        steps = RobotSteps(
-            robots,
-            ("train", "validation"),
-            history=resolved.history,
-            use_state=resolved.state,
-            image_size=resolved.image_size if resolved.train_backbone else None,
-            goal=resolved.goal and resolved.images,
-            augment=bool(resolved.augment),
-            shift_copies=resolved.method == "default",
-            seed=resolved.seed,
-        )
-        notes, frozen = steps.notes, None
-        if resolved.images and not resolved.train_backbone:
-            frozen = encode_frames(steps, resolved, run)
-            steps.features = frozen.values
-        problem = RemixInputs(run, resolved, steps, frozen, prior, [_tasks(robots, name) for name in steps.names])
+        _check_backbone(args.resolved(robots))
+        table, notes = _audit(robots, run) if table is None else (table, [])
+        selection = select_episodes(robots, table)
+        kept_shares = np.array([selection.kept_share(name) for name in robots.domains])
+        if not (prior := prior * kept_shares).any():
+            raise LilymixError(
+                "No episode is kept of any domain that has a prior. Pass --episodes all, or another --prior."
+            )
+        problem = _read(selection.kept, target, prior[kept := kept_shares > 0] / prior.sum(), run)
+        resolved, notes = problem.args, notes + problem.steps.notes
         outcomes = []
         for index in range(resolved.seeds):
             logger.info("Seed %d of %d: a reference of %d steps.", index + 1, resolved.seeds, resolved.max_steps)
@@ -83,14 +90,59 @@ def learn_mixture(dataset: StrPath | RobotDataset, args: LearnConfig | None = No
         settings = run.settings | {name: getattr(resolved, name) for name in _RECORDED}
         if given_prior:
             settings["prior"] = public_name(args.prior)
-        data = {"dataset": robots.name, "digest": robots.digest}
-        mixture = summarize(problem, outcomes, floors, caps, RunRecord(data, settings, notes=notes))
+        data = {"dataset": robots.name, "digest": robots.digest} | ({"target": target.name} if target else {})
+        mixture = summarize(
+            problem, outcomes, selection, (floors[kept], caps[kept]), RunRecord(data, settings, notes=notes)
+        )
         if run.is_main:
             mixture.write_files(run.stage, run.output.name)
-            (run.stage / REPORT_FILE).write_text(mixture_report(mixture, outcomes[0]), encoding="utf-8")
+            (run.stage / REPORT_FILE).write_text(
+                mixture_report(mixture, outcomes[0], selection.table), encoding="utf-8"
+            )
             _save_reference(problem, outcomes[0], RunRecord(data, settings, _reference_results(outcomes[0]), notes))
         run.commit()
     return mixture
+
+
+def _audit(dataset: RobotDataset, run: TrainingRun) -> tuple[EpisodeTable, list[str]]:
+    def audit() -> bytes:
+        logger.info("Auditing the episodes. `--episodes all` keeps them all.")
+        result = audit_robots(dataset)
+        return json.dumps([{name: result.episodes.columns(name) for name in dataset.domains}, result.notes]).encode()
+
+    columns, notes = json.loads(run.compute_once(run.scratch / "audit.json", audit))
+    for note in notes:
+        logger.info("%s", note)
+    return EpisodeTable.from_columns(columns), notes
+
+
+def _read(
+    dataset: RobotDataset, target: RobotDataset | None, prior: np.ndarray, run: TrainingRun[LearnConfig]
+) -> RemixInputs:
+    args = run.args.resolved(dataset)
+
+    def read(robots: RobotDataset) -> RobotSteps:
+        return RobotSteps(
+            robots,
+            SPLITS,
+            history=args.history,
+            use_state=args.state,
+            image_size=args.image_size if args.train_backbone else None,
+            scratch=run.scratch,
+            goal=args.goal and args.images,
+            augment=bool(args.augment),
+            shift_copies=args.method == "default",
+            seed=args.seed,
+        )
+
+    steps, frozen, own_frozen = read(dataset), None, None
+    joined = read(dataset.join(target, PREFIX)) if target else steps
+    if args.images and not args.train_backbone:
+        frozen = encode_frames(joined, args, run)
+        steps.features = joined.features = frozen.values
+        own_frozen = replace(frozen, statistics={key: rows[: len(prior)] for key, rows in frozen.statistics.items()})
+    problem = RemixInputs(run, args, steps, own_frozen, prior, [_tasks(dataset, name) for name in steps.names])
+    return replace(problem, with_target=replace(problem, steps=joined, frozen=frozen)) if target else problem
 
 
 def _check_backbone(args: LearnConfig) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from lilymix.errors import LilymixError
 from lilymix.hub.weights_file import read_shares
 from lilymix.imitation.data.frames import decoding_workers
+from lilymix.imitation.selection import EPISODES_HELP
 from lilymix.mixing.bounds import bound_weights
 from lilymix.mixing.group_dro_config import check_update_settings
 from lilymix.mixing.sampler import global_batch_size
@@ -34,6 +35,8 @@ class LearnConfig(RunConfig):
     """
 
     method: str = option("default", "`paper` is Re-Mix as published; `default` also weighs signal.", choices=METHODS)
+    episodes: str | None = option(None, f"{EPISODES_HELP} By default the dataset is audited, unless --method paper.")
+    target: str | None = option(None, "A robot dataset with a few demonstrations of the task to find weights for.")
     seeds: int = option(1, "Repeat everything with this many seeds, and report the mean and the spread.")
     prior: str = option("size", "Where the weights start: `size`, `equal`, or a weights file.")
     floor: list[str] | None = option(None, "The least weight: SHARE for all, or NAME=SHARE.")
@@ -64,6 +67,10 @@ class LearnConfig(RunConfig):
     def __post_init__(self) -> None:
         check_names([self.method], METHODS, "method", "--method")
         check_update_settings(self.dro_step_size or 0.0, self.dro_smoothing)
+        if self.gradient_checkpointing:
+            raise LilymixError("A Re-Mix policy cannot recompute its activations. Drop --gradient_checkpointing.")
+        if self.target and self.method == "paper":
+            raise LilymixError("Re-Mix as published has no target task. Drop --target or `--method paper`.")
         for name in ("seeds", "history", "image_size", "hidden_size"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise LilymixError(f"--{name} is {value}; it must be at least 1.")

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from lilymix.errors import LilymixError
 from lilymix.hub.locations import hub_reference
+from lilymix.hub.weights_file import normalize_weights
+from lilymix.imitation.selection import EpisodeSelection, episode_table, select_episodes
 from lilymix.mixing.published import PUBLISHED
 from lilymix.mixing.weights import MixtureWeights
 from lilymix.robots.dataset import RobotDataset
@@ -17,8 +19,28 @@ WEIGHTS_HELP = "`size`, `equal`, a weights file or folder, a Hub id, or a publis
 Weights = StrPath | MixtureWeights | None
 
 
+def resolve_mixture(
+    dataset: RobotDataset, weights: Weights = None, episodes: StrPath | None = None
+) -> tuple[EpisodeSelection, dict[str, float]]:
+    """The episodes to use, and a probability for each domain, which is 0 for one that keeps none."""
+    mixture = _load(dataset, weights)
+    selection = select_episodes(dataset, episode_table(episodes, mixture))
+    shares = resolve_weights(dataset, mixture)
+    if weights == "size" or (weights is None and dataset.weights is None):
+        shares = {name: share * selection.kept_share(name) for name, share in shares.items()}
+    if emptied := [name for name, share in shares.items() if share and name not in selection.kept.domains]:
+        logger.warning("No training episode of %s is kept, so the other domains share its weight.", ", ".join(emptied))
+    return selection, normalize_weights({name: share * (name not in emptied) for name, share in shares.items()})
+
+
 def resolve_weights(dataset: RobotDataset, weights: Weights = None) -> dict[str, float]:
     """A probability for each domain of `dataset`. By default those that a subset carries, or else by size."""
+    names = list(dataset.domains)
+    shares = _load(dataset, weights).probabilities(names, left_out=dataset.weights or ())
+    return dict(zip(names, shares.tolist(), strict=True))
+
+
+def _load(dataset: RobotDataset, weights: Weights) -> MixtureWeights:
     names = list(dataset.domains)
     if isinstance(weights, MixtureWeights):
         mixture = weights
@@ -34,7 +56,7 @@ def resolve_weights(dataset: RobotDataset, weights: Weights = None) -> dict[str,
         mixture = MixtureWeights.from_pretrained(weights)
     else:
         raise LilymixError(f"{weights} does not exist. Give a file, a Hub id, or size, equal, {', '.join(PUBLISHED)}.")
-    return dict(zip(names, mixture.probabilities(names, left_out=dataset.weights or ()).tolist(), strict=True))
+    return mixture
 
 
 def _published(name: str, domains: list[str]) -> MixtureWeights:

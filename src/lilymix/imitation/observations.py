@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 
 from lilymix.errors import LilymixError
+from lilymix.imitation.data.frames import square_frame
 from lilymix.models.policy.modeling_diffusion import DiffusionPolicy
 from lilymix.textfiles import check_names
 
@@ -99,10 +99,7 @@ class Observer:
                 "Choose with --image_key, turn on a camera with --env_kwargs, or train with --observe state."
             )
         check_names([key or cameras[0]], frames, "uint8 RGB frame", "The observation")
-        frame = frames[key or cameras[0]]
-        # As frames are resized in training.
-        method = cv2.INTER_AREA if min(frame.shape[:2]) >= size else cv2.INTER_LINEAR
-        return cv2.resize(frame, (size, size), interpolation=method).transpose(2, 0, 1)
+        return square_frame(frames[key or cameras[0]], size)
 
 
 def flatten(nested: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from lilymix.imitation.named_weights import WEIGHTS_HELP
+from lilymix.imitation.selection import EPISODES_HELP
 from lilymix.options import option
 from lilymix.training import RunConfig
 
@@ -20,6 +21,7 @@ class PolicyTrainingConfig(RunConfig):
     """
 
     weights: str | None = option(None, f"{WEIGHTS_HELP} By default those that a subset carries, or else by size.")
+    episodes: str | None = option(None, f"{EPISODES_HELP} By default those that the weights carry.")
     cotrain: str | None = option(None, "A robot dataset of the target task, to train on beside the mixture.")
     cotrain_share: float = option(0.05, "The share of each batch that comes from --cotrain.")
 

@@ -13,12 +13,12 @@ from transformers import set_seed
 from lilymix.errors import LilymixError
 from lilymix.hub.cards import RunRecord
 from lilymix.hub.locations import downloading
-from lilymix.imitation.data.concat import ConcatSteps
+from lilymix.imitation.data.encoding import diffusion_encoding
 from lilymix.imitation.data.frames import decoding_workers
 from lilymix.imitation.data.holdout import align_duplicates
 from lilymix.imitation.data.steps import RobotSteps
 from lilymix.imitation.diffusion_trainer import DiffusionTrainer
-from lilymix.imitation.named_weights import resolve_weights
+from lilymix.imitation.named_weights import resolve_mixture, resolve_weights
 from lilymix.imitation.policy_config import PolicyTrainingConfig
 from lilymix.mixing.sampler import keep_batch
 from lilymix.models.policy.configuration_diffusion import DiffusionPolicyConfig
@@ -47,18 +47,6 @@ class TrainedPolicy:
     validation_losses: dict[str, float]
 
 
-@dataclass(frozen=True)
-class _Part:
-    """A dataset, and for its domains of positive weight the probability of drawing a step from each."""
-
-    dataset: RobotDataset
-    weights: dict[str, float]
-
-    @property
-    def records(self) -> list[Domain]:
-        return [self.dataset.domains[name] for name in self.weights]
-
-
 def train_policy(dataset: StrPath, args: PolicyTrainingConfig) -> TrainedPolicy:
     """Train a `DiffusionPolicy` on `dataset` by `args.weights`, and write it to `args.output_dir`. A rerun resumes.
 
@@ -68,22 +56,25 @@ def train_policy(dataset: StrPath, args: PolicyTrainingConfig) -> TrainedPolicy:
     train_policy("robots", PolicyTrainingConfig(output_dir="trained", weights="mix", max_steps=20))
     ```
     """
-    parts = _mixture(dataset, args)
-    weights = {name: weight for part in parts for name, weight in part.weights.items()}
-    image_size = _image_size([record for part in parts for record in part.records], args)
-    inputs = {"datasets": [part.dataset.digest for part in parts], "weights": weights, "device": args.device.type}
-    with TrainingRun(args, DiffusionPolicyConfig.model_type, inputs, [p.dataset.stored.path for p in parts]) as run:
+    robots, weights, target = _mixture(dataset, args)
+    image_size = _image_size([robots.domains[name] for name in weights], args)
+    inputs = {"dataset": robots.digest, "weights": weights, "device": args.device.type}
+    reads = [robots.stored.path, *([target.stored.path] if target else [])]
+    with TrainingRun(args, DiffusionPolicyConfig.model_type, inputs, reads) as run:
         if not run.finished:
-            steps, held_out = _read(parts, image_size, args)
-            model = _new_policy(steps, image_size, args)
+            steps, held_out = _read(robots, list(weights), image_size, args, run.scratch)
+            model = _new_policy(
+                steps, [name for name in weights if name in (target or robots).domains], image_size, args
+            )
             updates = _count_updates(len(steps), args)
             _fit(model, steps, held_out, list(weights.values()), updates, run)
-            data = {"dataset": parts[0].dataset.name, "digests": inputs["datasets"], "weights": weights}
-            if args.cotrain:
-                data["co-trained with"] = parts[1].dataset.name
+            episodes = {record.name: len(record.episodes["train"]) for record in steps.records}
+            data = {"dataset": robots.name, "digest": robots.digest, "weights": weights, "training episodes": episodes}
+            if target:
+                data["co-trained with"] = target.name
             losses = _validation_losses(model, held_out, args.per_device_eval_batch_size) if run.is_main else {}
             results = {"updates": updates, "validation loss": losses}
-            run.save_model(model, RunRecord(data, run.settings, results, [n for p in steps.parts for n in p.notes]))
+            run.save_model(model, RunRecord(data, run.settings, results, steps.notes))
             run.commit()
         record = RunRecord.load(run.output.path)
     return TrainedPolicy(run.output.path, weights, record.results["updates"], record.results["validation loss"])
@@ -91,8 +82,8 @@ def train_policy(dataset: StrPath, args: PolicyTrainingConfig) -> TrainedPolicy:
 
 def _fit(
     model: DiffusionPolicy,
-    steps: ConcatSteps,
-    held_out: ConcatSteps,
+    steps: RobotSteps,
+    held_out: RobotSteps,
     probabilities: list[float],
     updates: int,
     run: TrainingRun[PolicyTrainingConfig],
@@ -127,20 +118,20 @@ def _fit(
     refuse_diverged(model, "policy", rate)
 
 
-def _mixture(source: StrPath, args: PolicyTrainingConfig) -> list[_Part]:
-    def part(dataset: RobotDataset, weights: str | None, share: float) -> _Part:
-        return _Part(dataset, {name: share * p for name, p in resolve_weights(dataset, weights).items() if p > 0})
-
+def _mixture(source: StrPath, args: PolicyTrainingConfig) -> tuple[RobotDataset, dict[str, float], RobotDataset | None]:
+    """The kept episodes with the target task's, the weights that are positive, and the target task's dataset."""
+    selection, shares = resolve_mixture(RobotDataset(source), args.weights, args.episodes)
+    weights = {name: share for name, share in shares.items() if share > 0}
     if not args.cotrain:
-        return [part(RobotDataset(source), args.weights, 1.0)]
-    mixture = part(RobotDataset(source), args.weights, 1 - args.cotrain_share)
-    target = part(RobotDataset(args.cotrain), None, args.cotrain_share)
-    if shared := sorted(mixture.weights.keys() & target.weights.keys()):
+        return selection.kept, weights, None
+    target = RobotDataset(args.cotrain)
+    own = {name: args.cotrain_share * share for name, share in resolve_weights(target).items() if share > 0}
+    if shared := sorted(weights.keys() & target.domains.keys()):
         raise LilymixError(
             f"{source} and {args.cotrain} both have a domain named {shared[0]!r}. "
             "Build the target task under another name, as in `lilymix robots build target=SOURCE`."
         )
-    return [mixture, target]
+    return selection.kept.join(target), {n: (1 - args.cotrain_share) * p for n, p in weights.items()} | own, target
 
 
 def _image_size(records: Sequence[Domain], args: PolicyTrainingConfig) -> int | None:
@@ -162,36 +153,32 @@ def _image_size(records: Sequence[Domain], args: PolicyTrainingConfig) -> int | 
 
 
 def _read(
-    parts: Sequence[_Part], image_size: int | None, args: PolicyTrainingConfig
-) -> tuple[ConcatSteps, ConcatSteps]:
+    dataset: RobotDataset, names: list[str], image_size: int | None, args: PolicyTrainingConfig, scratch: Path
+) -> tuple[RobotSteps, RobotSteps]:
     """The training steps and the held-out ones."""
-    read = [
-        RobotSteps(
-            part.dataset,
-            SPLITS,
-            list(part.weights),
-            history=args.history,
-            horizon=args.horizon or (4 if args.denoiser == "mlp" else 16),
-            use_state=args.observe != "images",
-            image_size=image_size,
-            goal=args.goal,
-            seed=args.seed,
-        )
-        for part in parts
-    ]
-    held = [~steps.episode_is_training[steps.row_episodes] for steps in read]
-    align_duplicates(read, held)
-    training = [steps.select(np.flatnonzero(~mask), args.augment) for steps, mask in zip(read, held, strict=True)]
-    held_out = [steps.select(np.flatnonzero(mask)) for steps, mask in zip(read, held, strict=True)]
-    return ConcatSteps(training), ConcatSteps(held_out)
+    steps = RobotSteps(
+        dataset,
+        SPLITS,
+        names,
+        history=args.history,
+        horizon=args.horizon or (4 if args.denoiser == "mlp" else 16),
+        use_state=args.observe != "images",
+        image_size=image_size,
+        scratch=scratch,
+        goal=args.goal,
+        seed=args.seed,
+    )
+    align_duplicates(steps, held := ~steps.episode_is_training[steps.row_episodes])
+    return steps.select(np.flatnonzero(~held), args.augment), steps.select(np.flatnonzero(held))
 
 
-def _new_policy(steps: ConcatSteps, image_size: int | None, args: PolicyTrainingConfig) -> DiffusionPolicy:
+def _new_policy(
+    steps: RobotSteps, intended: list[str], image_size: int | None, args: PolicyTrainingConfig
+) -> DiffusionPolicy:
+    """The policy is `intended` for the target task if there is one. Among several robots, the caller has to choose."""
     on_cpu = args.device.type == "cpu"
     backbone = None if image_size is None else args.backbone or ("small" if on_cpu else GPU_BACKBONE)
-    encoding = steps.encoding()
-    # The policy is for the target task if there is one. Among several robots, the caller has to choose.
-    intended = steps.parts[-1].names
+    encoding = diffusion_encoding(steps)
     robots = set(encoding["robots"][-len(intended) :])
     unambiguous = len(intended) == 1 or (len(robots) == 1 and not args.domain_embedding)
     set_seed(args.seed)
@@ -200,12 +187,10 @@ def _new_policy(steps: ConcatSteps, image_size: int | None, args: PolicyTraining
             **encoding,
             default_domain=intended[0] if unambiguous else None,
             domain_embedding=args.domain_embedding,
-            history=args.history,
-            goal=args.goal,
             backbone=backbone,
             image_size=image_size or 0,
             denoiser=args.denoiser,
-            horizon=steps.parts[0].horizon,
+            horizon=steps.horizon,
             hidden_size=args.hidden_size or (64 if args.denoiser == "unet" and on_cpu else 256),
             num_layers=args.num_layers,
             diffusion_steps=args.diffusion_steps,
@@ -225,7 +210,7 @@ def _count_updates(examples: int, args: PolicyTrainingConfig) -> int:
 
 
 @torch.no_grad()
-def _validation_losses(model: DiffusionPolicy, steps: ConcatSteps, batch_size: int) -> dict[str, float]:
+def _validation_losses(model: DiffusionPolicy, steps: RobotSteps, batch_size: int) -> dict[str, float]:
     """The mean denoising loss on evenly spread held-out steps of each domain that has any, under fixed noise."""
     model.eval()
     domains, losses = steps.domains, {}

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -62,10 +63,15 @@ class RolloutSettings:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """For each rollout, whether it succeeded at any step, and how many steps it ran."""
+    """For each rollout, whether it succeeded at any step, how many steps it ran, and its highest reward."""
 
     successes: tuple[bool, ...]
     steps: tuple[int, ...]
+    best_rewards: tuple[float, ...]
+
+    @property
+    def mean_best_reward(self) -> float:
+        return sum(self.best_rewards) / len(self.best_rewards)
 
     @property
     def success_rate(self) -> float:
@@ -126,6 +132,7 @@ class _Rollout:
     history: deque[Any]
     steps: int = 0
     success: bool = False
+    best_reward: float = -math.inf
 
 
 def roll_out(policy: DiffusionPolicy, envs: Sequence["gymnasium.Env"], settings: RolloutSettings) -> Evaluation:
@@ -155,7 +162,8 @@ def roll_out(policy: DiffusionPolicy, envs: Sequence["gymnasium.Env"], settings:
         """Carry out a chunk, and tell whether the episode is over."""
         space = episode.env.action_space
         for action in np.clip(actions, space.low, space.high).astype(space.dtype):
-            observation, _, terminated, truncated, info = episode.env.step(action)
+            observation, reward, terminated, truncated, info = episode.env.step(action)
+            episode.best_reward = max(episode.best_reward, float(reward))
             info = flatten(info)
             reported.update(info)
             episode.steps += 1
@@ -191,8 +199,8 @@ def roll_out(policy: DiffusionPolicy, envs: Sequence["gymnasium.Env"], settings:
             f"In {settings.episodes} rollouts the environment's `info` never held {' or '.join(success_keys)}, so "
             f"success cannot be told. It held: {', '.join(sorted(map(str, reported))) or 'nothing'}. Set --success_key."
         )
-    episodes = [finished[number] for number in range(settings.episodes)]
-    return Evaluation(tuple(episode.success for episode in episodes), tuple(episode.steps for episode in episodes))
+    results = ((rollout.success, rollout.steps, rollout.best_reward) for _, rollout in sorted(finished.items()))
+    return Evaluation(*zip(*results, strict=True))
 
 
 def _is_true(value: Any, key: str) -> bool:

@@ -11,15 +11,20 @@ import numpy as np
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import stable_seed
 from lilymix.hub.cards import RunRecord
-from lilymix.imitation.named_weights import Weights, resolve_weights
+from lilymix.hub.weights_file import normalize_weights
+from lilymix.imitation.named_weights import Weights, resolve_mixture
+from lilymix.imitation.selection import EpisodeSelection
+from lilymix.imitation.ssp import prune_prototypes
 from lilymix.mixing.allocation import allocate, draw_episodes
 from lilymix.processes import Processes
 from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.domain import EpisodeList
 from lilymix.robots.subsets import write_episodes
-from lilymix.textfiles import StrPath
+from lilymix.textfiles import StrPath, check_names
 
 logger = logging.getLogger(__name__)
+
+METHODS = ("random", "score", "ssp")
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,15 @@ class Subset:
         return sum(self.kept.values()) / sum(self.sizes.values())
 
 
-def make_subset(dataset: StrPath, weights: Weights, fraction: float, output_dir: StrPath, seed: int = 0) -> Subset:
+def make_subset(
+    dataset: StrPath,
+    weights: Weights,
+    fraction: float,
+    output_dir: StrPath,
+    seed: int = 0,
+    episodes: StrPath | None = None,
+    method: str = METHODS[0],
+) -> Subset:
     """Write `fraction` of the training steps as a robot dataset that carries `weights`.
 
     ```python
@@ -45,26 +58,36 @@ def make_subset(dataset: StrPath, weights: Weights, fraction: float, output_dir:
     print(make_subset("robots", "mix", 0.25, "quarter").kept)
     ```
 
-    Validation is copied whole. A domain of weight zero is left out altogether.
+    Validation is copied as far as it is kept. A domain of weight zero is left out altogether.
+
+    Args:
+        episodes: An episodes.csv, or `all`. By default those that the weights carry.
+        method: Which of a domain's episodes go first: `random` ones or those of the best `score`. `ssp` is the Re-Mix
+            paper's baseline, which takes no weights.
     """
+    check_names([method], METHODS, "method", "--method")
+    if method == "ssp" and weights is not None:
+        raise LilymixError("SSP chooses among all episodes alike, and takes no weights. Drop --weights.")
     source = RobotDataset(dataset)
     _spare_built_dataset(Path(output_dir).expanduser(), source)
-    probabilities = resolve_weights(source, weights)
-    chosen = choose_episodes(source, probabilities, fraction, seed)
+    selection, probabilities = resolve_mixture(source, weights, episodes)
+    chosen = choose_episodes(selection, probabilities, fraction, seed, method)
     sizes = {name: domain.size() for name, domain in source.domains.items()}
-    kept = {name: sum(episodes.steps) for name, episodes in chosen.items()}
+    kept = {name: sum(chosen.get(name, EpisodeList()).steps) for name in sizes}
+    if method == "ssp":
+        probabilities = normalize_weights(kept)
     record = RunRecord(
         data={"subset of": source.name, "its digest": source.digest},
-        settings={"fraction": fraction, "seed": seed, "weights": probabilities},
+        settings={"fraction": fraction, "seed": seed, "method": method, "weights": probabilities},
         results={f"training steps kept of {name}": f"{kept[name]} of {size}" for name, size in sizes.items()},
     )
     how = {"fraction": fraction, "seed": seed, "cut_from": cut_from(source, chosen)}
-    Processes().on_main(lambda: write_episodes(source, chosen, output_dir, probabilities, record, how).name)
+    Processes().on_main(lambda: write_episodes(selection.kept, chosen, output_dir, probabilities, record, how).name)
     return Subset(RobotDataset(Path(output_dir)), probabilities, sizes, kept)
 
 
 def choose_episodes(
-    dataset: RobotDataset, weights: Mapping[str, float], fraction: float, seed: int = 0
+    selection: EpisodeSelection, weights: Mapping[str, float], fraction: float, seed: int = 0, method: str = METHODS[0]
 ) -> dict[str, EpisodeList]:
     """Each domain's training episodes in the subset. With one seed, a smaller subset lies within a larger one.
 
@@ -72,6 +95,7 @@ def choose_episodes(
     """
     if not 0 < fraction <= 1:
         raise LilymixError(f"The fraction is {fraction:g}. It must be above 0 and at most 1: a quarter is 0.25.")
+    dataset = selection.kept
     sizes = {name: domain.size() for name, domain in dataset.domains.items()}
     if sampled := [name for name, domain in dataset.domains.items() if domain.full_size > sizes[name]]:
         logger.warning(
@@ -80,14 +104,18 @@ def choose_episodes(
             dataset.name,
             ", ".join(sampled),
         )
-    total = sum(sizes.values())
+    total = sum(domain.size() for domain in selection.whole.domains.values())
     usable = sum(size for name, size in sizes.items() if weights[name] > 0)
     if usable < int(fraction * total):
-        logger.warning("The domains of positive weight hold only %.1f%% of the steps.", 100 * usable / total)
+        logger.warning("The kept episodes of positive weight hold only %.1f%% of the steps.", 100 * usable / total)
+    if method == "ssp":
+        return prune_prototypes(dataset, fraction * total, seed)
     chosen = {}
     for name, quota in allocate(weights, sizes, fraction * total).items():
         episodes = dataset.domains[name].episodes["train"]
-        places = draw_episodes(episodes.steps, quota, np.random.default_rng(stable_seed(seed, name)))
+        scored = selection.scores(name) if method == "score" else {}
+        scores = [scored.get(index, 0.0) for index in episodes.index]
+        places = draw_episodes(episodes.steps, quota, np.random.default_rng(stable_seed(seed, name)), scores)
         chosen[name] = episodes.only({episodes.index[place] for place in places})
         if len(places) == 1 and quota < chosen[name].steps[0]:
             chosen[name] = replace(chosen[name], steps=(math.ceil(quota),))

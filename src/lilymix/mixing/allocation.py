@@ -23,12 +23,17 @@ def allocate(weights: Mapping[str, float], sizes: Mapping[str, int], budget: flo
     return quotas
 
 
-def draw_episodes(lengths: Sequence[int] | np.ndarray, quota: float, rng: np.random.Generator) -> np.ndarray:
+def draw_episodes(
+    lengths: Sequence[int] | np.ndarray, quota: float, rng: np.random.Generator, scores: Sequence[float] | None = None
+) -> np.ndarray:
     """Sorted positions in `lengths` of whole episodes, drawn at random until their steps come nearest to `quota`.
 
-    A positive quota gets at least one episode. From the same generator state, a larger quota extends a smaller one.
+    With `scores`, the best go first and chance decides between equals. A positive quota gets at least one episode.
+    From the same generator state, a larger quota extends a smaller one.
     """
     order = rng.permutation(len(lengths))
+    if scores is not None:
+        order = order[np.argsort(-np.asarray(scores)[order], kind="stable")]
     if quota <= 0 or not len(order):
         return order[:0]
     totals = np.cumsum(np.asarray(lengths)[order])

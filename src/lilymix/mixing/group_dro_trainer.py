@@ -12,7 +12,13 @@ from torch import nn
 
 from lilymix.errors import LilymixError
 from lilymix.mixing.group_dro_config import GroupDROConfig
-from lilymix.mixing.losses import evaluating, example_losses, is_noisy_in_training, predicts_next_token
+from lilymix.mixing.losses import (
+    evaluating,
+    example_losses,
+    is_noisy_in_training,
+    predicts_next_token,
+    takes_whole_batch,
+)
 from lilymix.mixing.mixture_trainer import MixtureTrainer, per_example
 from lilymix.mixing.sampler import ProcessBatches
 from lilymix.mixing.state import DomainWeights
@@ -70,8 +76,12 @@ class GroupDROTrainer(MixtureTrainer):
         loss_fn: Callable[[nn.Module, Mapping[str, Any]], torch.Tensor] | None = None,
         **kwargs: Any,
     ) -> None:
+        if takes_whole_batch(model):  # its signature names no column, and its examples hold text
+            args.remove_unused_columns = False
+            kwargs.setdefault("data_collator", torch.utils.data.default_collate)
         super().__init__(model, args, train_dataset, **kwargs)
         self.loss_fn, self._causal = loss_fn, predicts_next_token(model)
+        self.can_return_loss |= takes_whole_batch(model)
         # TrainingArguments works these out anew at each access, which a small model's step would notice.
         self._device, self._processes, self._batch_size = args.device, args.world_size, args.train_batch_size
         self._dtype = torch.float32 if args.device.type == "mps" else torch.float64
@@ -125,7 +135,7 @@ class GroupDROTrainer(MixtureTrainer):
         num_items_in_batch: Any = None,
     ) -> Any:
         if not self._parts:  # evaluation
-            if self.loss_fn is None and return_outputs:
+            if self.loss_fn is None and return_outputs and not takes_whole_batch(model):
                 return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
             loss = self.example_losses(model, inputs).mean()
             return (loss, {"loss": loss}) if return_outputs else loss

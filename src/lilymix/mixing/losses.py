@@ -1,10 +1,13 @@
 """Per-example losses of any model, measured without the noise of training."""
 
+import functools
+import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import torch
+from accelerate.utils import extract_model_from_parallel
 from torch import nn
 from torch.nn.functional import cross_entropy
 
@@ -18,6 +21,8 @@ def example_losses(model: nn.Module, inputs: Mapping[str, Any], shift_labels: bo
 
     With `shift_labels`, each position predicts the next label, as in a causal language model.
     """
+    if takes_whole_batch(model):
+        return model(dict(inputs), reduction="none")[0]
     outputs = model(**inputs)
     if isinstance(outputs, Mapping) and "losses" in outputs:
         return outputs["losses"]
@@ -32,6 +37,16 @@ def example_losses(model: nn.Module, inputs: Mapping[str, Any], shift_labels: bo
         logits, labels = logits[:, :-1], labels[:, 1:]
     losses = cross_entropy(logits.flatten(0, -2).float(), labels.flatten(), reduction="none").view(len(labels), -1)
     return losses.sum(1) / (labels != IGNORED_LABEL).reshape(len(labels), -1).sum(1).clamp(min=1)
+
+
+def takes_whole_batch(model: nn.Module) -> bool:
+    """Whether it follows LeRobot's convention, in which `forward(batch, reduction="none")` gives losses and a dict."""
+    return _has_batch_and_reduction(extract_model_from_parallel(model, keep_torch_compile=False).__class__)
+
+
+@functools.cache
+def _has_batch_and_reduction(kind: type[nn.Module]) -> bool:
+    return {"batch", "reduction"} <= inspect.signature(kind.forward).parameters.keys()
 
 
 def predicts_next_token(model: Any) -> bool:

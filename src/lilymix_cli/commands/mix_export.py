@@ -2,6 +2,7 @@ import json
 
 from lilymix.imitation.export import FORMATS, export_mixture
 from lilymix.imitation.named_weights import WEIGHTS_HELP
+from lilymix.imitation.selection import EPISODES_HELP
 from lilymix_cli.parsing import CommandParser, say
 
 
@@ -17,7 +18,12 @@ def main(argv: list[str]) -> None:
     )
     parser.add_argument("--seed", type=int, default=0, help="For lerobot, decides which episodes are drawn.")
     parser.add_argument("--sizes", metavar="JSON_FILE", help="For octo, its own `num_transitions` of each dataset.")
+    parser.add_argument("--episodes", metavar="FILE", help=f"{EPISODES_HELP} By default those that the weights carry.")
     (args,) = parser.parse(argv)
     if args.weights is None and args.dataset is None:
         parser.error("give the weights to export.")
-    say(json.dumps(export_mixture(args.weights, args.format, args.dataset, args.fraction, args.sizes, args.seed)))
+    say(
+        json.dumps(
+            export_mixture(args.weights, args.format, args.dataset, args.fraction, args.sizes, args.seed, args.episodes)
+        )
+    )

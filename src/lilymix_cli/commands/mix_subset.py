@@ -1,19 +1,26 @@
 from pathlib import Path
 
 from lilymix.imitation.named_weights import WEIGHTS_HELP
-from lilymix.imitation.subset import make_subset
+from lilymix.imitation.selection import EPISODES_HELP
+from lilymix.imitation.subset import METHODS, make_subset
 from lilymix_cli.parsing import CommandParser, command_line, say
 
 
 def main(argv: list[str]) -> None:
     parser = CommandParser("mix subset")
     parser.add_argument("dataset", metavar="DATASET", help="The output of `robots build`: a folder or a Hub id.")
-    parser.add_argument("--weights", required=True, help=WEIGHTS_HELP)
+    parser.add_argument("--weights", help=f"{WEIGHTS_HELP} `--method ssp` takes none.")
     parser.add_argument("--fraction", type=float, required=True, help="The share of training steps to keep, as 0.25.")
     parser.add_argument("--output_dir", required=True, help="Where to write the subset.")
     parser.add_argument("--seed", type=int, default=0, help="Decides which episodes are drawn.")
+    parser.add_argument("--episodes", metavar="FILE", help=f"{EPISODES_HELP} By default those that the weights carry.")
+    parser.add_argument("--method", choices=METHODS, default=METHODS[0], help="Which episodes go first.")
     (args,) = parser.parse(argv)
-    subset = make_subset(args.dataset, args.weights, args.fraction, args.output_dir, args.seed)
+    if args.weights is None and args.method != "ssp":
+        parser.error("give --weights, such as the output of `mix learn`, or `size`.")
+    subset = make_subset(
+        args.dataset, args.weights, args.fraction, args.output_dir, args.seed, args.episodes, args.method
+    )
 
     width = max(map(len, ["domain", *subset.sizes]))
     say(f"{'domain':<{width}}  weight       steps        kept")

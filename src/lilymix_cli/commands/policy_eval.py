@@ -16,7 +16,18 @@ def main(argv: list[str]) -> None:
     successes, episodes, (low, high) = sum(result.successes), len(result.successes), result.interval
     if extra.json:
         counts = {"episodes": episodes, "successes": successes, "mean_steps": sum(result.steps) / episodes}
-        say(json.dumps(counts | {"success_rate": result.success_rate, "low": low, "high": high}))
+        say(
+            json.dumps(
+                counts
+                | {
+                    "success_rate": result.success_rate,
+                    "low": low,
+                    "high": high,
+                    "mean_best_reward": result.mean_best_reward,
+                }
+            )
+        )
     else:
         interval = f"95% interval {low:.1%} to {high:.1%}"
         say(f"{successes} of {episodes} rollouts succeeded: {result.success_rate:.1%} ({interval})")
+        say(f"Mean best reward: {result.mean_best_reward:.3f}")

@@ -43,8 +43,8 @@ def test_a_narrow_domain_is_padded_with_zeros(numbered):
     assert example["state"][0, 1:].tolist() == [0, 0, 0]
 
 
-def test_each_step_has_its_own_frames_and_a_fixed_goal_from_later_in_its_episode(numbered):
-    steps = RobotSteps(numbered, BOTH, ["seen"], history=2, image_size=48, goal=True)
+def test_each_step_has_its_own_frames_and_a_fixed_goal_from_later_in_its_episode(numbered, tmp_path):
+    steps = RobotSteps(numbered, BOTH, ["seen"], history=2, image_size=48, scratch=tmp_path, goal=True)
     sources = [number for split in BOTH for number in numbered.domains["seen"].episodes[split].source]
     order = np.random.default_rng(0).permutation(24)
     pixels = steps.__getitems__(order)["pixel_values"].permute(0, 1, 3, 4, 2).numpy()
@@ -76,7 +76,7 @@ def test_statistics_ignore_held_out_episodes(encodings):
     steps = RobotSteps(encodings, BOTH)
     training, held_out = split_steps(steps, seed=0)
     before = delta_encoding(training)
-    steps.actions[held_out.rows] = 1e6
+    steps.actions._arrays[2][held_out.rows] = 1e6
     assert delta_encoding(training) == before
     assert not set(steps.row_episodes[training.rows]) & set(steps.row_episodes[held_out.rows])
     assert steps.episode_is_training[steps.row_episodes[training.rows]].all()

@@ -26,7 +26,7 @@ def centre_episodes(values: np.ndarray, episodes: np.ndarray) -> np.ndarray:
 
 
 def subtract_origins(actions: np.ndarray, states: np.ndarray, origins: np.ndarray) -> np.ndarray:
-    deltas = actions.astype(np.float64)
+    deltas, origins = actions.astype(np.float64), origins[: actions.shape[1]]
     deltas[:, origins >= 0] -= states[:, origins[origins >= 0]]
     return deltas
 
@@ -36,14 +36,13 @@ def delta_encoding(steps: RobotSteps) -> dict[str, Any]:
     encoding, origins, affines = stored_encoding(steps), [], []
     for domain, record in enumerate(steps.records):
         rows = sample_runs(steps.domain_rows(domain))
-        actions, states = steps.actions[rows], steps.states[rows]
-        binary = np.pad(record.action_statistics.binary, (0, actions.shape[1] - record.action_width))
-        origins.append(np.full(actions.shape[1], -1))
+        (actions, states), binary = steps.domain_values(domain, rows), record.action_statistics.binary
+        origins.append(np.full(steps.actions.width, -1))
         if states.shape[1]:
             bounds = np.flatnonzero(np.diff(steps.row_episodes[rows])) + 1
-            episodes = list(zip(np.split(actions, bounds), np.split(states, bounds), strict=True))
-            seen = encoding["state_statistics"]["mask"]
-            seen[domain] = (seen[domain] & relevant_states(episodes)).tolist()
+            relevant = relevant_states(list(zip(np.split(actions, bounds), np.split(states, bounds), strict=True)))
+            seen = encoding["state_statistics"]["mask"][domain]
+            seen[: len(relevant)] = (seen[: len(relevant)] & relevant).tolist()
             origins[-1][: record.action_width] = [-1 if state is None else state for state in record.repeats_state]
         deltas = subtract_origins(actions, states, origins[-1])
         live = Statistics.from_moments(Moments.of(deltas)).live & (deltas.std(0) > ROUNDING * actions.std(0))
@@ -51,7 +50,8 @@ def delta_encoding(steps: RobotSteps) -> dict[str, Any]:
         tamed = deltas.clip(*np.quantile(deltas, [OUTLIER_SHARE, 1 - OUTLIER_SHARE], axis=0))
         tamed = np.where(tamed.std(0) > ROUNDING * deltas.std(0), tamed, deltas)
         offset = np.where(binary & live, 0.0, tamed.mean(0))
-        affines.append((offset, np.where(live & ~binary, tamed.std(0), 1.0), live))
+        scale, padding = np.where(live & ~binary, tamed.std(0), 1.0), (0, steps.actions.width - len(live))
+        affines.append((np.pad(offset, padding), np.pad(scale, padding, constant_values=1.0), np.pad(live, padding)))
     return encoding | {
         "action_origins": np.array(origins).tolist(),
         "action_statistics": as_config(affines),
@@ -61,17 +61,19 @@ def delta_encoding(steps: RobotSteps) -> dict[str, Any]:
 def roughness(steps: RobotSteps, encoding: dict[str, Any]) -> np.ndarray:
     """(D,) one minus the correlation of consecutive encoded actions: near 0 if they are smooth, 1 for white noise."""
     result = np.zeros(len(steps.names))
-    origins = encoding.get("action_origins") or np.full((len(result), steps.actions.shape[1]), -1)
+    origins = encoding.get("action_origins") or np.full((len(result), steps.actions.width), -1)
     for domain in range(len(result)):
         rows = sample_runs(steps.domain_rows(domain))
         rows = rows[rows + 1 < steps.episode_ends[steps.row_episodes[rows]]]
         if not len(rows):
             continue
         now, later = (
-            subtract_origins(steps.actions[at], steps.states[at], np.array(origins[domain])) for at in (rows, rows + 1)
+            subtract_origins(*steps.domain_values(domain, at), np.array(origins[domain])) for at in (rows, rows + 1)
         )
         variance = centre_episodes(now, steps.row_episodes[rows]).var(0)
-        moving = np.array(encoding["action_statistics"]["mask"][domain]) & (variance > ROUNDING**2 * now.var(0))
+        moving = np.array(encoding["action_statistics"]["mask"][domain][: now.shape[1]]) & (
+            variance > ROUNDING**2 * now.var(0)
+        )
         if moving.any():
             result[domain] = np.minimum(((later - now) ** 2).mean(0)[moving] / (2 * variance[moving]), 1).mean()
     return result

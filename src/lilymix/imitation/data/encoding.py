@@ -4,24 +4,45 @@ from typing import Any
 
 import numpy as np
 
+from lilymix.fingerprints import digest
 from lilymix.imitation.data.steps import RobotSteps
 
 
 def stored_encoding(steps: RobotSteps) -> dict[str, Any]:
     """`PolicyConfig` fields that use the statistics stored with the dataset, and actions as they were recorded."""
-    records, method = steps.records, steps.dataset.normalization
-    action_width, state_width = steps.actions.shape[1], steps.states.shape[1]
+    records, action_width, state_width = steps.records, steps.actions.width, steps.states.width
+    actions = [r.action_statistics.affine(steps.dataset.normalization_of(r.name), action_width) for r in records]
     states = [record.state_statistics.affine("gaussian", state_width) for record in records] if state_width else None
     return {
         "domains": steps.names,
         "action_width": action_width,
         "action_widths": [record.action_width for record in records],
-        "action_statistics": as_config([record.action_statistics.affine(method, action_width) for record in records]),
+        "action_statistics": as_config(actions),
         "state_width": state_width,
         "state_statistics": states and as_config(states),
         "history": steps.history,
         "goal": steps.goal and (steps.frames is not None or steps.features is not None),
         "has_camera": [record.primary_camera is not None for record in records],
+    }
+
+
+def diffusion_encoding(steps: RobotSteps) -> dict[str, Any]:
+    """`DiffusionPolicyConfig` fields. Domains with equal statistics count as one robot."""
+    records, encoding = steps.records, stored_encoding(steps)
+    units = [
+        digest(r.action_statistics.to_dict(), r.state_statistics.to_dict(), steps.dataset.normalization_of(r.name))
+        for r in records
+    ]
+    robots = {unit: number for number, unit in enumerate(dict.fromkeys(units))}
+
+    def padded(values: np.ndarray) -> list[float]:
+        return np.pad(values, (0, steps.actions.width - len(values))).tolist()
+
+    return encoding | {
+        "robots": [robots[unit] for unit in units],
+        "action_minimum": [padded(record.action_statistics.minimum) for record in records],
+        "action_maximum": [padded(record.action_statistics.maximum) for record in records],
+        "state_widths": [min(record.state_width, steps.states.width) for record in records],
     }
 
 

@@ -1,12 +1,17 @@
 """Read the primary camera's frames of a robot dataset, by step."""
 
+import os
 from collections.abc import Sequence
+from pathlib import Path
 
 import cv2
 import numpy as np
+from filelock import FileLock
 
 from lilymix.devices import cores_per_process
 from lilymix.errors import LilymixError
+from lilymix.fingerprints import digest
+from lilymix.hub.output import replace_file
 from lilymix.robots.dataset import RobotDataset
 
 CACHE_BYTES = 2**29
@@ -19,19 +24,22 @@ def decoding_workers() -> int:
 
 
 class FrameReader:
-    """Frames of some (domain, split) parts laid end to end, as squares. Small collections are decoded only once."""
+    """Frames of some (domain, split) parts laid end to end, as squares. Small collections are decoded only once.
 
-    def __init__(self, dataset: RobotDataset, parts: Sequence[tuple[str, str]], size: int, cache: bool = True) -> None:
-        self.size = size
-        self.parts = list(parts)
-        sizes = [dataset.domains[name].size(split) for name, split in parts]
-        self.starts = np.cumsum([0, *sizes])
-        cameras = [dataset.domains[name].primary_camera for name, _ in parts]
-        self.tables = [
-            dataset.rows(name, split).select_columns([camera]).with_format("arrow") if camera else None
-            for (name, split), camera in zip(parts, cameras, strict=True)
-        ]
-        cached = sum(sizes) if cache and sum(sizes) * 3 * size**2 <= CACHE_BYTES else 0
+    Parquet cannot be read a row at a time, so their JPEG files are copied into `folder`, which goes with the run.
+    """
+
+    def __init__(
+        self, dataset: RobotDataset, parts: Sequence[tuple[str, str]], size: int, folder: Path, cache: bool = True
+    ) -> None:
+        self.size, self.file = size, folder / f"frames-{digest(dataset.digest, parts)}"
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.file.with_suffix(".lock")):  # the first process to come does the work for all
+            if not (index := self.file.with_suffix(".ends")).exists():
+                replace_file(index, _copy_frames(dataset, parts, self.file).tobytes())
+        self.bounds = np.append(0, np.fromfile(index, np.int64))
+        rows = len(self.bounds) - 1
+        cached = rows if cache and rows * 3 * size**2 <= CACHE_BYTES else 0
         self._cache = np.zeros((cached, 3, size, size), np.uint8)
         self._cached = np.zeros(cached, bool)
 
@@ -47,18 +55,31 @@ class FrameReader:
 
     def _decode(self, rows: np.ndarray) -> np.ndarray:
         frames = np.zeros((len(rows), 3, self.size, self.size), np.uint8)
-        parts = np.searchsorted(self.starts, rows, side="right") - 1
-        for part in np.unique(parts):
-            if (table := self.tables[part]) is None:
-                continue
-            places = np.flatnonzero(parts == part)
-            column = table[(rows[places] - self.starts[part]).tolist()].column(0)
-            for place, image in zip(places, column.to_pylist(), strict=True):
-                frame = cv2.imdecode(np.frombuffer(image["bytes"], np.uint8), cv2.IMREAD_COLOR_RGB)
-                if frame is None:
-                    raise LilymixError(f"The domain {self.parts[part][0]!r} has a damaged image. Build it again.")
-                if frame.shape[:2] != (self.size, self.size):
-                    method = cv2.INTER_AREA if min(frame.shape[:2]) >= self.size else cv2.INTER_LINEAR
-                    frame = cv2.resize(frame, (self.size, self.size), interpolation=method)
-                frames[place] = frame.transpose(2, 0, 1)
+        with self.file.open("rb", buffering=0) as file:
+            for place, row in enumerate(rows.tolist()):
+                if length := self.bounds[row + 1] - file.seek(self.bounds[row]):
+                    frame = cv2.imdecode(np.frombuffer(file.read(length), np.uint8), cv2.IMREAD_COLOR_RGB)
+                    if frame is None:
+                        raise LilymixError("The dataset has a damaged image. Build it again.")
+                    frames[place] = square_frame(frame, self.size)
         return frames
+
+
+def square_frame(frame: np.ndarray, size: int) -> np.ndarray:
+    """(3, size, size) from (H, W, 3), alike in training and in rollouts."""
+    method = cv2.INTER_AREA if min(frame.shape[:2]) >= size else cv2.INTER_LINEAR
+    return cv2.resize(frame, (size, size), interpolation=method).transpose(2, 0, 1)
+
+
+def _copy_frames(dataset: RobotDataset, parts: Sequence[tuple[str, str]], path: Path) -> np.ndarray:
+    """Write the primary camera's files end to end, and give where each row's ends."""
+    lengths = []
+    with path.open("wb") as file:
+        for name, split in parts:
+            if not (camera := dataset.domains[name].primary_camera):
+                lengths.append(np.zeros(dataset.domains[name].size(split), np.int64))
+            for table in dataset.tables(name, split, [camera]) if camera else ():
+                lengths.append(np.array([file.write(image["bytes"]) for image in table[camera].to_pylist()]))
+        file.flush()
+        os.fsync(file.fileno())
+    return np.cumsum(np.concatenate(lengths), dtype=np.int64)

@@ -1,7 +1,5 @@
 """Choose the steps that a policy does not train on."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from lilymix.errors import LilymixError
@@ -33,8 +31,7 @@ def split_steps(steps: RobotSteps, seed: int, fold: int = 0, extend: bool = True
     """The steps to train on, and an even sample of those held out. Of a lone episode, the end is held out."""
     held = np.zeros(len(steps), bool)
     for domain in range(len(steps.names)):
-        episodes = np.flatnonzero(steps.episode_domains == domain)
-        rows = steps.domain_rows(domain)
+        episodes, rows = steps.domain_episodes(domain), steps.domain_rows(domain)
         if len(episodes) > 1:
             training = steps.episode_is_training[episodes]
             shuffled = np.random.default_rng([seed, domain]).permutation(episodes[training])
@@ -42,20 +39,17 @@ def split_steps(steps: RobotSteps, seed: int, fold: int = 0, extend: bool = True
         else:
             rows = rows[len(rows) - int(TAIL_SHARE * len(rows)) :] if fold == 0 else rows[:0]
         held[rows] = True
-    align_duplicates([steps], [held])
+    align_duplicates(steps, held)
     scored = [evenly_spaced(rows[held[rows]], SCORED_STEPS) for rows in map(steps.domain_rows, range(len(steps.names)))]
     return steps.select(np.flatnonzero(~held)), steps.select(np.concatenate(scored), augment=False)
 
 
-def align_duplicates(parts: Sequence[RobotSteps], held: Sequence[np.ndarray]) -> None:
-    """Change each part's mask of held-out rows, so that an episode of several domains is treated as in the smallest."""
-    domains = [
-        (steps, mask, domain, np.flatnonzero(steps.episode_domains == domain))
-        for steps, mask in zip(parts, held, strict=True)
-        for domain in range(len(steps.names))
-    ]
+def align_duplicates(steps: RobotSteps, mask: np.ndarray) -> None:
+    """Change the `mask` of held-out rows, so that an episode of several domains is treated as in the smallest."""
     decided: dict[Key, np.ndarray] = {}
-    for steps, mask, domain, episodes in sorted(domains, key=lambda entry: len(entry[-1])):
+    for domain, episodes in sorted(
+        enumerate(map(steps.domain_episodes, range(len(steps.names)))), key=lambda d: len(d[1])
+    ):
         for episode, key in zip(episodes, duplicate_keys(steps.episode_digests[e] for e in episodes), strict=True):
             own = mask[steps.episode_starts[episode] : steps.episode_ends[episode]]
             if len(first := decided.setdefault(key, own)) == len(own):

@@ -3,11 +3,13 @@
 import copy
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 import torch
 
+from lilymix.errors import LilymixError
 from lilymix.imitation.data.frames import FrameReader
 from lilymix.models.policy.cameras import AUGMENTATION_NUMBERS
 from lilymix.robots.action_kinds import copied_state, next_actions
@@ -17,10 +19,39 @@ from lilymix.robots.planning.duplicates import numbers_digest
 logger = logging.getLogger(__name__)
 
 
+class PaddedRows:
+    """Rows of several widths, held at their own and padded with zeros only as they are read."""
+
+    def __init__(self, parts: Sequence[np.ndarray]) -> None:
+        widths = np.array([part.shape[1] for part in parts])
+        self.width = int(widths.max())
+        self._arrays = {
+            width: np.concatenate([part for part in parts if part.shape[1] == width]) for width in set(widths)
+        }
+        lengths = np.array([len(part) for part in parts])
+        self._widths, self._ends = widths, np.cumsum(lengths)
+        self._shifts = np.zeros(len(parts), np.int64)  # from a row's number to its place among those of its width
+        for width in self._arrays:
+            self._shifts[widths == width] = np.cumsum(lengths[widths == width]) - self._ends[widths == width]
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        return self.take(rows, self.width)
+
+    def take(self, rows: np.ndarray, width: int) -> np.ndarray:
+        """(*rows.shape, width), where no row is wider."""
+        if len(self._arrays) == 1 and width == self.width:
+            return self._arrays[width][rows]
+        parts, values = np.searchsorted(self._ends, rows, side="right"), np.zeros((*rows.shape, width), np.float32)
+        for own in np.unique(self._widths[parts]):
+            places = self._widths[parts] == own
+            values[places, :own] = self._arrays[own][rows[places] + self._shifts[parts[places]]]
+        return values
+
+
 class RobotSteps(torch.utils.data.Dataset):
     """The steps of a robot dataset in raw units, read a whole batch at a time (collate with `keep_batch`).
 
-    Actions and states are held in memory, padded to the widest domain. Frames stay on disk. A batch has:
+    Actions and states are held in memory, and a batch's are padded to the widest domain. Frames stay on disk. It has:
 
     - `domain_ids` (B,), indices into `names`;
     - `actions` (B, horizon, A), in which an episode's last action repeats past its end;
@@ -31,6 +62,7 @@ class RobotSteps(torch.utils.data.Dataset):
     Args:
         domains: The domains to read, by default all.
         image_size: The side to which the primary camera's frames are resized. None leaves the camera out.
+        scratch: A folder for those frames.
         goal: Add a frame from later in the episode. It is drawn once for each step, so that a stored loss holds.
         shift_copies: Where a recorder logged the present state as the action, give each step the next one's.
     """
@@ -45,6 +77,7 @@ class RobotSteps(torch.utils.data.Dataset):
         horizon: int = 1,
         use_state: bool = True,
         image_size: int | None = None,
+        scratch: Path | None = None,
         goal: bool = False,
         augment: bool = False,
         shift_copies: bool = True,
@@ -60,31 +93,34 @@ class RobotSteps(torch.utils.data.Dataset):
         counts, lengths = [len(part) for part in episodes], np.array([n for part in episodes for n in part], np.int64)
         self.episode_ends = np.cumsum(lengths)
         self.episode_starts = self.episode_ends - lengths
-        self.episode_domains = np.repeat([self.names.index(name) for name, _ in self.parts], counts).astype(np.int64)
+        numbers = {name: number for number, name in enumerate(self.names)}
+        self.episode_domains = np.repeat([numbers[name] for name, _ in self.parts], counts).astype(np.int64)
         self.episode_is_training = np.repeat([split == "train" for _, split in self.parts], counts)
         self.row_episodes = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
         self.rows = np.arange(lengths.sum())
 
-        self.actions = np.zeros((len(self.rows), max(record.action_width for record in self.records)), np.float32)
-        state_width = max(record.state_width for record in self.records) if use_state else 0
-        self.states = np.zeros((len(self.rows), state_width), np.float32)
         self.episode_digests: list[bytes] = []
         self.notes: list[str] = []
-        start = 0
+        actions, states = [], []
         for record in self.records:
             read = [episode for split in splits for episode in dataset.episodes(record.name, split)]
+            if not all(np.isfinite(values).all() for episode in read for values in episode):
+                raise LilymixError(
+                    f"{record.name} has episodes with NaN or infinite values. Leave them out: run `lilymix robots "
+                    "audit`, and give its episodes.csv as --episodes."
+                )
             if shifted := shift_copies and copied_state(read, record.repeats_state) == "state":
                 self.notes.append(f"The actions of {record.name} copy the state, so each step took the next one's.")
                 logger.info("%s", self.notes[-1])
-            for action, state in read:
-                self.episode_digests.append(numbers_digest(action, state))
-                rows = slice(start, start := start + len(action))
-                self.actions[rows, : record.action_width] = next_actions(action) if shifted else action
-                self.states[rows, : record.state_width] = state[:, :state_width]
+            self.episode_digests += [numbers_digest(*episode) for episode in read]
+            actions.append(np.concatenate([next_actions(action) if shifted else action for action, _ in read]))
+            states.append(np.concatenate([state[:, : record.state_width * use_state] for _, state in read]))
+        self.actions, self.states = PaddedRows(actions), PaddedRows(states)
 
         self.frames = None
         if image_size is not None and any(record.primary_camera for record in self.records):
-            self.frames = FrameReader(dataset, self.parts, image_size)
+            assert scratch is not None
+            self.frames = FrameReader(dataset, self.parts, image_size, scratch)
         self.features: np.ndarray | None = None  # (rows, K) from a frozen camera, given in place of frames
         self._goal_draws = np.random.default_rng(seed).random(len(self.rows) if goal else 0, np.float32)
 
@@ -93,11 +129,18 @@ class RobotSteps(torch.utils.data.Dataset):
         """(N,) each example's domain."""
         return self.episode_domains[self.row_episodes[self.rows]]
 
+    def domain_episodes(self, domain: int) -> np.ndarray:
+        return np.arange(*np.searchsorted(self.episode_domains, [domain, domain + 1]))
+
+    def domain_values(self, domain: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The actions and states at some of one domain's `rows`, at its own widths."""
+        record = self.records[domain]
+        state_width = min(record.state_width, self.states.width)
+        return self.actions.take(rows, record.action_width), self.states.take(rows, state_width)
+
     def domain_rows(self, domain: int) -> np.ndarray:
         """The rows of this view that belong to one domain."""
-        episodes = np.flatnonzero(self.episode_domains == domain)
-        if not len(episodes):
-            return self.rows[:0]
+        episodes = self.domain_episodes(domain)
         first, end = np.searchsorted(self.rows, [self.episode_starts[episodes[0]], self.episode_ends[episodes[-1]]])
         return self.rows[first:end]
 
@@ -123,7 +166,7 @@ class RobotSteps(torch.utils.data.Dataset):
         batch = {"domain_ids": self.episode_domains[episodes], "actions": self.actions[np.minimum(chunk, last)]}
         if self.horizon > 1:
             batch["action_is_real"] = chunk <= last
-        if self.states.shape[1]:
+        if self.states.width:
             batch["state"] = self.states[observed]
         if self.goal:
             ahead = 1 + (self._goal_draws[rows, None] * (last - rows[:, None])).astype(np.int64)

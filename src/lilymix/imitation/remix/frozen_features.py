@@ -44,7 +44,7 @@ def encode_frames(steps: RobotSteps, args: LearnConfig, run: TrainingRun) -> Fro
     """Project every frame on the directions in which training frames vary most within their domain."""
     assert args.backbone is not None and args.image_size is not None
     camera = FrozenCamera(args.backbone, WIDTH, args.image_size, pretrained=True).to(args.device).eval()
-    reader = FrameReader(steps.dataset, steps.parts, args.image_size, cache=False)
+    reader = FrameReader(steps.dataset, steps.parts, args.image_size, run.scratch, cache=False)
     dtype = fast_dtype(args.device)
 
     def encode(rows: np.ndarray, name: str, project: bool, description: str) -> np.ndarray:

@@ -56,5 +56,7 @@ def action_bins(
 ) -> torch.Tensor:
     """(N, A) the bins of the actions at `rows`, or of those at `action_rows` had they been taken at `rows`."""
     actions = steps.actions[rows if action_rows is None else action_rows]
-    arrays = actions, steps.episode_domains[steps.row_episodes[rows]], steps.states[rows, None]
+    origins = max(map(max, policy.config.action_origins or [[-1]])) + 1  # no other state matters
+    states = np.concatenate([steps.states[part][:, :origins] for part in np.array_split(rows, 1 + len(rows) // 1024)])
+    arrays = actions, steps.episode_domains[steps.row_episodes[rows]], states[:, None]
     return policy.action_bins(*(torch.from_numpy(array).to(policy.device) for array in arrays))

@@ -1,7 +1,8 @@
 """Train the proxy policy against the reference, which gives the weights."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,12 +10,27 @@ from torch import nn
 
 from lilymix.imitation.data.steps import RobotSteps
 from lilymix.imitation.learning_config import LearnConfig
+from lilymix.imitation.remix.cuts import cut_domains, sure_moves
 from lilymix.imitation.remix.reference import Reference
 from lilymix.imitation.remix.scoring import Batch, map_batches, training_precision
 from lilymix.mixing.group_dro_trainer import GroupDROTrainer
-from lilymix.mixing.sampler import keep_batch, training_sampler
-from lilymix.mixing.weights import MixtureWeights
+from lilymix.mixing.sampler import DomainSampler, global_batch_size, keep_batch, training_sampler
 from lilymix.models.policy import DiscretePolicy
+
+
+@dataclass(frozen=True)
+class ProxyResult:
+    """By domain (D,): Group DRO's mean `weights`, the log factors that count as `moves`, and mean losses.
+
+    `history` (T, D) holds the weights at `steps`.
+    """
+
+    weights: np.ndarray
+    moves: np.ndarray
+    losses: np.ndarray
+    excess_losses: np.ndarray
+    steps: list[int]
+    history: np.ndarray
 
 
 class DomainReferences(nn.Module):
@@ -33,24 +49,33 @@ class DomainReferences(nn.Module):
 
 def train_proxy(
     reference: Reference, checkpoints: np.ndarray, prior: np.ndarray, scales: np.ndarray, steps: int, step_size: float
-) -> MixtureWeights:
+) -> ProxyResult:
     """Run Group DRO for `steps` from `prior` (D,), against each domain's checkpoint (D,) of the reference.
 
     `scales` (D,) are the trainer's `score_scales`.
     """
-    trial, shares = reference.trial, reference.trial.shares * (prior > 0)
+    trial, count = reference.trial, len(prior)
     args = trial.arguments("proxy", max_steps=steps, dro_step_size=step_size)
+    parts, owners = trial.training.domains, np.arange(count)
+    if args.method != "paper":
+        parts, owners = cut_domains(parts, count, global_batch_size(args))
+    of_domain = np.bincount(parts) / np.bincount(trial.training.domains)[owners]
+    start, shares = prior[owners] * of_domain, (trial.shares * (prior > 0))[owners] * of_domain
 
     def train() -> bytes:
         trainer = GroupDROTrainer(
             trial.new_policy(args.seed + 1),
             args,  # type: ignore[arg-type]
             trial.training,
-            domains=trial.training.domains,
-            domain_names=trial.config.domains,
+            domains=parts,
+            domain_names=[
+                trial.config.domains[owner]
+                + ("" if args.method == "paper" else f"/{part - owners.searchsorted(owner)}")
+                for part, owner in enumerate(owners)
+            ],
             probabilities=shares,
-            prior=prior,
-            score_scales=scales,
+            prior=start,
+            score_scales=scales[owners],
             reference=DomainReferences(reference, checkpoints) if args.live_reference else stored_losses(),
             data_collator=keep_batch,
         )
@@ -58,24 +83,40 @@ def train_proxy(
         return json.dumps(asdict(trainer.mixture_weights())).encode()
 
     def stored_losses() -> np.ndarray:
-        file = trial.run.scratch / trial.name / "reference-losses.float32"
-        stored = trial.run.compute_once(file, lambda: reference_losses(reference, checkpoints, shares, args).tobytes())
+        sampler, file = training_sampler(parts, shares, args), trial.run.scratch / trial.name / "reference-losses.bin"
+        stored = trial.run.compute_once(
+            file, lambda: _reference_losses(reference, checkpoints, sampler, args).tobytes()
+        )
         return np.frombuffer(stored, np.float32)
 
-    return MixtureWeights(**json.loads(trial.run.compute_once(trial.run.scratch / trial.name / "dro.json", train)))
+    def by_domain(values: Any) -> np.ndarray:
+        return np.bincount(owners, np.array(list(values), float), count)
+
+    result = json.loads(trial.run.compute_once(trial.run.scratch / trial.name / "dro.json", train))
+    learned = np.array(list(result["weights"].values()))
+    moves = (
+        sure_moves(start, learned, owners)
+        if args.method != "paper"
+        else np.log(learned / start, where=start > 0, out=0 * start)
+    )
+    losses = [
+        by_domain(of_domain * np.array([part[key] for part in result["domains"].values()], float))
+        for key in ("proxy_loss", "excess_loss")
+    ]
+    history = np.array([by_domain(row) for row in zip(*result["history"]["weights"].values(), strict=True)])
+    return ProxyResult(by_domain(learned), moves, losses[0], losses[1], result["history"]["steps"], history)
 
 
-def reference_losses(
-    reference: Reference, checkpoints: np.ndarray, shares: np.ndarray, args: LearnConfig
+def _reference_losses(
+    reference: Reference, checkpoints: np.ndarray, sampler: DomainSampler, args: LearnConfig
 ) -> np.ndarray:
     """(N,) the reference's loss on each training step that the proxy will draw, and 0 on those that it will not."""
     training = reference.trial.training
-    domains = training.domains
-    sampler, drawn = training_sampler(domains, shares, args), np.zeros(len(domains), bool)
+    domains, drawn = training.domains, np.zeros(len(training), bool)
     for step in range(args.max_steps):
         drawn[sampler.batch(step)] = True
     losses = np.zeros(len(domains), np.float32)
-    for checkpoint in np.unique(checkpoints[shares > 0]):
+    for checkpoint in np.unique(checkpoints[domains[drawn]]):
         wanted = np.flatnonzero(drawn & (checkpoints == checkpoint)[domains])
         losses[wanted] = _losses(reference.policy(checkpoint), training.select(training.rows[wanted]), args)
     return losses

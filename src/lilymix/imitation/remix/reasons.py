@@ -1,41 +1,43 @@
 """Say in plain words why a domain has its weight."""
 
-import math
-
 from lilymix.imitation.remix.signals import NEGLIGIBLE
-from lilymix.imitation.remix.verdicts import Evidence, Finding, SignalVerdict, score_scale
+from lilymix.imitation.remix.target import OTHER_ROBOT, TargetFit
+from lilymix.imitation.remix.verdicts import Evidence, Finding, SignalVerdict
 from lilymix.mixing.weights import percent
 
 # Weights within this ratio of each other count as level.
 LEVEL = 1.05
+NO_DIFFERENCE = "no difference shown"
 
 
-def explain(
-    evidence: Evidence,
-    verdict: SignalVerdict,
-    peer_signal: float,
-    prior: float,
-    start: float,
-    learned: float,
-    final: float,
-) -> str:
-    """A weight goes from `prior` to `start` by signal, to `learned` by the proxy, and to `final` by the bounds."""
+def explain(signal: str, difference: str, prior: float, learned: float, final: float, has_moved: bool) -> str:
+    """A weight goes from `prior` to `learned`, and to `final` by the bounds. `has_moved`: on evidence of its own."""
     if prior == 0:
         return "Its prior is zero" + (f", and its floor holds it at {percent(final)}." if final > 0 else ".")
-    causes = [_signal_cause(evidence, verdict, peer_signal)]
-    if verdict.factor == 1 and start > LEVEL * prior:
-        causes.append("it takes over weight from domains with less signal")
-    if learned > LEVEL * start:
-        causes.append("the proxy lagged the reference more here than elsewhere, so it has more left to teach")
-    elif learned < start / LEVEL:
-        causes.append("the proxy lagged the reference less here than elsewhere, so it has less left to teach")
-    elif verdict.factor == 1 and math.isnan(score_scale(evidence, verdict)):
-        causes.append("with so little evidence, the proxy run does not move it")
-    elif verdict.factor == 1 and start <= LEVEL * prior:
-        causes.append("the proxy lagged the reference about as much here as elsewhere")
+    causes = [signal, difference]
+    if not has_moved and not prior / LEVEL <= learned <= prior * LEVEL:
+        causes.append(f"it {'takes over weight from' if learned > prior else 'gives up weight to'} other domains")
     if abs(final - learned) > 1e-6:
         causes.append(f"the floors and caps moved it from {percent(learned)}")
     return f"{_movement(prior, final)}: {'; '.join(filter(None, causes))}."
+
+
+def proxy_cause(move: float) -> str:
+    """`move` is the log of the factor by which the proxy run changed the weight."""
+    if not move:
+        return f"{NO_DIFFERENCE} in what it has left to teach"
+    more = "more" if move > 0 else "less"
+    return f"the proxy lagged the reference {more} here than elsewhere, so it has {more} left to teach"
+
+
+def target_cause(fit: TargetFit) -> str:
+    if fit is OTHER_ROBOT:
+        return "its actions or states have other dimensions than the target's, so it is of another robot"
+    if fit.gap.value <= 0:
+        return "it explains the target's actions best"
+    if fit.factor == 1:
+        return f"{NO_DIFFERENCE} from the domain that explains the target's actions best"
+    return f"it explains the target's actions {fit.gap.value:.2f} nats worse than the best domain"
 
 
 def _movement(prior: float, final: float) -> str:
@@ -46,7 +48,7 @@ def _movement(prior: float, final: float) -> str:
     return f"{'Up' if final > prior else 'Down'} from {percent(prior)} to {percent(final)}"
 
 
-def _signal_cause(evidence: Evidence, verdict: SignalVerdict, peer_signal: float) -> str:
+def signal_cause(evidence: Evidence, verdict: SignalVerdict, peer_signal: float) -> str:
     nats, episodes = evidence.signal.nats, evidence.signal.episodes
     shown = f"{max(nats.value, 0):.2f} nats of signal"
     by_timing = "the reference knows which action belongs to which step, though it gains little over a blind guess"

@@ -8,6 +8,7 @@ import numpy as np
 from lilymix.imitation.remix.run import SeedResult
 from lilymix.mixing.weights import MixtureWeights, percent
 from lilymix.reports import figure_uri, render_report
+from lilymix.robots.episode_table import EpisodeTable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -16,28 +17,27 @@ REPORT_FILE = "report.html"
 COLOURS = ("#2563b0", "#e07b00", "#2e8b57", "#c23b3b", "#7d55b5", "#8a5a44", "#d15fa8", "#5f6b7a", "#9a9a12", "#149aab")
 
 
-def mixture_report(mixture: MixtureWeights, outcome: SeedResult) -> str:
+def mixture_report(mixture: MixtureWeights, outcome: SeedResult, table: EpisodeTable) -> str:
     """The page for `mixture`, with the curves and histograms of one seed's `outcome`."""
     reference, config = outcome.reference, outcome.reference.trial.config
     gains = reference.by_domain(reference.blind - reference.losses)
     live = np.array((config.action_statistics or {})["mask"])
-    total = sum(mixture.sizes.values())
-    domains = [
-        {
-            **mixture.domains[name],
-            "name": name,
+    total, records = sum(mixture.sizes.values()), reference.trial.training.records
+    judged = {
+        record.name: {
             "label": record.label,
-            "weight": weight,
-            "share": mixture.sizes[name] / total,
+            "number": index + 1,
             "colour": COLOURS[index % len(COLOURS)],
             "histograms": _histograms(reference.histograms[index], live[index], record.action_names),
         }
-        for index, ((name, weight), record) in enumerate(
-            zip(mixture.weights.items(), reference.trial.training.records, strict=True)
-        )
+        for index, record in enumerate(records)
+    }
+    domains: list[dict[str, Any]] = [
+        {**mixture.domains[name], "name": name, "weight": weight, "share": mixture.sizes[name] / total}
+        | judged.get(name, {"label": name, "number": "\N{EN DASH}", "colour": "#b9c0cc"})
+        for name, weight in mixture.weights.items()
     ]
-    history = mixture.history
-    weights = 100 * np.array(list(history["weights"].values())).T
+    proxy = outcome.proxy
     return render_report(
         "lilymix.imitation.remix",
         "mixture_report.html.jinja",
@@ -45,7 +45,8 @@ def mixture_report(mixture: MixtureWeights, outcome: SeedResult) -> str:
         domains=domains,
         percent=percent,
         widest=max(max(domain["weight"], domain["share"]) for domain in domains),
-        weights_figure=figure_uri(_lines(history["steps"], weights, "Proxy step", "Weight (%)")),
+        left_out=[row for row in table.rows if not row.keep],
+        weights_figure=proxy and figure_uri(_lines(proxy.steps, 100 * proxy.history, "Proxy step", "Weight (%)")),
         reference_figure=figure_uri(
             _lines(reference.steps, gains, "Reference step", "Gain over the histogram (nats)", outcome.checkpoints)
         ),

@@ -15,9 +15,10 @@ from lilymix.imitation.learning_config import LearnConfig
 from lilymix.imitation.remix.checkpoints import best_checkpoints, last_before_overfitting
 from lilymix.imitation.remix.frozen_features import FrozenFeatures
 from lilymix.imitation.remix.phases import Trial
-from lilymix.imitation.remix.proxy import train_proxy
+from lilymix.imitation.remix.proxy import ProxyResult, train_proxy
 from lilymix.imitation.remix.reference import Reference, train_reference
 from lilymix.imitation.remix.signals import measure_signal
+from lilymix.imitation.remix.target import TargetFit, fit_target
 from lilymix.imitation.remix.verdicts import (
     FEWEST_EPISODES,
     FEWEST_STEPS,
@@ -28,7 +29,6 @@ from lilymix.imitation.remix.verdicts import (
     score_scale,
 )
 from lilymix.mixing.bounds import bound_weights
-from lilymix.mixing.weights import MixtureWeights
 from lilymix.models.policy import DiscretePolicyConfig
 from lilymix.training import TrainingRun
 
@@ -50,11 +50,16 @@ class RemixInputs:
     frozen: FrozenFeatures | None
     prior: np.ndarray
     tasks: list[frozenset[str]]
+    with_target: "RemixInputs | None" = None
+    """The same with a target task's domains after the others."""
 
 
 @dataclass(frozen=True)
 class SeedResult:
-    """One seed's result. `checkpoints` (D,) index the reference's steps, and `start` (D,) is the proxy's prior."""
+    """One seed's result. `checkpoints` (D,) index the reference's steps; `start` (D,) is the prior scaled by signal.
+
+    The weights move on from there by the `proxy` run or, given a target task, by each domain's `fits` to it.
+    """
 
     reference: Reference
     common_checkpoint: int
@@ -62,7 +67,8 @@ class SeedResult:
     evidence: list[Evidence]
     verdicts: list[SignalVerdict]
     start: np.ndarray
-    learned: MixtureWeights
+    proxy: ProxyResult | None
+    fits: list[TargetFit]
 
 
 def remix(problem: RemixInputs, seed: int) -> SeedResult:
@@ -82,10 +88,13 @@ def remix(problem: RemixInputs, seed: int) -> SeedResult:
         common, checkpoints = best_checkpoints(curves, start)
         # Excess losses, and the noise in them, grow with what there is to learn.
         step_size = PAPER_STEP_SIZE / max(1.0, *(domain.signal.nats.value for domain in evidence))
+    if problem.with_target:
+        fits = fit_target(_trial(problem.with_target, seed, fold=0), start > 0)
+        return SeedResult(reference, common, checkpoints, evidence, verdicts, start, None, fits)
     step_size = step_size if args.dro_step_size is None else args.dro_step_size
     scales = np.array(list(map(score_scale, evidence, verdicts)))
-    learned = train_proxy(reference, checkpoints, start, scales, reference.steps[common], step_size)
-    return SeedResult(reference, common, checkpoints, evidence, verdicts, start, learned)
+    proxy = train_proxy(reference, checkpoints, start, scales, reference.steps[common], step_size)
+    return SeedResult(reference, common, checkpoints, evidence, verdicts, start, proxy, [])
 
 
 def _trial(problem: RemixInputs, seed: int, fold: int) -> Trial:
@@ -122,8 +131,8 @@ def _evidence(problem: RemixInputs, folds: list[Reference]) -> list[Evidence]:
                 record.name,
                 measure_signal(folds, index),
                 record.size(),
-                robot=(record.action_width, record.state_width, round(record.fps or 0), sees_camera),
-                tasks=problem.tasks[index],
+                robot=(record.robot, record.action_width, record.state_width, round(record.fps or 0), sees_camera),
+                tasks=problem.tasks[index] or frozenset([f"of {record.robot}"] if record.robot else []),
                 roughness=float(rough[index]),
                 constant=not any((trial.config.action_statistics or {})["mask"][index]),
                 camera_left_out=not sees_camera and (had_camera or not sees_state),

@@ -8,58 +8,92 @@ import numpy as np
 from lilymix.errors import LilymixError
 from lilymix.hub.cards import RunRecord
 from lilymix.imitation.export import recorded_steps
-from lilymix.imitation.remix.reasons import explain
+from lilymix.imitation.remix.reasons import explain, proxy_cause, signal_cause, target_cause
 from lilymix.imitation.remix.run import RemixInputs, SeedResult
+from lilymix.imitation.selection import EpisodeSelection
 from lilymix.mixing.bounds import bound_weights
 from lilymix.mixing.weights import MixtureWeights
 
 
 def summarize(
-    problem: RemixInputs, outcomes: list[SeedResult], floors: np.ndarray, caps: np.ndarray, record: RunRecord
+    problem: RemixInputs,
+    outcomes: list[SeedResult],
+    selection: EpisodeSelection,
+    bounds: tuple[np.ndarray, np.ndarray],
+    record: RunRecord,
 ) -> MixtureWeights:
-    """The weights are the mean over seeds. Histories are the first seed's."""
-    names = problem.steps.names
-    learned = np.array([outcome.learned.probabilities(names) for outcome in outcomes])
+    """The weights are the mean over seeds, within the floors and caps. Histories are the first seed's."""
+    names, factors = problem.steps.names, _agreed_factors(outcomes, problem.args.method)
+    learned = factors * [outcome.start for outcome in outcomes]
+    learned /= learned.sum(1, keepdims=True)
     try:
-        bounded = np.array([bound_weights(row, floors, caps) for row in learned])
+        bounded = np.array([bound_weights(row, *bounds) for row in learned])
     except LilymixError as error:
         dropped = ", ".join(name for name, weight in zip(names, learned.min(0), strict=True) if not weight)
         raise LilymixError(
             f"Nothing goes to {dropped}. {error} The training is kept, and a run with other bounds reuses it."
         ) from error
-    weights = bounded.mean(0)
-    domains, recorded = {}, recorded_steps(problem.steps.dataset)
+    weights, domains = bounded.mean(0), _describe_selection(selection)
     for index, name in enumerate(names):
         # Seeds can disagree, so a domain is described by the one that is most like the result.
         differs = abs(bounded[:, index] - weights[index]) + ((bounded[:, index] > 0) != (weights[index] > 0))
-        typical = int(differs.argmin())
-        about = _describe(problem, outcomes[typical], index, recorded[name])
-        evidence, verdict = outcomes[typical].evidence, outcomes[typical].verdicts[index]
-        peer_signal = next((other.signal.nats.value for other in evidence if other.name == verdict.peer), 0.0)
-        starts = np.mean([outcome.start[index] for outcome in outcomes])
-        path = problem.prior[index], starts, learned[:, index].mean(), weights[index]
-        about["reason"] = explain(evidence[index], verdict, peer_signal, *path)
+        outcome, factor = outcomes[typical := int(differs.argmin())], factors[typical, index]
+        verdict = outcome.verdicts[index]
+        peer_signal = next((other.signal.nats.value for other in outcome.evidence if other.name == verdict.peer), 0.0)
+        difference = target_cause(outcome.fits[index]) if outcome.fits else proxy_cause(math.log(factor))
+        reason = explain(
+            signal_cause(outcome.evidence[index], verdict, peer_signal),
+            difference if verdict.factor == 1 or factor != 1 else "",
+            problem.prior[index],
+            learned[:, index].mean(),
+            weights[index],
+            has_moved=verdict.factor != 1 or factor != 1,
+        )
+        about = domains[name]
+        about |= {"prior": float(problem.prior[index]), "reason": f"{reason} {about['reason']}".strip()}
+        about |= _describe(outcome, index)
         if len(outcomes) > 1:
             about |= {"seed_weights": bounded[:, index].tolist(), "weight_std": float(bounded[:, index].std(ddof=1))}
-        domains[name] = about
-    reference = outcomes[0].reference
+
+    reference, proxy = outcomes[0].reference, outcomes[0].proxy
     curves = reference.by_domain(reference.losses).T
-    history = outcomes[0].learned.history | {
+    history = {
+        **({"steps": proxy.steps, "weights": dict(zip(names, proxy.history.T.tolist(), strict=True))} if proxy else {}),
         "reference_steps": reference.steps,
         "reference_losses": {name: list(map(_number, curve)) for name, curve in zip(names, curves, strict=True)},
     }
-    return MixtureWeights(dict(zip(names, weights.tolist(), strict=True)), domains, history, record.public())
+    shares = dict.fromkeys(domains, 0.0) | dict(zip(names, weights.tolist(), strict=True))
+    return MixtureWeights(shares, domains, history, record.public())
 
 
-def _describe(problem: RemixInputs, outcome: SeedResult, index: int, all_steps: float) -> dict[str, Any]:
-    record, reference, signal = problem.steps.records[index], outcome.reference, outcome.evidence[index].signal
+def _agreed_factors(outcomes: list[SeedResult], method: str) -> np.ndarray:
+    """(seeds, D) on each start. By default a move counts only if no seed goes the other way or nowhere."""
+    factors = np.array([np.exp(o.proxy.moves) if o.proxy else [fit.factor for fit in o.fits] for o in outcomes])
+    agreed = (factors > 1).all(0) | (factors < 1).all(0) | (method == "paper")
+    return np.where(agreed, factors, 1.0)
+
+
+def _describe_selection(selection: EpisodeSelection) -> dict[str, dict[str, Any]]:
+    domains, recorded = {}, recorded_steps(selection.whole)
+    for name, domain in selection.whole.domains.items():
+        summary, kept = selection.table.summary(name), selection.kept.domains.get(name)
+        reason = f"Left out: {summary}." if summary else ""
+        domains[name] = {
+            "source": domain.source,
+            "size": domain.full_size,
+            "kept_size": kept.full_size if kept else 0,
+            "all_steps": round(recorded[name]),
+            "prior": 0.0,
+            "finding": "no_episodes",
+            "reason": reason if kept else f"No weight: none of its training episodes is kept. {reason}",
+        } | ({"episodes": selection.table.columns(name)} if name in selection.table.by_domain else {})
+    return domains
+
+
+def _describe(outcome: SeedResult, index: int) -> dict[str, Any]:
+    reference, signal = outcome.reference, outcome.evidence[index].signal
     checkpoint, origins = outcome.checkpoints[index], reference.trial.config.action_origins
-    proxy = outcome.learned.domains[record.name]
-    return {
-        "source": record.source,
-        "size": record.full_size,
-        "all_steps": round(all_steps),
-        "prior": float(problem.prior[index]),
+    about = {
         "finding": outcome.verdicts[index].finding.value,
         "signal": signal.nats.value,
         "signal_interval": [_number(signal.nats.low), _number(signal.nats.high)],
@@ -70,9 +104,13 @@ def _describe(problem: RemixInputs, outcome: SeedResult, index: int, all_steps: 
         "reference_step": reference.steps[checkpoint],
         "blind_loss": _number(reference.by_domain(reference.blind)[index]),
         "reference_loss": _number(reference.by_domain(reference.losses[checkpoint])[index]),
-        "proxy_loss": proxy["proxy_loss"],
-        "excess_loss": proxy["excess_loss"],
     }
+    if proxy := outcome.proxy:
+        measures = {"proxy_weight": proxy.weights, "proxy_loss": proxy.losses, "excess_loss": proxy.excess_losses}
+        return about | {key: _number(values[index]) for key, values in measures.items()}
+    fit = outcome.fits[index]
+    gap = [_number(fit.gap.low), _number(fit.gap.high)]
+    return about | {"target_loss": _number(fit.loss), "target_gap_interval": gap}
 
 
 def _number(value: float) -> float | None:

@@ -11,10 +11,8 @@ from lilymix.imitation.remix.signals import Signal
 FEWEST_EPISODES = 5
 FEWEST_STEPS = 800
 NO_SIGNAL = 0.25
-# Honest recordings of one task differ in signal too, so a domain is lowered only below this share of its best peer's.
-PEER_MARGIN = 0.4
-# The share for a domain whose actions are also rougher than that peer's.
-ROUGHER_PEER_MARGIN = 0.8
+# A competent operator with four times a peer's tremor has half its signal, so only less than this share counts.
+PEER_MARGIN = 0.3
 # A peer must have at least this many nats to be a yardstick.
 MIN_PEER_SIGNAL = 0.25
 LEAST_FACTOR = 0.01
@@ -79,10 +77,9 @@ def judge(domain: Evidence, domains: Sequence[Evidence], power: float) -> Signal
     if domain.is_enough and not domain.lacks_observations and not signal.is_shown and signal.nats.high < NO_SIGNAL:
         return SignalVerdict(Finding.NO_SIGNAL, 0.0)
     peer = max((other for other in domains if is_comparable(other, domain)), key=_signal_lower_bound, default=None)
-    if peer is not None and power > 0:
-        margin = ROUGHER_PEER_MARGIN if domain.roughness > 1.5 * peer.roughness + 0.05 else PEER_MARGIN
-        if (share := max(signal.nats.high, 0.0) / (margin * _signal_lower_bound(peer))) < 1:
-            return SignalVerdict(Finding.WEAK_SIGNAL, max(LEAST_FACTOR, share**power), peer.name)
+    share = max(signal.nats.high, 0.0) / (PEER_MARGIN * _signal_lower_bound(peer)) if peer else 1
+    if peer and power > 0 and share < 1:
+        return SignalVerdict(Finding.WEAK_SIGNAL, max(LEAST_FACTOR, share**power), peer.name)
     if signal.is_shown:
         return SignalVerdict(Finding.SIGNAL)
     if domain.lacks_observations:

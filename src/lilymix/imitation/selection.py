@@ -1,0 +1,59 @@
+"""The episodes that a command was told to use: all, those of an episodes.csv, or those that the weights carry."""
+
+import logging
+from dataclasses import dataclass
+
+from lilymix.errors import LilymixError
+from lilymix.mixing.weights import MixtureWeights
+from lilymix.robots.dataset import RobotDataset
+from lilymix.robots.episode_table import EpisodeRow, EpisodeTable
+from lilymix.textfiles import StrPath
+
+logger = logging.getLogger(__name__)
+
+EPISODES_HELP = "An audit's episodes.csv, whose `keep` column is followed, or `all`."
+
+
+@dataclass(frozen=True)
+class EpisodeSelection:
+    """`kept` is a view of the `whole` dataset. `table` has the rows that were applied, numbered as they are there."""
+
+    whole: RobotDataset
+    kept: RobotDataset
+    table: EpisodeTable
+
+    def kept_share(self, name: str) -> float:
+        return self.kept.domains[name].size() / self.whole.domains[name].size() if name in self.kept.domains else 0.0
+
+    def scores(self, name: str) -> dict[int, float]:
+        return {row.episode_index: row.score for row in self.table.by_domain.get(name, ()) if row.score is not None}
+
+
+def episode_table(episodes: StrPath | None, weights: MixtureWeights | None = None) -> EpisodeTable:
+    """What `--episodes` names, or else what the `weights` carry. With no rows, everything is kept."""
+    if episodes is not None:
+        return EpisodeTable([]) if episodes == "all" else EpisodeTable.read_csv(episodes)
+    described = weights.domains.items() if weights else ()
+    return EpisodeTable.from_columns({name: about["episodes"] for name, about in described if "episodes" in about})
+
+
+def select_episodes(dataset: RobotDataset, table: EpisodeTable) -> EpisodeSelection:
+    rows: list[EpisodeRow] = []
+    episodes = {}
+    for name, domain in dataset.domains.items():
+        matched = table.match(domain)
+        rows += matched.values()
+        episodes[name] = {
+            split: listed.only({index for index in listed.index if index not in matched or matched[index].keep})
+            for split, listed in domain.episodes.items()
+        }
+    selection = EpisodeSelection(dataset, dataset.select(episodes, restate=True), EpisodeTable(rows))
+    for name in dataset.domains:
+        if summary := selection.table.summary(name):
+            logger.info("%s: leaving out %s.", name, summary)
+    if not selection.kept.domains:
+        raise LilymixError(
+            f"No training episode of {dataset.name} is kept. `lilymix robots audit` shows why, and --episodes all "
+            "keeps them."
+        )
+    return selection

@@ -10,12 +10,12 @@ LEVEL = 1.05
 NO_DIFFERENCE = "no difference shown"
 
 
-def explain(signal: str, difference: str, prior: float, learned: float, final: float, has_moved: bool) -> str:
-    """A weight goes from `prior` to `learned`, and to `final` by the bounds. `has_moved`: on evidence of its own."""
+def explain(signal: str, difference: str, prior: float, learned: float, final: float, factor: float) -> str:
+    """A weight goes from `prior` to `learned`, and to `final` by the bounds. `factor` is from its own evidence."""
     if prior == 0:
         return "Its prior is zero" + (f", and its floor holds it at {percent(final)}." if final > 0 else ".")
     causes = [signal, difference]
-    if not has_moved and not prior / LEVEL <= learned <= prior * LEVEL:
+    if (learned > prior * LEVEL and factor <= 1) or (learned < prior / LEVEL and factor >= 1):
         causes.append(f"it {'takes over weight from' if learned > prior else 'gives up weight to'} other domains")
     if abs(final - learned) > 1e-6:
         causes.append(f"the floors and caps moved it from {percent(learned)}")

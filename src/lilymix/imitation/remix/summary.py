@@ -47,7 +47,7 @@ def summarize(
             problem.prior[index],
             learned[:, index].mean(),
             weights[index],
-            has_moved=verdict.factor != 1 or factor != 1,
+            verdict.factor * factor,
         )
         about = domains[name]
         about |= {"prior": float(problem.prior[index]), "reason": f"{reason} {about['reason']}".strip()}

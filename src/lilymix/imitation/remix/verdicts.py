@@ -12,8 +12,8 @@ FEWEST_EPISODES = 5
 FEWEST_STEPS = 800
 NO_SIGNAL = 0.25
 # A competent operator with four times a peer's tremor has half its signal, so only less than this share counts.
-PEER_MARGIN = 0.3
-# A peer must have at least this many nats to be a yardstick.
+PEER_MARGIN = 0.4
+# A peer must have at least this many nats to be compared with.
 MIN_PEER_SIGNAL = 0.25
 LEAST_FACTOR = 0.01
 # Demonstrations are smooth. Actions this rough, and far rougher than a peer's, carry noise whatever a camera saw.

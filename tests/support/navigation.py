@@ -4,6 +4,7 @@ Each building is a hub with four arms of two viewpoints, 4 m apart. Each arm is 
 differs between buildings, and its end holds two objects.
 """
 
+import gzip
 import itertools
 import json
 import math
@@ -91,6 +92,21 @@ def write_task(folder):
             write_json(folder / f"REVERIE_{split}.json", reverie)
     write_json(folder / "BBoxes.json", boxes)
     save_tiny_lily(folder / "lily", WORDS, encoder_name=ENCODER, visual_num_hidden_layers=1)
+    return folder
+
+
+def write_rxr(task, folder):
+    """RxR's guide files. Each path first goes a step north and back, and is described in two languages."""
+    for split in ("train", "val_unseen"):
+        lines = []
+        for record in json.loads((task / f"R2R_{split}.json").read_text()):
+            (text,), path = record.pop("instructions"), record["path"]
+            record |= {"path": ["hub", "n1", *path], "split": split, "timed_instruction": [{"word": "Walk"}]}
+            for number, (language, words) in enumerate({"en-IN": text, "te-IN": "వంటగదికి వెళ్ళు"}.items()):
+                own = {"instruction_id": 2 * record["path_id"] + number, "language": language, "instruction": words}
+                lines.append(json.dumps(record | own))
+        (folder / f"rxr_{split}_guide.jsonl.gz").write_bytes(gzip.compress("\n".join(lines).encode()))
+        (folder / f"rxr_{split}_follower.jsonl.gz").write_bytes(gzip.compress(b'{"demonstration_id": 1}'))
     return folder
 
 

@@ -1,6 +1,5 @@
 """R2R and REVERIE as a `datasets` builder over the published annotation files."""
 
-import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from lilymix.hub.cards import RunRecord
 from lilymix.hub.dataset_writer import DatasetWriter
 from lilymix.hub.output import OutputFolder
 from lilymix.hub.stored import StoredDataset, open_dataset
+from lilymix.textfiles import check_names
 from lilymix.vln.matterport.annotations import TASKS, find_splits, read_annotations
 
 FEATURES = datasets.Features(
@@ -31,6 +31,7 @@ class AnnotationsBuilder(datasets.GeneratorBasedBuilder):
     """One row for each instruction, and one split for each of the task's files in `folder`."""
 
     def __init__(self, task: str, folder: str | Path, **kwargs: Any) -> None:
+        check_names([task], ("r2r", "reverie"), "task", "vln annotations")
         self.task, self.files = task, find_splits(folder, task)
         if not self.files:
             raise LilymixError(f"{folder} holds no {TASKS[self.task]}_SPLIT.json. Give the folder of annotation files.")
@@ -47,7 +48,7 @@ class AnnotationsBuilder(datasets.GeneratorBasedBuilder):
 
     def _generate_examples(self, path: str) -> Iterator[tuple[str, dict[str, Any]]]:
         for episode in read_annotations(path, self.task):
-            yield episode.instr_id, dataclasses.asdict(episode) | {"path": list(episode.path)}
+            yield episode.instr_id, {name: getattr(episode, name) for name in FEATURES} | {"path": list(episode.path)}
 
 
 def build_annotations(task: str, folder: str | Path, output_dir: str | Path) -> StoredDataset:

@@ -26,6 +26,7 @@ from lilymix.training import MODEL_FILES, save_model
 from lilymix.vln.checkpoints.initialization import TEXT_MODELS, make_processor, zero_ranking_head
 from lilymix.vln.checkpoints.vilbert_config import read_vilbert_config
 from lilymix.vln.checkpoints.vilbert_names import transfer_weights
+from lilymix.vln.features.files import ORIGINAL_REGIONS
 
 logger = logging.getLogger(__name__)
 
@@ -71,10 +72,10 @@ def convert_checkpoint(
     Args:
         vilbert_config: The JSON file of sizes that it was trained with, such as bert_base_6_layer_6_connect.json.
         tokenizer: Its tokenizer. By default BERT's, if the vocabulary has BERT's size.
-        encoder_name: The name of its image features. Fine-tuning on features of that name keeps its input projection.
+        encoder_name: The name of its image features, if they are not those of the original's LMDB.
     """
     config = read_vilbert_config(vilbert_config)
-    config.encoder_name = encoder_name
+    config.encoder_name, config.original_inputs = encoder_name or ORIGINAL_REGIONS, True
     weights = read_weights(Path(checkpoint).expanduser())
     if (nodes := weights.get("bert.v_embeddings.image_sequence_embeddings.weight")) is not None:
         config.max_nodes = len(nodes)

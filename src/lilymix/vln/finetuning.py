@@ -102,7 +102,7 @@ def _load_datasets(data: FinetuningData, args: FinetuningConfig) -> tuple[Naviga
     file, source = data.eval_candidates, f"{data.annotations} ({data.eval_split})"
     evaluation = NavigationDataset.from_episodes(held_out, env, boxes, file, source)
     if file:
-        ranked_queries(held_out, evaluation.candidates, env.graphs, LilyConfig.max_nodes, file)
+        ranked_queries(held_out, evaluation.candidates, env.graphs, LilyConfig(), file)
     return train, evaluation
 
 

@@ -85,6 +85,10 @@ class NavigationTrainer(Trainer):
             model, args, train_dataset=epochs, eval_dataset=eval_dataset, processing_class=processor, **kwargs
         )
 
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        self.model.config.original_inputs = False  # from here on it knows this trainer's
+        return super().train(*args, **kwargs)
+
     def _get_train_sampler(self, train_dataset: Any = None) -> SequentialSampler:
         return SequentialSampler(self.train_dataset)
 
@@ -130,7 +134,7 @@ class NavigationTrainer(Trainer):
             queries = [episode.query for episode in dataset.episodes]
             predict: Any = Agent(model, self.processing_class, env, self.args.max_walk_steps).navigate
         else:
-            queries = ranked_queries(dataset.episodes, candidates, env.graphs, model.config.max_nodes, "eval_dataset")
+            queries = ranked_queries(dataset.episodes, candidates, env.graphs, model.config, "eval_dataset")
             predict = partial(Ranker(model, self.processing_class, env).select, candidates=candidates)
         size = self.args.per_device_eval_batch_size
         starts = range(0, len(queries), size)[self.args.process_index :: self.args.world_size]

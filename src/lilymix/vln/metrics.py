@@ -1,4 +1,4 @@
-"""The official R2R and REVERIE metrics of one walk. Distances are metres along the graph; rates are per cent."""
+"""The benchmarks' official metrics of one walk. Distances are metres along the graph; rates are per cent."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,13 +9,21 @@ import numpy as np
 from lilymix.textfiles import check_names
 from lilymix.vln.matterport.annotations import TASKS
 from lilymix.vln.matterport.graphs import Graph
+from lilymix.vln.matterport.objects import BoundingBoxes
 
 SUCCESS_DISTANCE = 3.0
-METRICS = {
-    "r2r": ("tl", "ne", "osr", "sr", "spl", "ndtw", "sdtw", "cls"),
+METRICS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(["r2r", "r4r", "rxr"], ("tl", "ne", "osr", "sr", "spl", "ndtw", "sdtw", "cls")),
     "reverie": ("tl", "osr", "sr", "spl", "rgs", "rgspl"),
 }
 LOWER_IS_BETTER = ("tl", "ne")
+
+
+def goal_viewpoints(graph: Graph, end: int, object_id: str | None, boxes: BoundingBoxes | None) -> list[int]:
+    """Where stopping succeeds: near the `end` of the true path, or in REVERIE wherever the target can be seen."""
+    if object_id is None or boxes is None:
+        return np.flatnonzero(graph.distances[end] < SUCCESS_DISTANCE).tolist()
+    return [node for name, node in graph.index.items() if object_id in boxes.visible(graph.scan, name)]
 
 
 def dynamic_time_warping(costs: np.ndarray) -> float:

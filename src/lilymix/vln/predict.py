@@ -165,8 +165,9 @@ class _Predictor:
             CANDIDATES: partial(agent.beam_search, num_beams=self.settings.num_beams),
             None: agent.navigate,
         }[self.extra_file]
-        # A small model is no faster in bfloat16.
-        dtype = fast_dtype(self.model.device) if size_of(self.model.config) == "base" else torch.float32
+        # A small model is no faster in bfloat16, and an original checkpoint was scored in float32.
+        exact = size_of(self.model.config) == "small" or self.model.config.original_inputs
+        dtype = torch.float32 if exact else fast_dtype(self.model.device)
         size = self.settings.batch_size
         with autocast(self.model.device, dtype):
             results = [result for at in range(0, len(queries), size) for result in work(queries[at : at + size])]
@@ -208,7 +209,7 @@ def _prepare(data: TaskData, settings: PredictionSettings, episodes: Sequence[VL
     queries, candidates, others = [episode.query for episode in episodes], {}, []
     if settings.candidates:
         candidates = read_candidates(settings.candidates)
-        queries = ranked_queries(episodes, candidates, env.graphs, model.config.max_nodes, settings.candidates)
+        queries = ranked_queries(episodes, candidates, env.graphs, model.config, settings.candidates)
         files = list(zip(settings.fuse or (), settings.fuse_weights or repeat(1.0), strict=False))
         entries = [candidates[query.instr_id] for query in queries]
         others = other_scores(entries, settings.candidates, settings.search_weight, files)

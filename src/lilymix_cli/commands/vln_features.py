@@ -7,7 +7,9 @@ from lilymix_cli.parsing import CommandParser, say
 def main(argv: list[str]) -> None:
     parser = CommandParser("vln features", ExtractionSettings)
     parser.add_argument(
-        "images", metavar="SCANS", help="A folder with each building's skyboxes or views in a subfolder."
+        "images",
+        metavar="SCANS",
+        help="A folder with each building's images in a subfolder, or its captions in SCAN.json.",
     )
     settings, args = parser.parse(argv)
     result = extract_features(args.images, settings)

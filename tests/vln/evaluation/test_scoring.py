@@ -1,5 +1,6 @@
 import json
 import math
+import shutil
 
 import numpy as np
 import pytest
@@ -8,11 +9,13 @@ from hypothesis import strategies as st
 
 from lilymix.errors import LilymixError
 from lilymix.textfiles import read_json
+from lilymix.vln.builders import build_annotations
 from lilymix.vln.evaluation.scoring import score_file
+from lilymix.vln.matterport.annotations import load_split
 from lilymix.vln.matterport.graphs import Graphs
 from lilymix.vln.matterport.predictions import read_candidates, read_predictions
 from lilymix.vln.metrics import dynamic_time_warping, load_metric, r2r_metrics
-from tests.support.navigation import write_graph, write_json
+from tests.support.navigation import write_graph, write_json, write_rxr
 
 REAL = {
     "r2r_val_unseen_random_agent.json": ("r2r/R2R_val_unseen.json", []),
@@ -195,3 +198,52 @@ def test_every_faulty_graph_and_box_file_is_named_at_once(tmp_path):
         write_graph(tmp_path / "graphs", scan)
     with pytest.raises(LilymixError, match=r"2 faults:\n.*x_hub.*\n.*z_hub"):
         score_file(*files)
+
+
+def test_the_predicted_split_is_found_in_a_folder_or_a_built_dataset(task, tmp_path):
+    records = perfect(task)
+    records[0]["trajectory"] = ["hub"]
+    expected = score(task, tmp_path, records)
+    build_annotations("r2r", task, tmp_path / "built")
+    # R4R's ids look like R2R's. This smaller file has the same ones, for paths that start elsewhere.
+    folder = shutil.copytree(task, tmp_path / "annotations", ignore=shutil.ignore_patterns("lily"))
+    reversed_paths = [r | {"path": r["path"][::-1], "heading": 0} for r in read_json(task / "R2R_val_unseen.json")]
+    write_json(folder / "R4R_val_unseen.json", reversed_paths)
+    for annotations in (folder, tmp_path / "built"):
+        assert score_file(tmp_path / "predictions.json", annotations, task / "connectivity") == expected
+    with pytest.raises(LilymixError, match=r"1 of the 8 instructions are missing \(33_0\)"):
+        score_file(write_json(tmp_path / "p.json", records[1:]), folder, task / "connectivity")
+    with pytest.raises(LilymixError, match=r"none of the instructions \(9_9\).*R2R_train\.json"):
+        score_file(write_json(tmp_path / "p.json", [records[0] | {"instr_id": "9_9"}]), folder, task / "connectivity")
+    with pytest.raises(LilymixError, match=r"holds neither files such as R2R_val_unseen\.json"):
+        score_file(tmp_path / "p.json", task / "connectivity", task / "connectivity")
+
+
+def test_r4r_needs_every_instruction_and_ndtw_tells_a_shortcut_from_the_path(task, tmp_path):
+    path = ["hub", "e1", "e2", "e1", "hub", "n1"]
+    record = {"path_id": 0, "scan": "house0123", "heading": 0, "path": path, "instructions": list("abcdefghi")}
+    write_json(tmp_path / "R4R_val_unseen.json", [record])
+
+    def scored(walk, count=range(9)):
+        records = [{"instr_id": f"0_{number}", "trajectory": walk} for number in count]
+        return score_file(write_json(tmp_path / "p.json", records), tmp_path, task / "connectivity").metrics
+
+    assert (scored(path)["ndtw"], scored(path)["spl"]) == (100, 20)
+    assert (scored(["hub", "n1"])["ndtw"], scored(["hub", "n1"])["spl"]) == (
+        pytest.approx(100 / math.e ** (16 / 18)),
+        100,
+    )
+    with pytest.raises(LilymixError, match=r"missing \(0_3\)"):
+        scored(path, {*range(9)} - {3})
+
+
+def test_rxr_is_scored_in_the_languages_that_were_predicted(task, tmp_path):
+    write_rxr(task, tmp_path)
+    english = [episode for episode in load_split(tmp_path, "rxr", "val_unseen") if episode.language == "en-IN"]
+    lines = [json.dumps({"instruction_id": int(episode.instr_id), "path": episode.path}) for episode in english]
+    (tmp_path / "submission.jsonl").write_text("\r\n".join(lines) + "\r\n\r\n")
+    scores = score_file(tmp_path / "submission.jsonl", tmp_path, task / "connectivity")
+    assert (scores.scored, scores.annotated, scores.metrics["ndtw"]) == (8, 8, 100)
+    (tmp_path / "submission.jsonl").write_text("\n".join(lines)[:-5])
+    with pytest.raises(LilymixError, match="line 8 is not valid JSON"):
+        score_file(tmp_path / "submission.jsonl", tmp_path, task / "connectivity")

@@ -128,10 +128,10 @@ def test_a_truncated_lmdb_is_refused(tmp_path):
 )
 def test_a_bad_tsv_names_the_cause_and_leaves_no_copy(tmp_path, lines, message):
     (tmp_path / "f.tsv").write_text("\n".join(lines))
-    before = set(cache_folder("features").rglob("*.f16"))
+    before = set(cache_folder("features").rglob("values"))
     with pytest.raises(LilymixError, match=message):
         open_features(tmp_path / "f.tsv", "resnet")
-    assert set(cache_folder("features").rglob("*.f16")) == before
+    assert set(cache_folder("features").rglob("values")) == before
 
 
 @given(st.integers(1, len(tsv_line()) - 1))

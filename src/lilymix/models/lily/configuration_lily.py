@@ -30,6 +30,8 @@ class LilyConfig(PreTrainedConfig):
         object_feature_size: Width of REVERIE's object features; 0 for a model that picks no object.
         object_encoder_name: Their encoder, if known.
         views_per_node: The most views or regions of one viewpoint that the path ranker sees.
+        original_inputs: A converted checkpoint that has not been trained here ranks by the original's conventions.
+        max_walk_steps: The most moves that an agent makes in one walk.
     """
 
     model_type = "lily"
@@ -64,6 +66,8 @@ class LilyConfig(PreTrainedConfig):
     object_feature_size: int = 0
     object_encoder_name: str | None = None
     views_per_node: int = 100
+    original_inputs: bool = False
+    max_walk_steps: int = 15
 
     hidden_dropout_prob: float = 0.1
     attention_probs_dropout_prob: float = 0.1

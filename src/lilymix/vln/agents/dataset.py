@@ -16,7 +16,7 @@ from lilymix.vln.agents.ranking import candidate_paths, check_lengths
 from lilymix.vln.matterport.annotations import Query, VLNEpisode, load_split
 from lilymix.vln.matterport.objects import BoundingBoxes
 from lilymix.vln.matterport.predictions import Candidates, read_candidates
-from lilymix.vln.metrics import SUCCESS_DISTANCE
+from lilymix.vln.metrics import goal_viewpoints
 from lilymix.vln.task_data import TaskData
 
 logger = logging.getLogger(__name__)
@@ -72,10 +72,7 @@ class NavigationDataset:
 
         @cache
         def goals(scan: str, end: int, object_id: str | None) -> frozenset[int]:
-            graph = env.graphs[scan]
-            if object_id is None or boxes is None:
-                return frozenset(np.flatnonzero(graph.distances[end] < SUCCESS_DISTANCE).tolist())
-            return frozenset(node for name, node in graph.index.items() if object_id in boxes.visible(scan, name))
+            return frozenset(goal_viewpoints(env.graphs[scan], end, object_id, boxes))
 
         examples = []
         for episode in episodes:

@@ -1,19 +1,24 @@
 """Re-ranking candidate paths with `LilyForPathRanking`."""
 
+import sys
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
+from transformers import BatchFeature
 
 from lilymix.errors import LilymixError
-from lilymix.models.lily import LilyForPathRanking, LilyProcessor
+from lilymix.models.lily import LilyConfig, LilyForPathRanking, LilyProcessor, Node
+from lilymix.models.lily.processing_lily import pad_rows
 from lilymix.vln.agents.environment import Environment
-from lilymix.vln.matterport.annotations import Query, VLNEpisode
+from lilymix.vln.matterport.annotations import Query, VLNEpisode, optional_ids
 from lilymix.vln.matterport.graphs import Graph, Graphs
 from lilymix.vln.matterport.predictions import Candidates, Prediction, path_from_start
 
 # Padded visual tokens in one forward pass: the 30 candidates of an instruction with the original's 101 regions a node.
 TOKEN_BUDGET = 32_768
+# The original cuts a path at this many nodes, and an instruction at this many tokens with [CLS] and [SEP].
+ORIGINAL_NODES, ORIGINAL_TOKENS = 8, 60
 
 
 def candidate_paths(graph: Graph, query: Query, candidates: Candidates, source: str) -> list[list[int]]:
@@ -26,10 +31,15 @@ def check_lengths(paths: Sequence[Sequence[int]], max_nodes: int, where: str) ->
 
 
 def ranked_queries(
-    episodes: Sequence[VLNEpisode], candidates: Mapping[str, Candidates], graphs: Graphs, max_nodes: int, source: str
+    episodes: Sequence[VLNEpisode],
+    candidates: Mapping[str, Candidates],
+    graphs: Graphs,
+    config: LilyConfig,
+    source: str,
 ) -> list[Query]:
     """The queries to rank. Each needs candidates that can be walked from its start and that fit the model."""
-    queries = [e.query for e in episodes if e.instr_id in candidates or not e.is_optional]
+    left_out = optional_ids(episodes) - candidates.keys()
+    queries = [episode.query for episode in episodes if episode.instr_id not in left_out]
     for query in queries:
         if query.instr_id not in candidates:
             raise LilymixError(
@@ -37,7 +47,8 @@ def ranked_queries(
                 "`lilymix vln predict --num_beams 30` with a navigation model writes one."
             )
         paths = candidate_paths(graphs[query.scan], query, candidates[query.instr_id], source)
-        check_lengths(paths, max_nodes, f"{source}, instruction {query.instr_id}")
+        if not config.original_inputs:
+            check_lengths(paths, config.max_nodes, f"{source}, instruction {query.instr_id}")
     return queries
 
 
@@ -57,11 +68,10 @@ class Ranker:
     @torch.no_grad()
     def score(self, queries: Sequence[Query], candidates: Mapping[str, Candidates]) -> list[list[float]]:
         """The model's score for each candidate of each query."""
-        texts, paths, counts, views = [], [], [], self.model.config.views_per_node
+        texts, paths, counts = [], [], []
         for query in queries:
-            graph = self.env.graphs[query.scan]
-            own = candidate_paths(graph, query, candidates[query.instr_id], "The candidates")
-            paths += [self.env.path_nodes(graph, path, query.heading, views)[0] for path in own]
+            own = self._nodes(query, candidates[query.instr_id])
+            paths += own
             texts += [query.instruction] * len(own)
             counts.append(len(own))
         longest = max(sum(len(node.features) + 1 for node in path) for path in paths)
@@ -69,10 +79,30 @@ class Ranker:
         if size >= counts[0] and len(set(counts)) == 1:
             size -= size % counts[0]  # keep an instruction's candidates together, so that its text is encoded once
         scores = [
-            self.model(**self.processor(texts[at : at + size], paths[at : at + size]).to(self.model.device)).logits
+            self.model(**self._inputs(texts[at : at + size], paths[at : at + size]).to(self.model.device)).logits
             for at in range(0, len(paths), size)
         ]
         return [part.tolist() for part in refuse_nan(torch.cat(scores).float().cpu()).split(counts)]
+
+    def _nodes(self, query: Query, candidates: Candidates) -> list[list[Node]]:
+        graph, config = self.env.graphs[query.scan], self.model.config
+        paths = candidate_paths(graph, query, candidates, "The candidates")
+        if not config.original_inputs:
+            return [self.env.path_nodes(graph, path, query.heading, config.views_per_node)[0] for path in paths]
+        # The original's candidates end by repeating their last viewpoint, and it keeps that as a node.
+        paths = [[graph.index[name] for name in path[: ORIGINAL_NODES + 1]] for path in candidates.paths]
+        return [self.env.path_nodes(graph, path, query.heading, sys.maxsize)[0][:ORIGINAL_NODES] for path in paths]
+
+    def _inputs(self, texts: Sequence[str], paths: Sequence[Sequence[Node]]) -> BatchFeature:
+        if not self.model.config.original_inputs:
+            return self.processor(texts, paths)
+        text = self.processor.tokenizer(
+            list(texts), truncation=True, max_length=ORIGINAL_TOKENS, padding=True, return_token_type_ids=False
+        )
+        # A node's mean is over all its regions, even those that there is no room for.
+        places = [np.concatenate([np.arange(len(node.features) + 1) for node in path]) for path in paths]
+        kept = pad_rows([place <= self.model.config.views_per_node for place in places])
+        return BatchFeature({**text, **self.processor.encode_paths(paths), "visual_attention_mask": kept}, "pt")
 
     def select(self, queries: Sequence[Query], candidates: Mapping[str, Candidates]) -> list[Prediction]:
         """The best candidate of each query: the path-selection protocol."""

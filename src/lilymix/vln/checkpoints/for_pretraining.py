@@ -55,6 +55,7 @@ def init_for_pretraining(
         return model, processor, []
 
     model, processor = load_lily(args.init_from)
+    model.config.original_inputs = False
     if notes := adapt_to_features(model, dataset.feature_size, dataset.encoder):
         centre_features(model, features)
     if model.config.num_visual_classes != classes:

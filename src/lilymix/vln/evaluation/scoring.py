@@ -1,14 +1,15 @@
-"""Score predictions against R2R or REVERIE annotations."""
+"""Score predictions against their annotations."""
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 
 from lilymix.errors import LilymixError, format_list
-from lilymix.textfiles import read_all
-from lilymix.vln.matterport.annotations import VLNEpisode, read_annotations
+from lilymix.textfiles import StrPath, read_all
+from lilymix.vln.evaluation.splits import open_splits, predicted_split
+from lilymix.vln.matterport.annotations import VLNEpisode, optional_ids
 from lilymix.vln.matterport.graphs import Graphs
 from lilymix.vln.matterport.objects import BoundingBoxes
 from lilymix.vln.matterport.predictions import OBJECT_KEYS, Prediction, path_from_start, read_predictions
@@ -22,6 +23,7 @@ class ScoreResult:
     metrics: dict[str, float]
     scored: int
     annotated: int
+    by_instruction: dict[str, dict[str, float]] = field(default_factory=dict, repr=False)
 
 
 def score_episode(
@@ -61,7 +63,8 @@ def score_predictions(
             f"{source}: none of the instructions ({format_list(predictions, 3)}) is in the annotations. "
             "Give the annotations of the split that was predicted."
         )
-    missing = [e.instr_id for e in episodes if e.instr_id not in predictions and not e.is_optional]
+    optional = optional_ids(episodes)
+    missing = [e.instr_id for e in episodes if e.instr_id not in predictions and e.instr_id not in optional]
     if missing and not partial:
         raise LilymixError(
             f"{source}: {len(missing):,} of the {len(episodes):,} instructions are missing "
@@ -76,12 +79,22 @@ def score_predictions(
     graphs.check(episode.scan for episode in scored)
     if boxes is not None:
         boxes.check((e.scan, name) for e in scored if e.object_id for name in predictions[e.instr_id].path)
-    rows = [score_episode(predictions[e.instr_id], e, graphs, boxes, source) for e in scored]
-    metrics = {name: fmean(row[name] for row in rows) for name in rows[0]}
+    rows = {e.instr_id: score_episode(predictions[e.instr_id], e, graphs, boxes, source) for e in scored}
+    metrics = {name: fmean(row[name] for row in rows.values()) for name in rows[scored[0].instr_id]}
     if "rgs" in metrics and all(prediction.object_id is None for prediction in predictions.values()):
         logger.warning("%s: no record has %s, so rgs and rgspl are left out.", source, " or ".join(OBJECT_KEYS))
         del metrics["rgs"], metrics["rgspl"]
-    return ScoreResult(metrics, len(scored), len(episodes))
+    return ScoreResult(metrics, len(scored), len(episodes), rows)
+
+
+def read_scoring_inputs(
+    predictions: StrPath, annotations: StrPath, connectivity: StrPath, bboxes: StrPath | None
+) -> tuple[dict[str, Prediction], list[VLNEpisode], Graphs, BoundingBoxes | None]:
+    """The arguments of `score_predictions`. One error names every faulty file."""
+    walks, splits, graphs, boxes = read_all(
+        (read_predictions, predictions), (open_splits, annotations), (Graphs, connectivity), (BoundingBoxes, bboxes)
+    )
+    return walks, predicted_split(splits, walks, predictions), graphs, boxes
 
 
 def score_file(
@@ -96,13 +109,11 @@ def score_file(
     ```python
     from lilymix import score_file
 
-    print(score_file("predictions.json", "annotations/R2R_val_unseen.json", "connectivity").metrics)
+    print(score_file("predictions.json", "annotations", "connectivity").metrics)
     ```
+
+    Args:
+        annotations: A split's file, or a folder or built dataset in which the predicted split is looked for.
     """
-    inputs = read_all(
-        (read_predictions, predictions),
-        (read_annotations, annotations),
-        (Graphs, connectivity),
-        (BoundingBoxes, bboxes),
-    )
+    inputs = read_scoring_inputs(predictions, annotations, connectivity, bboxes)
     return score_predictions(*inputs, partial=partial, source=str(predictions))

@@ -14,6 +14,8 @@ import numpy as np
 from lilymix.errors import LilymixError
 from lilymix.vln.matterport.views import VIEW_COUNT, VIEW_ELEVATIONS, VIEW_HEADINGS, VIEW_HEIGHT, VIEW_WIDTH
 
+# The one published LMDB holds the Faster R-CNN regions that the original checkpoints take. Both get this name.
+ORIGINAL_REGIONS = "bottom-up"
 # The published records have at most 101 rows of 3,649 numbers, or 2 MB.
 MAX_RECORD_BYTES = 64 * 2**20
 WHOLE_VIEWS = np.column_stack([np.tile([0.0, 0.0, 1.0, 1.0], (VIEW_COUNT, 1)), VIEW_HEADINGS, VIEW_ELEVATIONS])

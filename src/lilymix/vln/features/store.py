@@ -15,20 +15,22 @@ from tqdm.auto import tqdm
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest, file_stamp
 from lilymix.hub.caches import cache_folder, writing_cache
-from lilymix.vln.features.files import FeatureRecord, feature_file, read_feature_file
+from lilymix.vln.features.files import ORIGINAL_REGIONS, FeatureRecord, feature_file, read_feature_file
 from lilymix.vln.matterport.graphs import Graph
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# The original ranker read its regions in float32, and rounding them would reorder close candidates.
+DTYPES = {"views": "<f2", "objects": "<f2", "regions": "<f4"}
 
 
 @dataclass(frozen=True)
 class ViewpointFeatures:
     """The views, regions or objects of one viewpoint."""
 
-    features: np.ndarray  # (K, F) float16
-    class_logits: np.ndarray  # (K, C) float16; C is 0 if the file has none
+    features: np.ndarray  # (K, F)
+    class_logits: np.ndarray  # (K, C); C is 0 if the file has none
     boxes: np.ndarray  # (K, 4): x1, y1, x2 and y2 as shares of the image
     headings: np.ndarray  # (K,) radians, in the building's frame
     elevations: np.ndarray  # (K,)
@@ -46,7 +48,7 @@ class FeatureStore:
         self.digest = digest(folder.name, encoder, feature_size)
         if encoder and index["encoder"] and encoder != index["encoder"]:
             raise LilymixError(f"{source} was made by {index['encoder']}, not by {encoder}. Leave out its name.")
-        self.encoder: str = index["encoder"] or encoder or ""
+        self.encoder: str = index["encoder"] or encoder or (ORIGINAL_REGIONS if self.kind == "regions" else "")
         if not self.encoder:
             flag = "--object_encoder" if self.kind == "objects" else "--encoder"
             raise LilymixError(
@@ -61,7 +63,7 @@ class FeatureStore:
         self._scans = {key.rpartition("_")[0] for key in self._rows}
         self._object_ids: list[str] = index["object_ids"]
         # As plain arrays, whose slices are several times quicker to make than a memmap's.
-        self._values = np.asarray(np.memmap(folder / "values.f16", "<f2", "r")).reshape(-1, index["width"])
+        self._values = np.asarray(np.memmap(folder / "values", DTYPES[self.kind], "r")).reshape(-1, index["width"])
         self._geometry = np.asarray(np.memmap(folder / "geometry.f32", "<f4", "r")).reshape(-1, 6)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -72,9 +74,8 @@ class FeatureStore:
         """Fail before long work starts, not at the first walk into a viewpoint without features."""
         if graph.scan not in self._scans:
             raise LilymixError(f"{self.source} has no features for building {graph.scan}. Give a file that covers it.")
-        for viewpoint, neighbours in zip(graph.viewpoints, graph.neighbours, strict=True):
-            if len(neighbours):
-                self.at(graph.scan, viewpoint)
+        for viewpoint in graph.linked_viewpoints:
+            self.at(graph.scan, viewpoint)
 
     def at(self, scan: str, viewpoint: str) -> ViewpointFeatures:
         key = f"{scan}_{viewpoint}"
@@ -100,7 +101,7 @@ def _convert(records: Iterable[FeatureRecord], folder: Path, source: Path) -> No
     object_ids: list[str] = []
     layout: dict[str, Any] = {}
     end = 0
-    with (folder / "values.f16").open("wb") as values, (folder / "geometry.f32").open("wb") as geometry:
+    with (folder / "values").open("wb") as values, (folder / "geometry.f32").open("wb") as geometry:
         for record in records:
             own = {
                 "kind": record.kind,
@@ -118,7 +119,7 @@ def _convert(records: Iterable[FeatureRecord], folder: Path, source: Path) -> No
                 raise LilymixError(f"{source}: {record.key} appears twice. Keep one.")
             if not ((np.abs(record.values) <= np.finfo(np.float16).max).all() and np.isfinite(record.geometry).all()):
                 raise LilymixError(f"{source}: {record.key} holds values that are not finite or exceed 65,504.")
-            values.write(record.values.astype("<f2").tobytes())
+            values.write(record.values.astype(DTYPES[record.kind]).tobytes())
             geometry.write(record.geometry.astype("<f4").tobytes())
             rows[record.key] = (end, end + len(record.values))
             end += len(record.values)

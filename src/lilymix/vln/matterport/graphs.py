@@ -42,6 +42,11 @@ class Graph:
     def neighbours(self) -> list[np.ndarray]:
         return [np.flatnonzero(row) for row in self.edges]
 
+    @property
+    def linked_viewpoints(self) -> list[str]:
+        """Those that a walk can reach, and that therefore need features."""
+        return [name for name, linked in zip(self.viewpoints, self.edges.any(1), strict=True) if linked]
+
     @cached_property
     def _shortest(self) -> tuple[np.ndarray, np.ndarray]:
         sources, targets = np.nonzero(self.edges)

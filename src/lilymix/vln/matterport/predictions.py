@@ -10,7 +10,14 @@ from lilymix.errors import LilymixError
 from lilymix.textfiles import read_json
 from lilymix.vln.matterport.annotations import Query
 from lilymix.vln.matterport.graphs import Graph, Graphs
-from lilymix.vln.matterport.records import finite_number, identifier, read_records, required, viewpoint_sequence
+from lilymix.vln.matterport.records import (
+    ID_KEYS,
+    finite_number,
+    identifier,
+    read_records,
+    required,
+    viewpoint_sequence,
+)
 
 OBJECT_KEYS = ("predObjId", "pred_objid")
 # REVERIE's own baseline writes this when no object is visible.
@@ -38,7 +45,7 @@ class Candidates:
 def _by_instruction(path: str | Path, what: str) -> Iterator[tuple[str, str, dict[str, Any]]]:
     seen = set()
     for where, record in read_records(path, what):
-        instr_id = identifier(required(record, where, "instr_id"), "instr_id", where)
+        instr_id = identifier(required(record, where, *ID_KEYS), "instr_id", where)
         if instr_id in seen:
             raise LilymixError(f"{path}: instruction {instr_id} appears twice. Keep one.")
         seen.add(instr_id)
@@ -57,7 +64,7 @@ def read_predictions(path: str | Path) -> dict[str, Prediction]:
             raise LilymixError(f"{where}: {' and '.join(OBJECT_KEYS)} disagree. Keep one.")
         if not objects and (misspelt := [key for key in record if "obj" in key.lower() and "pred" in key.lower()]):
             raise LilymixError(f"{where}: unknown key {misspelt[0]!r}. Name the object {' or '.join(OBJECT_KEYS)}.")
-        viewpoints = viewpoint_sequence(required(record, where, "trajectory"), where)
+        viewpoints = viewpoint_sequence(required(record, where, "trajectory", "path"), where)
         predictions[instr_id] = Prediction(instr_id, viewpoints, min(objects, default=None))
     return predictions
 

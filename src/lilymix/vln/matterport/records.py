@@ -1,24 +1,38 @@
 """Field checks shared by the readers of annotation, prediction and candidate files."""
 
+import json
 import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from lilymix.errors import LilymixError
-from lilymix.textfiles import read_json
+from lilymix.textfiles import read_json, read_text
+
+ID_KEYS = ("instr_id", "instruction_id")  # the second is RxR's
 
 
 def read_records(path: str | Path, what: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The objects of a JSON list, each with its place for error messages."""
-    records = read_json(Path(path))
-    if not isinstance(records, list) or not records:
-        raise LilymixError(f"{path} is not a file of {what}: it must hold a JSON list of one or more objects.")
-    for number, record in enumerate(records, start=1):
+    """The objects of a JSON list or of a .jsonl file, each with its place for error messages."""
+    records = _json_lines(path) if ".jsonl" in Path(path).name.lower() else read_json(Path(path))
+    number = 0
+    for number, record in enumerate(records if isinstance(records, list | Iterator) else (), start=1):
         where = f"{path}, record {number}"
         if not isinstance(record, dict):
             raise LilymixError(f"{where} is not a JSON object, so this is not a file of {what}.")
         yield where, {key.strip(): value for key, value in record.items()}
+    if not number:
+        raise LilymixError(f"{path} is not a file of {what}: it must hold a JSON list of one or more objects.")
+
+
+def _json_lines(path: str | Path) -> Iterator[Any]:
+    """One at a time: RxR's word timings would take gigabytes as objects."""
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        try:
+            if line.strip():
+                yield json.loads(line)
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise LilymixError(f"{path}: line {number} is not valid JSON. Mend or replace the file.") from error
 
 
 def required(record: dict[str, Any], where: str, *keys: str) -> Any:

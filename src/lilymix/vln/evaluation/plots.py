@@ -1,0 +1,40 @@
+"""A walk and its true path seen from above, as the coordinates of a square SVG."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lilymix.vln.matterport.graphs import Graph
+
+SIZE = 300
+MARGIN = 1.5  # metres around the paths
+FLOOR_REACH = 1.0  # metres above and below them, within which a viewpoint is on their floor
+
+Point = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class TopDownPlot:
+    """Pixels from the top left corner. The building's y axis points up."""
+
+    edges: list[tuple[Point, Point]]
+    goals: list[Point]
+    true_path: list[Point]
+    walk: list[Point]
+    metre: float
+
+
+def top_down_plot(graph: Graph, walk: Sequence[int], true_path: Sequence[int], goals: Sequence[int]) -> TopDownPlot:
+    """`goals` are the viewpoints at which stopping succeeds. Only the floors that the paths touch are drawn."""
+    passed = graph.positions[[*walk, *true_path]]
+    low, high = passed.min(0), passed.max(0)
+    metre = SIZE / ((high - low)[:2].max() + 2 * MARGIN)
+    pixels = (SIZE / 2 + (graph.positions - (low + high) / 2)[:, :2] * (metre, -metre)).round(1)
+    points = [(x, y) for x, y in pixels.tolist()]
+    on_floor = np.abs(graph.positions[:, 2:] - passed[:, 2]).min(1) <= FLOOR_REACH
+    in_frame = ((pixels >= 0) & (pixels <= SIZE)).all(1)
+    drawn = np.triu(graph.edges) & np.outer(on_floor, on_floor) & np.logical_or.outer(in_frame, in_frame)
+    edges = [(points[a], points[b]) for a, b in np.argwhere(drawn)]
+    goal_points, true_points, walk_points = ([points[node] for node in nodes] for nodes in (goals, true_path, walk))
+    return TopDownPlot(edges, goal_points, true_points, walk_points, round(float(metre), 2))

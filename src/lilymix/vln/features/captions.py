@@ -1,0 +1,88 @@
+"""View and object features from captions of the views, for those who do not have the images."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from transformers import AutoModel, AutoTokenizer
+
+from lilymix.errors import LilymixError, format_list
+from lilymix.hub.locations import load_pretrained, public_name
+from lilymix.textfiles import StrPath, read_json
+from lilymix.vln.matterport.graphs import Graph
+from lilymix.vln.matterport.objects import VisibleObject
+from lilymix.vln.matterport.views import VIEW_COUNT
+
+DEFAULT_CAPTION_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+PREFIX = "captions:"
+
+
+class CaptionEncoder:
+    """A text as the normalised sum of the input embeddings of its distinct word pieces. No layer of the model runs.
+
+    ```python
+    from lilymix import CaptionEncoder
+
+    views = CaptionEncoder().embed(["a kitchen with a sink"] * 36)  # (36, 384), as `Navigator.step` takes them
+    ```
+    """
+
+    def __init__(self, model: StrPath = DEFAULT_CAPTION_MODEL) -> None:
+        self.name = PREFIX + public_name(model)
+        self.tokenizer = load_pretrained(AutoTokenizer, model, trust_remote_code=False)
+        embeddings = load_pretrained(AutoModel, model, trust_remote_code=False).get_input_embeddings()
+        self.word_vectors: np.ndarray = embeddings.weight.detach().float().numpy()
+
+    @property
+    def feature_size(self) -> int:
+        return self.word_vectors.shape[1]
+
+    def embed(self, texts: Sequence[str]) -> np.ndarray:
+        """(len(texts), feature_size) float32. An empty text gives zeros."""
+        if isinstance(texts, str):
+            raise LilymixError("Give a list of texts, one for each view.")
+        distinct = {text: row for row, text in enumerate(dict.fromkeys(texts))}
+        sums = np.zeros((len(distinct), self.feature_size), np.float32)
+        if distinct:
+            encoded = self.tokenizer(list(distinct), add_special_tokens=False, split_special_tokens=True, verbose=False)
+            sums[:] = [self.word_vectors[sorted(set(ids))].sum(0) for ids in encoded["input_ids"]]
+        return _normalised(sums)[[distinct[text] for text in texts]]
+
+
+def _normalised(rows: np.ndarray) -> np.ndarray:
+    return rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12)
+
+
+def _view_text(view: Any, where: str) -> str:
+    caption, objects = (view.get("caption"), view.get("objects") or []) if isinstance(view, dict) else (view, [])
+    if not isinstance(objects, list) or not all(isinstance(text, str) for text in (caption, *objects)):
+        raise LilymixError(f'{where}: {view!r:.80} is neither a text nor {{"caption": TEXT, "objects": [TEXT, ...]}}.')
+    return " ".join([caption, *objects])
+
+
+def read_captions(path: StrPath, graph: Graph) -> dict[str, list[str]]:
+    """The text of each of the 36 views, by viewpoint: its caption, and then the names of its detected objects."""
+    content = read_json(path)
+    if not isinstance(content, dict):
+        raise LilymixError(f"{path} is not a file of captions: it must map each viewpoint to its {VIEW_COUNT} views.")
+    given = {name.strip(): views for name, views in content.items()}
+    if missing := [name for name in graph.linked_viewpoints if name not in given]:
+        raise LilymixError(f"{path} has no captions of viewpoint {format_list(missing)}. Add them.")
+    texts = {}
+    for name in filter(given.__contains__, graph.viewpoints):
+        where = f"{path}, viewpoint {name}"
+        if not isinstance(given[name], list) or len(given[name]) != VIEW_COUNT:
+            raise LilymixError(f"{where} must list {VIEW_COUNT} views: 12 headings looking down, level and up.")
+        texts[name] = [_view_text(view, where) for view in given[name]]
+    return texts
+
+
+def object_features(views: np.ndarray, objects: Mapping[str, VisibleObject]) -> np.ndarray:
+    """(K, F): each object as the (36, F) views that show it, weighted by its boxes' areas.
+
+    Its annotated name is not used, since that is the label which REVERIE's instructions were written from.
+    """
+    areas = np.zeros((len(objects), VIEW_COUNT), np.float32)
+    for row, obj in zip(areas, objects.values(), strict=True):
+        row[list(obj.views)] = [max(width * height, 1) for _, _, width, height in obj.boxes]
+    return _normalised(areas @ views)

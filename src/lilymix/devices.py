@@ -4,6 +4,8 @@ import os
 
 import torch
 
+from lilymix.workers import available_cores
+
 
 def default_device() -> torch.device:
     """This process's accelerator if there is one, else the CPU."""
@@ -32,4 +34,4 @@ def cast_weights(model: torch.nn.Module, dtype: torch.dtype) -> None:
 
 def cores_per_process() -> int:
     """The launched processes of one machine share its cores."""
-    return (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return max(1, available_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))

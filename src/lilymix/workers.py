@@ -1,4 +1,4 @@
-"""Run one job over batches of episodes in several processes, with results in order and bounded memory."""
+"""Share work among processes without importing torch: batches of episodes, in order and in bounded memory."""
 
 import multiprocessing
 import os
@@ -19,6 +19,21 @@ Result = TypeVar("Result")
 _work: tuple[Callable[[Any], Any], Sequence[Any]]
 
 
+def available_cores() -> int:
+    """Those that this process may use, which under Slurm or `taskset` are fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def on_main_process(work: Callable[[], object]) -> None:
+    """Under a launcher, run `work` in the main process while the others wait."""
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        work()
+        return
+    from lilymix.processes import Processes
+
+    Processes().on_main(work)
+
+
 def batched(items: Iterable[Item], weight: Callable[[Item], int], size: int) -> list[list[Item]]:
     """Consecutive items, cut wherever their weights reach `size`."""
     batches: list[list[Item]] = []
@@ -34,8 +49,7 @@ def batched(items: Iterable[Item], weight: Callable[[Item], int], size: int) -> 
 
 def ordered_map(job: Callable[[Item], Result], batches: Sequence[Item], num_proc: int | None) -> Iterator[Result]:
     """By default a process for each core, as far as each gets two batches."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    processes = min(num_proc, len(batches)) if num_proc else min(cores, len(batches) // 2)
+    processes = min(num_proc, len(batches)) if num_proc else min(available_cores(), len(batches) // 2)
     if processes <= 1:
         yield from map(job, batches)
         return

@@ -83,10 +83,12 @@ def _run(command: str, argv: list[str]) -> int:
     try:
         from lilymix.errors import LilymixError
 
-        _quieten_transformers()
         logger.addHandler(handler)
         logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING)
-        importlib.import_module(f"lilymix_cli.commands.{command.replace(' ', '_')}").main(argv)
+        module = importlib.import_module(f"lilymix_cli.commands.{command.replace(' ', '_')}")
+        if "transformers" in sys.modules:
+            _quieten_transformers()
+        module.main(argv)
     except KeyboardInterrupt:
         print(f"\nlilymix {command}: interrupted. Run the same command again to resume.", file=sys.stderr)
         return 130

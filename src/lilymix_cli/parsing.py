@@ -9,38 +9,30 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from transformers import HfArgumentParser
-from transformers.hf_argparser import string_to_bool
-
 from lilymix.errors import LilymixError, first_line
 from lilymix.textfiles import AsTyped, check_names, read_yaml
+from lilymix_cli.flags import Extend, flags_of, string_to_bool
 from lilymix_cli.main import COMMANDS
 from lilymix_cli.printing import command_line, say
 
 __all__ = ["CommandParser", "command_line", "say"]
 
-_TRUTH = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
 
-
-class _Extend(argparse.Action):
-    """A flag that may be repeated. Unlike argparse's own, it replaces its default, which a file may have set."""
-
-    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
-        given = getattr(namespace, self.dest)
-        setattr(namespace, self.dest, values if given is self.default else given + values)
-
-
-class CommandParser(HfArgumentParser):
+class CommandParser(argparse.ArgumentParser):
     """A command's parser. Each field of the dataclasses is a flag, and a key of the `--config` file."""
 
     def __init__(self, command: str, *settings: type) -> None:
         self.command = command
         self._list_flags: list[str] = []
-        super().__init__(prog=f"lilymix {command}", description=COMMANDS.get(command), allow_abbrev=False)
-        self.register("action", "extend", _Extend)
+        super().__init__(
+            prog=f"lilymix {command}",
+            description=COMMANDS.get(command),
+            parents=[flags_of(kind) for kind in settings],
+            formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+            allow_abbrev=False,
+        )
+        self.register("action", "extend", Extend)
         self.dataclass_types = list(settings)
-        for kind in settings:
-            self._add_dataclass_arguments(kind)
         self.add_argument("--config", metavar="YAML", help="A file of flags and their values. Flags override it.")
 
     def parse(self, argv: list[str]) -> tuple[Any, ...]:
@@ -125,8 +117,8 @@ def _convert(action: argparse.Action, value: Any) -> Any:
             _refuse(f"choose from {', '.join(map(str, action.choices))}")
         return converted
 
-    if action.nargs == 0 or action.type is string_to_bool:
-        return _TRUTH[word] if (word := str(value).lower()) in _TRUTH else _refuse("it is true or false")
+    if action.nargs == 0 or getattr(action.type, "__name__", "") == "string_to_bool":  # ours or transformers'
+        return string_to_bool(str(value))
     if action.nargs in ("+", "*"):
         return [one(item) for item in (value if isinstance(value, list) else [value])]
     return one(value)

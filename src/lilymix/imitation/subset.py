@@ -16,11 +16,11 @@ from lilymix.imitation.named_weights import Weights, resolve_mixture
 from lilymix.imitation.selection import EpisodeSelection
 from lilymix.imitation.ssp import prune_prototypes
 from lilymix.mixing.allocation import allocate, draw_episodes
-from lilymix.processes import Processes
 from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.domain import EpisodeList
 from lilymix.robots.subsets import write_episodes
 from lilymix.textfiles import StrPath, check_names
+from lilymix.workers import on_main_process
 
 logger = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ def make_subset(
         results={f"training steps kept of {name}": f"{kept[name]} of {size}" for name, size in sizes.items()},
     )
     how = {"fraction": fraction, "seed": seed, "cut_from": cut_from(source, chosen)}
-    Processes().on_main(lambda: write_episodes(selection.kept, chosen, output_dir, probabilities, record, how).name)
+    on_main_process(lambda: write_episodes(selection.kept, chosen, output_dir, probabilities, record, how).name)
     return Subset(RobotDataset(Path(output_dir)), probabilities, sizes, kept)
 
 

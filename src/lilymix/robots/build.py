@@ -15,7 +15,6 @@ from lilymix.hub.dataset_writer import DatasetWriter
 from lilymix.hub.locations import inside
 from lilymix.hub.output import OutputFolder, replace_file
 from lilymix.hub.stored import read_card_header
-from lilymix.processes import Processes
 from lilymix.robots.dataset import KIND, RobotDataset
 from lilymix.robots.domain import SPLITS, Domain
 from lilymix.robots.planning.domains import DomainPlan, plan_sources
@@ -25,6 +24,7 @@ from lilymix.robots.planning.survey import survey
 from lilymix.robots.settings import RobotsSettings
 from lilymix.robots.subsets import copy_rows
 from lilymix.textfiles import StrPath, read_json
+from lilymix.workers import on_main_process
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def build_robots(
 
     Under `accelerate launch` the main process builds, with workers of its own, while the others wait.
     """
-    Processes().on_main(lambda: _update(sources, output_dir, settings or RobotsSettings()))
+    on_main_process(lambda: _update(sources, output_dir, settings or RobotsSettings()))
     return RobotDataset(output_dir)
 
 

@@ -14,6 +14,7 @@ from lilymix.imitation.rollouts import evaluate_policy as evaluate_policy
 from lilymix.imitation.subset import make_subset as make_subset
 from lilymix.mixing.group_dro_config import GroupDROConfig as GroupDROConfig
 from lilymix.mixing.group_dro_trainer import GroupDROTrainer as GroupDROTrainer
+from lilymix.mixing.mixture_sampler import MixtureSampler as MixtureSampler
 from lilymix.mixing.mixture_trainer import MixtureTrainer as MixtureTrainer
 from lilymix.mixing.weights import MixtureWeights as MixtureWeights
 from lilymix.models.inverse_action import InverseActionConfig as InverseActionConfig

@@ -10,7 +10,7 @@ from transformers import AutoModel
 from lilymix.mixing.losses import is_noisy_in_training
 from lilymix.models.policy import DiscretePolicy, DiscretePolicyConfig
 from lilymix.models.policy.binning import bin_edges, from_bins, to_bins
-from lilymix.models.policy.cameras import augment_frames
+from lilymix.models.policy.cameras import GridPool, augment_frames
 
 BINNINGS = st.sampled_from(["gaussian", "uniform"])
 
@@ -136,3 +136,9 @@ def test_a_missing_or_misshapen_input_is_named(change, message):
 def test_a_newer_format_is_refused():
     with pytest.raises(ValueError, match="Upgrade lilymix"):
         DiscretePolicyConfig(format_version=2)
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (6, 6), (7, 5), (14, 9)])
+def test_grid_pooling_is_adaptive_average_pooling(shape):
+    maps = torch.randn(2, 3, *shape, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(GridPool(4)(maps), torch.nn.AdaptiveAvgPool2d(4)(maps))

@@ -173,10 +173,10 @@ class GroupDROTrainer(MixtureTrainer):
         )
 
     def _part(self, rows: np.ndarray, batch: Mapping[str, Any]) -> _Part:
-        domains = torch.from_numpy(self.domains[rows]).to(self._device, non_blocking=True)
+        domains = torch.from_numpy(self.domains[rows]).to(self._device)
         if self.reference_model is None:
             stored = torch.from_numpy(self.reference_losses[rows])
-            return _Part(domains, stored.to(self._device, non_blocking=True))
+            return _Part(domains, stored.to(self._device))
         with torch.no_grad(), self.accelerator.autocast():
             return _Part(domains, self._checked_losses(self.reference_model, batch))
 

@@ -32,7 +32,7 @@ def map_batches(
     hidden = description is None or args.disable_tqdm or args.process_index > 0
     with torch.no_grad():
         for indices, batch in zip(chunks, tqdm(loader, desc=description, disable=hidden, leave=False), strict=True):
-            batch = {name: values.to(args.device, non_blocking=True) for name, values in batch.items()}
+            batch = {name: values.to(args.device) for name, values in batch.items()}
             results[indices[0] : indices[-1] + 1] = function(batch, indices)
     if args.world_size > 1:
         torch.distributed.all_reduce(results)

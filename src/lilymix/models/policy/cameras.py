@@ -23,7 +23,8 @@ def augment_frames(frames: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
     shift = signed[:, :2] * (1 - zoom)[:, None]
     ys, xs = (torch.linspace(1 / n - 1, 1 - 1 / n, n, device=frames.device) for n in frames.shape[-2:])
     grid = torch.stack(torch.meshgrid(xs, ys, indexing="xy"), -1) * zoom[:, None, None, None] + shift[:, None, None]
-    frames = functional.grid_sample(frames, grid, padding_mode="border", align_corners=False)
+    edge = torch.stack([xs[-1], ys[-1]])  # Apple's MPS has no border padding
+    frames = functional.grid_sample(frames, grid.clamp(-edge, edge), align_corners=False)
     brightness, contrast = 0.1 * signed[:, 2, None, None, None], 1 + 0.1 * signed[:, 3, None, None, None]
     return (frames * contrast + ((1 - contrast) / 2 + brightness)).clamp_(0, 1)
 
@@ -43,6 +44,21 @@ def prepare_frames(pixel_values: torch.Tensor, size: int, augmentation: torch.Te
     for channel, (mean, std) in enumerate(zip(IMAGENET_MEAN, IMAGENET_STD, strict=True)):
         frames[:, channel::3].sub_(mean).div_(std)
     return frames.contiguous(memory_format=torch.channels_last)
+
+
+class GridPool(nn.Module):
+    """`nn.AdaptiveAvgPool2d`, which Apple's MPS refuses unless the sizes divide."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+
+    def forward(self, maps: torch.Tensor) -> torch.Tensor:
+        for axis in (-2, -1):
+            length = maps.shape[axis]
+            spans = [(cell * length // self.size, -(-(cell + 1) * length // self.size)) for cell in range(self.size)]
+            maps = torch.stack([maps.narrow(axis, start, stop - start).mean(axis) for start, stop in spans], axis)
+        return maps
 
 
 def _timm_model(name: str, **options: Any) -> nn.Module:
@@ -70,7 +86,7 @@ class TrainedCamera(_Camera):
             layers: list[nn.Module] = []
             for before, after in (3 * num_frames, 16), (16, 32), (32, 64), (64, 64):
                 layers += [nn.Conv2d(before, after, 3, stride=2, padding=1), nn.GroupNorm(8, after), nn.ReLU()]
-            self.network = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(4), nn.Flatten())
+            self.network = nn.Sequential(*layers, GridPool(4), nn.Flatten())
             self.width = 64 * 4 * 4
         else:
             network: Any = _timm_model(backbone, pretrained=pretrained, num_classes=0, in_chans=3 * num_frames)
@@ -98,7 +114,7 @@ class FrozenCamera(_Camera):
     def feature_maps(self, frames: torch.Tensor) -> torch.Tensor:
         """(N, 3, H, W) -> (N, channels x 3 x 3)."""
         maps = self.network(prepare_frames(frames[:, None], self.image_size).to(self.projection.dtype))[0]
-        return functional.adaptive_avg_pool2d(maps.float(), GRID).flatten(1)
+        return GridPool(GRID)(maps.float()).flatten(1)
 
     def forward(self, pixel_values: torch.Tensor) -> torch.Tensor:
         """(B, F, 3, H, W) -> (B, F, width)."""

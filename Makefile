@@ -9,6 +9,10 @@ LOWEST_TESTS ?= tests/test_adopt.py tests/test_stored_formats.py tests/test_text
 	tests/tours/labels/test_filters.py tests/tours/motion/test_tracking.py tests/tours/video/test_frames.py tests/vln/features/test_extraction.py \
 	tests/vln/features/test_store.py tests/vln/evaluation/test_scoring.py
 
+# LeRobot needs Python 3.12 and an older PyAV, so the tests run it in an environment of its own.
+PYTHON312 ?= $(firstword $(wildcard $(HOME)/.pyenv/versions/3.12*/bin/python) python3.12)
+LEROBOT := $(VENV)/lerobot
+
 .PHONY: install demo test test-lowest test-all lint cards
 
 install: $(INSTALLED)
@@ -16,6 +20,11 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --editable ".[dev]"
+	touch $@
+
+$(LEROBOT)/.installed:
+	$(PYTHON312) -m venv $(LEROBOT)
+	$(LEROBOT)/bin/python -m pip install --quiet "lerobot[dataset,training]==0.7.1"
 	touch $@
 
 demo: $(INSTALLED)
@@ -31,7 +40,7 @@ test-lowest: $(INSTALLED)
 		$(subst $(BIN),$(VENV)/lowest/bin,$(PYTEST)) -p xdist -m "not slow" $(LOWEST_TESTS)
 
 # Everything: the tests above, then the install, example and fault tests.
-test-all: test test-lowest
+test-all: test test-lowest $(LEROBOT)/.installed
 	$(PYTEST) -m slow
 
 lint: $(INSTALLED)

@@ -86,6 +86,17 @@ def write_demonstrations(folder: Path, name: str, count: int, every: int) -> Non
     data.build(episodes, folder)
 
 
+def write_domains(folder: Path, count: int, wide: int = WIDTH) -> None:
+    """A file for each domain, of four short episodes. The last has `wide` states."""
+    rng = np.random.default_rng(0)
+    folder.mkdir()
+    for domain in range(count):
+        with h5py.File(folder / f"task_{domain}.hdf5", "w") as file:
+            for number in range(4):
+                state = rng.normal(size=(50, wide if domain == count - 1 else WIDTH)).astype(np.float32)
+                file[f"data/demo_{number}/actions"], file[f"data/demo_{number}/obs/state"] = state[:, :WIDTH], state
+
+
 def write_records(folder: Path, steps: int, width: int) -> None:
     numbers = np.random.default_rng(0).standard_normal((400, 2, steps, width), np.float32)
     write_rlds(
@@ -158,9 +169,23 @@ def audit(run: Run, folder: Path, times: int) -> None:
         run(size, "robots audit", f"{name}/robots --output_dir {OUTPUT.resolve()}/audit-{name}")
 
 
+def domains(run: Run, folder: Path, times: int) -> None:
+    measure(partial(write_domains, folder / "sources", count := 100 * times, 4096))
+    size = f"{count:,} domains, one with 4,096 states"
+    run(size, "robots build", "sources --state obs/state --output_dir robots")
+    run(size, "robots inspect", "robots")
+    run(size, "robots audit", "robots")
+    run(size, "mix subset", "robots --weights size --fraction 0.5 --output_dir half")
+    run(size, "policy train", "robots --max_steps 20 --eval_strategy no --output_dir policy")
+
+
 def camera(run: Run, folder: Path, times: int) -> None:
     measure(partial(write_camera, folder, steps := 2_000 * times))
-    run(f"{steps:,} steps with a camera", "mix learn", "robots --method paper --max_steps 200 --output_dir mix")
+    size = f"{steps:,} steps with a camera"
+    run(size, "mix learn", "robots --method paper --max_steps 200 --output_dir mix")
+    run(size, "policy train", "robots --max_steps 20 --eval_strategy no --output_dir policy")
+    left = sum(file.stat().st_size for file in (*folder.glob("cache/**/*"), *folder.glob(".[mp]*/**/frames-*")))
+    print(f"| frames left in caches: {left / 1e6:.0f} MB |", flush=True)
 
 
 def navigation(run: Run, folder: Path, times: int) -> None:
@@ -212,7 +237,7 @@ def scaled(size: tuple[int, int], times: int) -> tuple[int, int]:
 
 PARTS = {
     part.__name__: part
-    for part in (tours, robots, audit, camera, navigation, panoramas, turns, robot_shapes, tour_shapes)
+    for part in (tours, robots, audit, domains, camera, navigation, panoramas, turns, robot_shapes, tour_shapes)
 }
 
 

@@ -28,7 +28,7 @@ COMMANDS = {
     "robots audit": "Find the episodes that a policy should not be trained on",
     "mix learn": "Learn how much to sample each domain",
     "mix subset": "Keep a fraction of a robot dataset, by the weights",
-    "mix export": "Print the weights as another trainer takes them",
+    "mix export": "Write a mixture as a LeRobot dataset, or print it as another trainer takes it",
     "policy train": "Train a diffusion policy on a mixture",
     "policy eval": "Roll a policy out in a Gymnasium environment",
     "adopt": "Make a new dataset of one whose shards you have edited",

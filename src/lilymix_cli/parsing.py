@@ -7,7 +7,7 @@ import json
 import re
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from lilymix.errors import LilymixError, first_line
 from lilymix.textfiles import AsTyped, check_names, read_yaml
@@ -59,7 +59,7 @@ class CommandParser(argparse.ArgumentParser):
             raise LilymixError(first_line(error)) from error
         return (*settings, namespace)
 
-    def error(self, message: str) -> None:
+    def error(self, message: str) -> NoReturn:
         if self._list_flags and re.search(r"required: [^-]", message):
             message += f". {self._list_flags[-1]} takes every word that follows it, so put it last."
         super().error(message)

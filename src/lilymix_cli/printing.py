@@ -25,7 +25,7 @@ class PrintableFormatter(logging.Formatter):
         return printable(super().format(record))
 
 
-def command_line(*words: object) -> str:
-    """A lilymix command to show to the user, safe to paste into a shell. A `Path` never reads as a flag."""
+def command_line(*words: object, program: str = "lilymix") -> str:
+    """A command to show to the user, safe to paste into a shell. A `Path` never reads as a flag."""
     texts = (f"./{word}" if isinstance(word, Path) and str(word).startswith("-") else str(word) for word in words)
-    return shlex.join(["lilymix", *texts])
+    return shlex.join([program, *texts])

@@ -25,6 +25,25 @@ def test_help_lists_every_command_without_importing_lilymix(python):
     assert all(command in printed for command in COMMANDS)
 
 
+def test_commands_that_need_no_model_import_no_torch(python, artefacts, tmp_path):
+    robots, out = artefacts / "robots", ["--output_dir", tmp_path / "out"]
+    light = ["robots build", "vln annotations", "vln score", "vln report", "adopt", "push"]
+    commands = [[*command.split(), "--help"] for command in light] + [
+        ["robots", "inspect", robots],
+        ["robots", "audit", robots, "--output_dir", tmp_path / "audit"],
+        ["mix", "export", "size", "--dataset", robots, "--format", "octo"],
+        ["mix", "subset", robots, "--weights", "size", "--fraction", 0.5, *out],
+    ]
+    script = f"""
+import contextlib, sys, lilymix_cli.main as cli
+for words in {[list(map(str, words)) for words in commands]}:
+    with contextlib.suppress(SystemExit):
+        assert cli.main(words) == 0
+    assert not {{"torch", "transformers"}} & set(sys.modules), words
+"""
+    python("-c", script)
+
+
 @pytest.mark.parametrize("command", COMMANDS)
 def test_each_command_has_help(cli, command):
     result = cli(*command.split(), "--help")

@@ -69,6 +69,7 @@ class Handler(BaseHTTPRequestHandler):
             "/api/whoami-v2": lambda: self.reply({"name": USER, "orgs": []}),
             rf"/api/{REPO}/auth-check(?P<write>/write)?": self.auth_check,
             rf"/api/{REPO}/branch/(?P<revision>[^/]+)": self.branch,
+            rf"/api/{REPO}/tag/(?P<revision>[^/]+)": self.tag,
             rf"/api/{REPO}/preupload/(?P<revision>[^/]+)": self.preupload,
             rf"/api/{REPO}/commit/(?P<revision>[^/]+)": self.commit,
             rf"/api/{REPO}/paths-info/(?P<revision>[^/]+)": self.paths_info,
@@ -90,7 +91,7 @@ class Handler(BaseHTTPRequestHandler):
             headers = {"X-Error-Code": refusal.code, "X-Error-Message": refusal.message}
             self.reply({"error": refusal.message}, refusal.status, headers)
 
-    do_HEAD = do_POST = do_PUT = do_GET
+    do_HEAD = do_POST = do_PUT = do_DELETE = do_GET
 
     def reply(self, content, status=200, headers=None):
         data = content if isinstance(content, bytes) else json.dumps(content).encode()
@@ -136,6 +137,18 @@ class Handler(BaseHTTPRequestHandler):
         self.require_write(name)
         repo = self.repo(kind, name)
         repo.branches.setdefault(revision, repo.sha())
+        self.reply({})
+
+    def tag(self, kind, name, revision):
+        self.require_write(name)
+        repo = self.repo(kind, name)
+        sha = repo.sha(revision)
+        if self.command == "DELETE":
+            del repo.branches[revision]
+        elif (tag := json.loads(self.body)["tag"]) in repo.branches:
+            raise Refusal(409, "Conflict")
+        else:
+            repo.branches[tag] = sha
         self.reply({})
 
     def info(self, kind, name, revision):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import huggingface_hub
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
-from huggingface_hub.errors import HFValidationError
+from huggingface_hub.errors import HFValidationError, RevisionNotFoundError
 from huggingface_hub.utils import httpx
 
 from lilymix.errors import LilymixError
@@ -40,7 +40,13 @@ _MODEL_FILES = (
 # What an earlier push may have left in the repository. Other files there are the owner's, and stay.
 _OLD_DATA = re.compile(r"data/[^/]+/\w+-\d{5}-[0-9a-f]{16}\.parquet|metadata-[0-9a-f]{16}\.json")
 _OLD_MODEL = re.compile(rf"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?|{re.escape(RECORD_FILE)}")
+_SHARD = re.compile(r".*-[0-9a-f]{16}\.parquet")
 _FILES_PER_COMMIT = 50
+LEROBOT_KIND, LEROBOT_VERSION = "lerobot", "v3.0"
+_LEROBOT = re.compile(
+    r"(data|meta/episodes|videos/[^/]+)/chunk-\d+/file-\d+\.(parquet|mp4)"
+    r"|meta/(info\.json|stats\.json|tasks\.parquet|origins\.csv)"
+)
 
 
 @dataclass(frozen=True)
@@ -90,18 +96,22 @@ def push_folder(
             )
 
         # A shard is named after its content, and no reader opens it until the card lists it.
-        shards = [name for name in artefact.files if name.endswith(".parquet") and name not in remote]
+        shards = [name for name in artefact.files if _SHARD.fullmatch(name) and name not in remote]
         while len(shards) > _FILES_PER_COMMIT:
             commit(shards[:_FILES_PER_COMMIT], "Add shards")
             shards = shards[_FILES_PER_COMMIT:]
         old = artefact.supersedes
         stale = sorted(name for name in remote.difference(artefact.files) if old and old.fullmatch(name))
         commit(
-            shards + [name for name in artefact.files if not name.endswith(".parquet")],
+            shards + [name for name in artefact.files if not _SHARD.fullmatch(name)],
             f"Upload {artefact.kind} with lilymix",
             *([CommitOperationAdd(CARD, card.encode())] if card else []),
             *(CommitOperationDelete(name) for name in stale),
         )
+        if artefact.kind == LEROBOT_KIND and revision is None:  # LeRobot downloads the commit that has this tag
+            with contextlib.suppress(RevisionNotFoundError):
+                api.delete_tag(repo_id, tag=LEROBOT_VERSION, repo_type="dataset")
+            api.create_tag(repo_id, tag=LEROBOT_VERSION, repo_type="dataset")
     prefix = "datasets/" if artefact.repo_type == "dataset" else ""
     return PushResult(
         f"{api.endpoint}/{prefix}{repo_id}", (*artefact.files, *([CARD] if card else [])), bool(info.private)
@@ -152,7 +162,11 @@ def card_for_repository(api: HfApi, repo_id: str, repo_type: str, revision: str 
 
 
 def _find_artefact(folder: Path) -> _Artefact:
-    if "configs" in read_card_header(folder):
+    header = read_card_header(folder)
+    if header.get("lilymix", {}).get("kind") == LEROBOT_KIND:
+        names = sorted(file.relative_to(folder).as_posix() for file in folder.glob("[!.]*/**/*.*"))
+        return _Artefact("dataset", LEROBOT_KIND, list(filter(_LEROBOT.fullmatch, names)), _LEROBOT)
+    if "configs" in header:
         stored = open_dataset(folder)
         return _Artefact("dataset", stored.kind, [*stored.shard_names, stored.metadata_file], _OLD_DATA)
     config = read_json(folder / "config.json") if (folder / "config.json").is_file() else {}

@@ -52,12 +52,8 @@ def export_mixture(
         raise LilymixError("--fraction chooses episodes, which only --format lerobot lists. See `lilymix mix subset`.")
     if sizes is not None and format != "octo":
         raise LilymixError("--sizes is only for --format octo, the one format that multiplies weights by sizes.")
-    if dataset is None and isinstance(weights, str | Path) and _is_dataset(Path(weights)):
-        weights, dataset = None, weights
-    if dataset is not None:
-        robots = RobotDataset(dataset)
-        if weights is None and robots.weights is None:
-            raise LilymixError(f"{dataset} carries no weights. Give weights, `size` or `equal`, and it as --dataset.")
+    weights, robots = open_inputs(weights, dataset, needs_dataset=format == "lerobot")
+    if robots:
         selection, probabilities = resolve_mixture(robots, weights, episodes)
         table = selection.table
         if format == "lerobot":
@@ -67,10 +63,6 @@ def export_mixture(
             return lerobot_episodes(selection.kept, listed)
         steps = _source_steps(robots) if format == "octo" and sizes is None else {}
     else:
-        if format == "lerobot" or weights in (None, "size", "equal"):
-            raise LilymixError(
-                "This export needs the robot dataset too. Add --dataset, or give the output of `lilymix mix subset`."
-            )
         mixture = weights if isinstance(weights, MixtureWeights) else MixtureWeights.from_pretrained(str(weights))
         probabilities, table = mixture.weights, episode_table(episodes, mixture)
         steps = {name: about.get("all_steps", about.get("size", 0)) for name, about in mixture.domains.items()}
@@ -94,6 +86,20 @@ def export_mixture(
         check_names(given, probabilities, "domain", sizes)
         return octo_mixture(probabilities, given)
     return octo_mixture(probabilities, steps)
+
+
+def open_inputs(weights: Weights, dataset: StrPath | None, needs_dataset: bool) -> tuple[Weights, RobotDataset | None]:
+    """The folder of a subset, given as the weights, is the dataset and carries its own."""
+    if dataset is None and isinstance(weights, str | Path) and _is_dataset(Path(weights)):
+        weights, dataset = None, weights
+    if dataset is None and (needs_dataset or weights in (None, "size", "equal")):
+        raise LilymixError(
+            "This export needs the robot dataset too. Add --dataset, or give the output of `lilymix mix subset`."
+        )
+    robots = None if dataset is None else RobotDataset(dataset)
+    if robots and weights is None and robots.weights is None:
+        raise LilymixError(f"{dataset} carries no weights. Give weights, `size` or `equal`, and it as --dataset.")
+    return weights, robots
 
 
 def interleave_probabilities(weights: Mapping[str, float]) -> dict[str, list[Any]]:
@@ -129,7 +135,7 @@ def lerobot_episodes(dataset: RobotDataset, chosen: Mapping[str, EpisodeList]) -
         if domain.source_format != "lerobot":
             raise LilymixError(
                 f"The domain {name!r} was read from {domain.source_format} files, whose episodes LeRobot does not "
-                "number. Give it the weight 0, or train on the output of `lilymix mix subset`."
+                "number. Add --output_dir to write a LeRobot dataset."
             )
         entry = sources.setdefault(
             domain.source,
@@ -187,7 +193,7 @@ def _warn_of_missed_weights(listed: Mapping[str, EpisodeList], weights: Mapping[
     missed = [name for name, share in shares.items() if abs(share - weights[name]) > 0.02 or share == 0 < weights[name]]
     if missed:
         logger.warning(
-            "Lists of whole episodes cannot give these weights: %s.",
+            "Lists of whole episodes cannot give these weights: %s. With --output_dir, episodes are repeated.",
             ", ".join(f"{name} gets {shares[name]:.1%} for {percent(weights[name])}" for name in missed),
         )
 

@@ -23,6 +23,14 @@ def allocate(weights: Mapping[str, float], sizes: Mapping[str, int], budget: flo
     return quotas
 
 
+def repeat_episodes(lengths: np.ndarray, quota: float, rng: np.random.Generator) -> np.ndarray:
+    """How often to take each episode so that their steps come nearest to `quota`. No two differ by more than one."""
+    rounds, rest = divmod(quota, lengths.sum())
+    repeats, drawn = np.full(len(lengths), int(rounds)), draw_episodes(lengths, rest, rng)
+    repeats[drawn] += not rounds or lengths[drawn].sum() < 2 * rest
+    return repeats
+
+
 def draw_episodes(
     lengths: Sequence[int] | np.ndarray, quota: float, rng: np.random.Generator, scores: Sequence[float] | None = None
 ) -> np.ndarray:

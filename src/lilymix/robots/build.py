@@ -22,6 +22,7 @@ from lilymix.robots.planning.opening import OpenedSource, open_sources
 from lilymix.robots.planning.rows import split_tables
 from lilymix.robots.planning.survey import survey
 from lilymix.robots.settings import RobotsSettings
+from lilymix.robots.sources.reopening import remember_sources
 from lilymix.robots.subsets import copy_rows
 from lilymix.textfiles import StrPath, read_json
 from lilymix.workers import on_main_process
@@ -72,6 +73,7 @@ def _update(sources: StrPath | Sequence[StrPath], output_dir: StrPath, settings:
                     shutil.rmtree(work, ignore_errors=True)
                 raise
         shutil.rmtree(work, ignore_errors=True)
+        remember_sources([source.source for source in opened], output.private)
 
 
 def _refuse_around(output: Path, sources: Sequence[Path]) -> None:

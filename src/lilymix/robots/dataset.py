@@ -2,8 +2,11 @@
 
 import copy
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
+from itertools import groupby
 from os import PathLike
+from pathlib import Path
 from typing import Any, Self
 
 import datasets
@@ -14,13 +17,16 @@ import pyarrow.parquet as pq
 
 from lilymix.errors import LilymixError, first_line
 from lilymix.fingerprints import digest
-from lilymix.hub.stored import open_dataset
+from lilymix.hub.stored import StoredDataset, open_dataset
+from lilymix.hub.work_folder import work_folder
 from lilymix.robots.action_kinds import Steps
 from lilymix.robots.domain import Domain, EpisodeList
 from lilymix.robots.statistics import Moments, Statistics
-from lilymix.textfiles import check_names
+from lilymix.textfiles import check_names, read_json
 
 KIND = "robots"
+# Where the sources were found. It lies in the work folder, since local paths must not be published with the dataset.
+LOCATIONS_FILE = "sources.json"
 
 
 class RobotDataset:
@@ -45,6 +51,7 @@ class RobotDataset:
             raise LilymixError(f"The metadata of {source} is damaged ({error!r}). Build the dataset again.") from error
         self.weights: dict[str, float] | None = self.metadata.get("weights")
         self._stored_as = {name: (self.stored, domain) for name, domain in self.domains.items()}
+        self._row_groups: dict[tuple[Path, str, str], tuple[list[tuple[Path, int]], np.ndarray]] = {}
 
     def select(self, episodes: Mapping[str, Mapping[str, EpisodeList]], restate: bool = False) -> Self:
         """A view of some `episodes`, by domain and split. A domain that has no training episode is left out.
@@ -70,6 +77,11 @@ class RobotDataset:
         view._stored_as = self._stored_as | {prefix + name: other._stored_as[name] for name in other.domains}
         view.digest = digest(self.digest, other.digest)
         return view
+
+    def source_locations(self) -> dict[str, list[str]]:
+        """By source, its format and paths, if the dataset was built on this machine."""
+        file = work_folder(self.stored.path) / LOCATIONS_FILE
+        return read_json(file) if file.is_file() else {}
 
     def normalization_of(self, name: str) -> str:
         return self._stored_as[name][0].metadata["normalization"]
@@ -102,28 +114,39 @@ class RobotDataset:
             raise LilymixError(f"The domain {name!r} of {self.name} has no {split} episodes.")
         return self.stored.load(name, split)
 
-    def tables(self, name: str, split: str = "train", columns: list[str] | None = None) -> Iterator[pa.Table]:
-        """Stream one split of a domain from its Parquet files, a row group at a time."""
-        if not self.domain(name).size(split):
+    def tables(
+        self, name: str, split: str = "train", columns: list[str] | None = None, listed: EpisodeList | None = None
+    ) -> Iterator[pa.Table]:
+        """Stream a split of a domain, or the `listed` episodes of it, from its Parquet files a row group at a time."""
+        if not (listed := self.domain(name).episodes[split] if listed is None else listed):
             return
-        (stored, whole), listed = self._stored_as[name], self.domains[name].episodes[split]
-        wanted, steps = pa.array(listed.index), pa.array(listed.steps)
-        narrowed = listed != whole.episodes[split]
+        stored, whole = self._stored_as[name]
+        groups, ends = self._find_row_groups(stored, whole.name, split)
+        starts = whole.episodes[split].starts[[whole.episodes[split].positions[index] for index in listed.index]]
+        firsts, lasts = (np.searchsorted(ends, rows, "right") for rows in (starts, starts + listed.steps - 1))
+        needed = sorted({group for first, last in zip(firsts, lasts, strict=True) for group in range(first, last + 1)})
+        wanted, steps, narrowed = pa.array(listed.index), pa.array(listed.steps), listed != whole.episodes[split]
         read = columns and [*dict.fromkeys([*columns, *["episode_index", "frame_index"] * narrowed])]
-        for path in stored.files(whole.name, split):
-            try:
-                with pq.ParquetFile(path) as file:
-                    for group in range(file.num_row_groups):
-                        table = file.read_row_group(group, columns=read)
-                        if narrowed:
-                            lengths = steps.take(pc.index_in(table["episode_index"], wanted))
-                            table = table.filter(pc.less(table["frame_index"], lengths))
-                        if len(table):
-                            yield table.select(columns or table.column_names)
-            except (pa.ArrowInvalid, OSError) as error:
-                raise LilymixError(
-                    f"{path} is damaged: {first_line(error)} Delete it, then build or download the dataset again."
-                ) from error
+        for path, own in groupby((groups[number] for number in needed), lambda group: group[0]):
+            with _parquet(path) as file:
+                for _, group in own:
+                    table = file.read_row_group(group, columns=read)
+                    if narrowed:
+                        lengths = steps.take(pc.index_in(table["episode_index"], wanted))
+                        table = table.filter(pc.less(table["frame_index"], lengths))
+                    yield table.select(columns or table.column_names)
+
+    def _find_row_groups(
+        self, stored: StoredDataset, name: str, split: str
+    ) -> tuple[list[tuple[Path, int]], np.ndarray]:
+        """Each row group's file and number in it, and the row before which it ends."""
+        if (key := (stored.path, name, split)) not in self._row_groups:
+            sizes: dict[tuple[Path, int], int] = {}
+            for path in stored.files(name, split):
+                with _parquet(path) as file:
+                    sizes |= {(path, n): file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)}
+            self._row_groups[key] = list(sizes), np.cumsum(list(sizes.values()))
+        return self._row_groups[key]
 
     def episodes(self, name: str, split: str = "train") -> list[Steps]:
         """Each episode's raw actions (T, A) and states (T, S), in the order of `Domain.episodes`."""
@@ -139,7 +162,22 @@ class RobotDataset:
         row = 0
         for table in self.tables(name, split, ["action", "state"]):
             for column, values in (("action", action), ("state", state)):
-                flat = table[column].combine_chunks().flatten().to_numpy()
-                values[row : row + len(table)] = flat.reshape(len(table), values.shape[1])
+                values[row : row + len(table)] = to_matrix(table[column])
             row += len(table)
         return action, state
+
+
+def to_matrix(column: pa.ChunkedArray) -> np.ndarray:
+    """(N, width) a column of actions or states."""
+    return column.combine_chunks().flatten().to_numpy().reshape(len(column), -1)
+
+
+@contextmanager
+def _parquet(path: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        with pq.ParquetFile(path) as file:
+            yield file
+    except (pa.ArrowInvalid, OSError) as error:
+        raise LilymixError(
+            f"{path} is damaged: {first_line(error)} Delete it, then build or download the dataset again."
+        ) from error

@@ -1,6 +1,8 @@
 """The stored record of one domain, and the columns of its rows."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
+from functools import cached_property
 from typing import Any, Self
 
 import datasets
@@ -24,11 +26,19 @@ class EpisodeList:
     def __len__(self) -> int:
         return len(self.index)
 
-    @property
+    @cached_property
+    def positions(self) -> dict[int, int]:
+        """The place in this list of each `episode_index`."""
+        return {index: position for position, index in enumerate(self.index)}
+
+    @cached_property
     def starts(self) -> np.ndarray:
         """The first row of each episode."""
         steps = np.array(self.steps, dtype=np.int64)
         return np.cumsum(steps) - steps
+
+    def at(self, positions: Sequence[int]) -> "EpisodeList":
+        return EpisodeList(*(tuple(column[p] for p in positions) for column in (self.index, self.steps, self.source)))
 
     def only(self, wanted: set[int]) -> "EpisodeList":
         """The episodes whose `episode_index` is in `wanted`."""

@@ -49,11 +49,13 @@ def format_table(domains: Sequence[Domain]) -> str:
 
 def format_findings(domains: Sequence[Domain]) -> str:
     """For each source, what its action and state are made of, then its findings."""
-    lines = []
+    lines: list[str] = []
+    findings: dict[str, dict[str, None]] = {}
+    for domain in domains:
+        findings.setdefault(domain.source, {}).update(dict.fromkeys(domain.findings))
     for source, domain in {domain.source: domain for domain in domains}.items():
         lines += [f"{source}:", f"  action: {_keys(domain.action_names)}", f"  state: {_keys(domain.state_names)}"]
-        findings = dict.fromkeys(text for other in domains if other.source == source for text in other.findings)
-        lines += [f"  - {finding}" for finding in findings]
+        lines += [f"  - {finding}" for finding in findings[source]]
     return "\n".join(lines)
 
 
@@ -62,7 +64,7 @@ def _is_built(argument: StrPath) -> bool:
         return False
     folder = locate(argument, "dataset", [CARD])
     try:
-        return "lilymix" in read_card_header(folder)
+        return {"lilymix", "configs"} <= read_card_header(folder).keys()
     except LilymixError:  # a lab's own README, in any encoding
         return False
 

@@ -1,5 +1,6 @@
 """Write a robot dataset that holds chosen episodes of another."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
@@ -8,8 +9,8 @@ from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest
 from lilymix.hub.cards import RunRecord
 from lilymix.hub.dataset_writer import DatasetWriter
-from lilymix.hub.output import OutputFolder
-from lilymix.robots.dataset import KIND, RobotDataset
+from lilymix.hub.output import OutputFolder, replace_file
+from lilymix.robots.dataset import KIND, LOCATIONS_FILE, RobotDataset
 from lilymix.robots.domain import SPLITS, Domain, EpisodeList
 
 
@@ -49,6 +50,7 @@ def write_episodes(
             for domain in domains:
                 copy_rows(kept, domain, writer)
             writer.commit(metadata=metadata, run=run, default_config=domains[0].name, fingerprint=fingerprint)
+        replace_file(output.private / LOCATIONS_FILE, json.dumps(dataset.source_locations()))
     return RobotDataset(output_dir)
 
 

@@ -216,7 +216,7 @@ def _probe(
     if kind.copies:
         remedy = " Training takes each step's action from the step after it." if kind.copies == "state" else ""
         findings.append(f"The actions merely copy the {kind.copies}.{remedy}")
-    fps = options.source_fps or reader.fps or (float(known.fps) if known else None)
+    fps = episodes.recorded_fps(options)
     if settings.fps is None:
         return episodes, kind, fps
     if fps is None:

@@ -1,7 +1,7 @@
 """Open sources: list their files, choose their keys, and say what was chosen and what was left out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from lilymix.errors import Faults, format_list
@@ -41,8 +41,8 @@ def open_sources(arguments: StrPath | Sequence[StrPath], settings: RobotsSetting
         with faults.gather():
             reader = source.found.open(source.options)
             faults.errors += reader.faults.errors
-            episodes = EpisodeSource.open(reader, source.options, str(source.found.path))
-            opened.append((source, replace(episodes, keep_non_finite=settings.keep_non_finite)))
+            episodes = EpisodeSource.open(reader, source.options, str(source.found.path), settings.keep_non_finite)
+            opened.append((source, episodes))
     for source, episodes in opened if faults.errors else ():
         cameras = () if settings.no_images else episodes.selection.cameras
         survey(episodes, episodes.reader.episodes, cameras, source.name, settings.num_proc, faults)

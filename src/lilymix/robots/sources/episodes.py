@@ -47,7 +47,9 @@ class EpisodeSource:
     keep_non_finite: bool = False
 
     @classmethod
-    def open(cls, reader: Reader, options: SourceSettings, where: str) -> "EpisodeSource":
+    def open(
+        cls, reader: Reader, options: SourceSettings, where: str, keep_non_finite: bool = False
+    ) -> "EpisodeSource":
         preset = _find_preset(reader, options, where)
         if preset:
             cameras = (
@@ -58,7 +60,11 @@ class EpisodeSource:
             options = replace(options, action=actions, cameras=cameras)
         selection = select(reader.fields, options, where)
         grouping = parse_grouping(options.split_by, reader, selection.task, where) if options.split_by else None
-        return cls(reader, selection, preset, grouping, options.jpeg_channels)
+        return cls(reader, selection, preset, grouping, options.jpeg_channels, None, keep_non_finite)
+
+    def recorded_fps(self, options: SourceSettings) -> float | None:
+        known = self.preset or PRESETS.get(self.reader.dataset_name or "")
+        return options.source_fps or self.reader.fps or (float(known.fps) if known else None)
 
     @property
     def keys(self) -> list[str]:

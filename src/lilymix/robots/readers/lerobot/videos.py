@@ -25,13 +25,10 @@ def chunk_of(path: Path) -> int | None:
 
 
 def bound_by_neighbours(clips: dict[str, Clip | None]) -> dict[str, Clip | None]:
-    """Tell each clip where the next in its file starts."""
-    bounded = dict(clips)
-    ordered = sorted(((clip, key) for key, clip in clips.items() if clip), key=lambda c: (c[0].path, c[0].start))
-    for (clip, key), (following, _) in pairwise(ordered):
-        if clip.path == following.path:
-            bounded[key] = replace(clip, limit=following.start)
-    return bounded
+    """Tell each clip where the next in its file starts. Copies of an episode may share one clip."""
+    ordered = sorted({clip for clip in clips.values() if clip}, key=lambda clip: (clip.path, clip.start, clip.end or 0))
+    limits = {clip: following.start for clip, following in pairwise(ordered) if clip.path == following.path}
+    return {key: replace(clip, limit=limits[clip]) if clip in limits else clip for key, clip in clips.items()}
 
 
 class CameraFiles:

@@ -1,0 +1,1 @@
+"""Writing a mixture as one LeRobot v3.0 dataset."""

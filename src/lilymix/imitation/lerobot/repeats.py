@@ -1,0 +1,44 @@
+"""LeRobot draws steps uniformly, so weights become how many times each episode is written."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from lilymix.errors import LilymixError, format_list
+from lilymix.fingerprints import stable_seed
+from lilymix.mixing.allocation import repeat_episodes
+from lilymix.robots.dataset import RobotDataset
+
+TOLERANCE = 0.02
+_GROWTH = 1.25
+
+
+def choose_repeats(
+    dataset: RobotDataset, weights: Mapping[str, float], total: int, fraction: float | None, seed: int
+) -> dict[str, np.ndarray]:
+    """By domain, how often each training episode is written. `fraction` is of `total` steps.
+
+    By default the size is that of the kept steps, or as much more as whole episodes need to give the weights.
+    """
+    steps = {name: np.array(dataset.domains[name].episodes["train"].steps) for name in weights}
+
+    def draw(budget: float) -> tuple[dict[str, np.ndarray], dict[str, float]]:
+        rngs = {name: np.random.default_rng(stable_seed(seed, name)) for name in weights}
+        repeats = {name: repeat_episodes(steps[name], weights[name] * budget, rngs[name]) for name in weights}
+        sizes = {name: int(repeats[name] @ steps[name]) for name in weights}
+        shares = {name: size / sum(sizes.values()) for name, size in sizes.items()}
+        return repeats, {name: share for name, share in shares.items() if abs(share - weights[name]) > tolerance}
+
+    tolerance = TOLERANCE if fraction else TOLERANCE / 2
+    budget = fraction * total if fraction else sum(int(own.sum()) for own in steps.values())
+    repeats, missed = first = draw(budget)
+    while missed:
+        # Rounded as it is printed, so that the size which a refusal names will do.
+        budget = float(f"{_GROWTH * budget / total:.2g}") * total
+        repeats, missed = draw(budget)
+    if fraction and first[1]:
+        shares = format_list(f"{name} gets {share:.1%} for {weights[name]:.1%}" for name, share in first[1].items())
+        raise LilymixError(
+            f"At --fraction {fraction:g}, whole episodes cannot give the weights: {shares}. Use {budget / total:g}."
+        )
+    return repeats

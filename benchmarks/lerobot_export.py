@@ -6,6 +6,7 @@ Both run in one forked process, so start-up is not timed. The floor has the expo
 """
 
 import tempfile
+from fractions import Fraction
 from functools import partial
 from pathlib import Path
 
@@ -23,8 +24,8 @@ def transcode(source: Path, target: Path) -> None:
         with av.open(file) as read, av.open(target, "w") as written:
             video, stream = read.streams.video[0], written.add_stream(ENCODER, 30, ENCODER_OPTIONS)
             stream.width, stream.height, stream.pix_fmt = video.width, video.height, "yuv420p"
-            for frame in read.decode(video):
-                frame.pts, frame.pict_type = None, av.video.frame.PictureType.NONE
+            for number, frame in enumerate(read.decode(video)):
+                frame.pts, frame.time_base, frame.pict_type = number, Fraction(1, 30), av.video.frame.PictureType.NONE
                 written.mux(stream.encode(frame))
             written.mux(stream.encode())
 

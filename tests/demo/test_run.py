@@ -34,8 +34,9 @@ def test_it_ends_with_the_simulation_notice_instructions_weights_and_commands(de
     _, said = demo
     assert "simulated" in said
     assert re.search(r"such as:\n  [A-Z].*\.\n", said)
-    assert re.search(r"(?m)^random +[\d.]+% +[\d.]+%$", said)
-    assert said.rstrip().endswith("lilymix mix learn robots --output_dir mix")
+    assert re.search(r"(?m)^careful +[\d.]+% +[\d.]+%  4 of 40 episodes \(1 idle, 1 out of step", said)
+    reports = said.rpartition("Open these reports:")[2].split()
+    assert len(reports) >= 3 and all(Path(report).is_file() for report in reports)
 
 
 def test_a_rerun_reuses_everything(demo, cli):

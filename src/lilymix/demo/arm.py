@@ -4,6 +4,7 @@ Importing this module registers the arm with Gymnasium; `gymnasium.make(ENVIRONM
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from lilymix.demo.writers import SimulatedEpisode, write_lerobot
 
 ENVIRONMENT = "lilymix.demo.arm:lilymix/Arm-v0"
 OPERATORS = ("careful", "sloppy", "random")
+FAULTS = ("idle", "out of step", "cut short", "frozen video")
 TASK = "carry the block to the target"
 STATE_NAMES = ("hand_x", "hand_y", "holding", "block_x", "block_y", "target_x", "target_y")
 ACTION_NAMES = ("velocity_x", "velocity_y", "gripper")
@@ -125,12 +127,41 @@ def demonstrate(operator: str, rng: np.random.Generator, camera: bool = True) ->
     )
 
 
+def with_fault(episode: SimulatedEpisode, fault: str | None) -> SimulatedEpisode:
+    """The episode as a faulty recording would hold it."""
+    steps, actions = np.arange(len(episode.actions)), episode.actions
+    if fault == "idle":
+        steps = np.sort(np.append(steps, [len(steps) // 2] * 3 * FPS))
+        actions = actions[steps]
+        actions[:-1, :2] *= np.diff(steps)[:, None]
+    elif fault == "out of step":
+        actions = actions[np.maximum(steps - FPS // 2, 0)]
+    elif fault == "cut short":
+        steps = steps[: len(steps) // 4]
+    frames = episode.frames if episode.frames is None else episode.frames[steps]
+    if fault == "frozen video" and frames is not None:
+        frames[len(steps) // 3 :] = frames[len(steps) // 3]
+    return replace(episode, states=episode.states[steps], actions=actions[: len(steps)], frames=frames)
+
+
 def write_demonstrations(
-    folder: str | Path, seed: int = 0, episodes: int = 40, camera: bool = True, operators: Sequence[str] = OPERATORS
+    folder: str | Path,
+    seed: int = 0,
+    episodes: int = 40,
+    camera: bool = True,
+    operators: Sequence[str] = OPERATORS,
+    faults: Sequence[str] = (),
 ) -> Path:
-    """Write `episodes` episodes by each operator, taking turns, as one LeRobot dataset to split by `operator`."""
-    rng = np.random.default_rng(seed)
-    demonstrations = (demonstrate(operator, rng, camera) for _ in range(episodes) for operator in operators)
+    """Write `episodes` episodes by each operator, taking turns, as one LeRobot dataset to split by `operator`.
+
+    The first operator's first episodes get one of the `faults` each.
+    """
+    rng, planted = np.random.default_rng(seed), {(number, operators[0]): fault for number, fault in enumerate(faults)}
+    demonstrations = (
+        with_fault(demonstrate(operator, rng, camera), planted.get((number, operator)))
+        for number in range(episodes)
+        for operator in operators
+    )
     write_lerobot(Path(folder), demonstrations, task=TASK, fps=FPS, state_names=STATE_NAMES, action_names=ACTION_NAMES)
     return Path(folder)
 

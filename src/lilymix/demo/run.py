@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tqdm.auto import tqdm
 
-from lilymix.demo.arm import write_demonstrations
+from lilymix.demo.arm import FAULTS, write_demonstrations
 from lilymix.demo.houses import make_house
 from lilymix.demo.walks import write_tour
 from lilymix.errors import LilymixError
@@ -17,6 +17,7 @@ from lilymix.imitation.learning import learn_mixture
 from lilymix.imitation.learning_config import LearnConfig
 from lilymix.mixing.weights import MixtureWeights
 from lilymix.options import option
+from lilymix.robots.audit import AuditResult, audit_robots
 from lilymix.robots.build import build_robots
 from lilymix.robots.settings import RobotsSettings
 from lilymix.tours.build import BuiltTours, build_tours
@@ -56,11 +57,12 @@ class DemoResult:
     tours: BuiltTours
     instructions: list[str]
     lily: PretrainingResult
+    audit: AuditResult
     mixture: MixtureWeights
 
 
 def run_demo(settings: DemoSettings) -> DemoResult:
-    """Write sources/, youtube-vln/, lily/, robots/ and mix/. Each step reuses what an earlier run finished.
+    """Write sources/, youtube-vln/, lily/, robots/, audit/ and mix/. Each step reuses what an earlier run finished.
 
     ```python
     from lilymix import DemoSettings, run_demo
@@ -83,12 +85,13 @@ def run_demo(settings: DemoSettings) -> DemoResult:
     )
     lily = pretrain([tours.path], training)
 
-    logger.info("[4/5] robots build: one domain for each operator")
+    logger.info("[4/5] robots build and audit: one domain for each operator, and its faulty episodes")
     build_robots([str(sources / "arm")], folder / "robots", RobotsSettings(split_by=["operator"], seed=seed))
+    audit = audit_robots(folder / "robots", folder / "audit")
 
     logger.info("[5/5] mix learn: weighing the operators")
     mixture = learn_mixture(folder / "robots", LearnConfig(output_dir=str(folder / "mix"), seed=seed))
-    return DemoResult(sources, tours, _sample_instructions(tours.path), lily, mixture)
+    return DemoResult(sources, tours, _sample_instructions(tours.path), lily, audit, mixture)
 
 
 def _write_sources(folder: Path, settings: DemoSettings) -> None:
@@ -100,7 +103,7 @@ def _write_sources(folder: Path, settings: DemoSettings) -> None:
         for index in tqdm(range(settings.houses), desc="Filming", unit=" houses"):
             house = make_house(settings.seed * settings.houses + index)
             write_tour(house, output.stage / "tours" / f"house_{index:02d}.mp4", settings.seed)
-        write_demonstrations(output.stage / "arm", settings.seed, settings.episodes)
+        write_demonstrations(output.stage / "arm", settings.seed, settings.episodes, faults=FAULTS)
         output.commit(fingerprint)
 
 

@@ -23,10 +23,12 @@ def main(argv: list[str]) -> None:
     for instruction in result.instructions:
         say(f"  {instruction}")
     say(f"\nLily's held-out loss went from {lily.first_loss:.2f} to {lily.best_loss:.2f} in {lily.steps} steps.")
-    say(f"\n{'Operator':<10}{'By size':>9}{'Weight':>9}")
+    say(f"\n{'Operator':<10}{'By size':>9}{'Weight':>9}  Episodes left out")
     sizes = result.mixture.sizes
     for name, weight in result.mixture.weights.items():
-        say(f"{name:<10}{sizes[name] / sum(sizes.values()):>9.1%}{weight:>9.1%}")
-    say(f"\nWrote youtube-vln/, lily/, robots/ and mix/ in {folder}.")
-    say(f"Open {result.tours.report} and {folder / 'mix' / 'report.html'}.\n")
-    say(YOUR_OWN_FILES)
+        left_out = result.audit.episodes.summary(name) or "none"
+        say(f"{name:<10}{sizes[name] / sum(sizes.values()):>9.1%}{weight:>9.1%}  {left_out}")
+    say(f"\nWrote youtube-vln/, lily/, robots/, audit/ and mix/ in {folder}.")
+    say(f"\n{YOUR_OWN_FILES}\n\nOpen these reports:")
+    for report in (result.tours.report, *(folder / name / "report.html" for name in ("audit", "mix"))):
+        say(f"  {report}")

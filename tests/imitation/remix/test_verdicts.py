@@ -47,7 +47,7 @@ def test_the_interval_counts_episodes_and_not_steps():
         ({"signal": signal(-0.1, timing=0.5), "robot": (6,)}, Finding.SIGNAL, 1),
         ({"signal": signal(2), "roughness": 0.3}, Finding.SIGNAL, 1),  # noisier, and competent
         ({"signal": signal(2.5)}, Finding.SIGNAL, 1),
-        ({"signal": signal(0.75)}, Finding.WEAK_SIGNAL, 0.125),
+        ({"signal": signal(1)}, Finding.WEAK_SIGNAL, 0.125),
         ({"signal": signal(1), "tasks": frozenset({"fold"})}, Finding.SIGNAL, 1),
         ({"signal": signal(1), "robot": (6,), "roughness": 1}, Finding.SIGNAL, 1),
     ],

@@ -12,7 +12,7 @@ def stored_encoding(steps: RobotSteps) -> dict[str, Any]:
     """`PolicyConfig` fields that use the statistics stored with the dataset, and actions as they were recorded."""
     records, action_width, state_width = steps.records, steps.actions.width, steps.states.width
     actions = [r.action_statistics.affine(steps.dataset.normalization_of(r.name), action_width) for r in records]
-    states = [record.state_statistics.affine("gaussian", state_width) for record in records] if state_width else None
+    states = [record.state_statistics.affine("gaussian") for record in records] if state_width else None
     return {
         "domains": steps.names,
         "action_width": action_width,

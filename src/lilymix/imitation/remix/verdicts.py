@@ -77,8 +77,8 @@ def judge(domain: Evidence, domains: Sequence[Evidence], power: float) -> Signal
     if domain.is_enough and not domain.lacks_observations and not signal.is_shown and signal.nats.high < NO_SIGNAL:
         return SignalVerdict(Finding.NO_SIGNAL, 0.0)
     peer = max((other for other in domains if is_comparable(other, domain)), key=_signal_lower_bound, default=None)
-    share = max(signal.nats.high, 0.0) / (PEER_MARGIN * _signal_lower_bound(peer)) if peer else 1
-    if peer and power > 0 and share < 1:
+    share = max(signal.nats.high, 0.0) / (PEER_MARGIN * peer.signal.nats.value) if peer else 1
+    if peer and power > 0 and share < 1 and signal.nats.high < _signal_lower_bound(peer):
         return SignalVerdict(Finding.WEAK_SIGNAL, max(LEAST_FACTOR, share**power), peer.name)
     if signal.is_shown:
         return SignalVerdict(Finding.SIGNAL)

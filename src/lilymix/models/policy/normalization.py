@@ -29,12 +29,15 @@ class Normalizer(nn.Module):
         self.reset_buffers()
 
     def reset_buffers(self) -> None:
-        for name, default in ("offset", 0.0), ("scale", 1.0), ("mask", True), ("origins", -1):
-            buffer = getattr(self, name)
-            values = torch.tensor(self.given.get(name, default), dtype=buffer.dtype, device="cpu")
-            if values.ndim and values.shape != buffer.shape:
-                raise ValueError(f"The policy's {name} has the shape {tuple(values.shape)}, not {tuple(buffer.shape)}.")
-            init.copy_(buffer, values.expand(buffer.shape))
+        """A row may end at its domain's own width. The rest is padding, and is masked."""
+        for name, default in ("offset", 0.0), ("scale", 1.0), ("mask", "mask" not in self.given), ("origins", -1):
+            buffer, rows = getattr(self, name), self.given.get(name, ())
+            if rows and (len(rows) != len(buffer) or max(map(len, rows)) > buffer.shape[1]):
+                raise ValueError(f"The policy's {name} does not fit the shape {tuple(buffer.shape)}.")
+            values = torch.full(buffer.shape, default, dtype=buffer.dtype, device="cpu")
+            for values_row, row in zip(values, rows, strict=False):
+                values_row[: len(row)] = torch.tensor(row, dtype=buffer.dtype, device="cpu")
+            init.copy_(buffer, values)
 
     def normalize(self, raw: torch.Tensor, domain_ids: torch.Tensor, state: torch.Tensor | None = None) -> torch.Tensor:
         """Padding and constant dimensions become 0. `state` (B, T, S) is raw, and needed if there are origins."""

@@ -1,6 +1,5 @@
 """An episode that several domains hold is never both trained on and held out."""
 
-import numpy as np
 import pytest
 
 from lilymix.errors import LilymixError

@@ -43,7 +43,8 @@ def predicted_split(splits: Splits, predictions: Mapping[str, Prediction], sourc
 
     R4R numbers each split from zero, and R2R's ids look the same, so an instruction is known by its id and its start.
     """
-    name, episodes, found = "", [], []
+    found: list[VLNEpisode] = []
+    name, episodes = "", found
     for other, read in splits.items():
         own = read()
         shared = [e for e in own if e.instr_id in predictions and predictions[e.instr_id].path[0] == e.path[0]]

@@ -55,7 +55,7 @@ def _normalised(rows: np.ndarray) -> np.ndarray:
 
 def _view_text(view: Any, where: str) -> str:
     caption, objects = (view.get("caption"), view.get("objects") or []) if isinstance(view, dict) else (view, [])
-    if not isinstance(objects, list) or not all(isinstance(text, str) for text in (caption, *objects)):
+    if not (isinstance(caption, str) and isinstance(objects, list) and all(isinstance(name, str) for name in objects)):
         raise LilymixError(f'{where}: {view!r:.80} is neither a text nor {{"caption": TEXT, "objects": [TEXT, ...]}}.')
     return " ".join([caption, *objects])
 

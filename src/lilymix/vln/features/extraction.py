@@ -93,6 +93,7 @@ def _find_sources(folder: Path, graphs: Graphs) -> tuple[dict[str, Path], bool]:
 
 def _find_building(source: Path, graph: Graph, boxes: BoundingBoxes | None) -> _Building:
     panoramas: dict[str, Any]
+    content: dict[str, Any]
     if source.is_dir():
         panoramas = _whole_panoramas(source, graph)
         content = {name: [file_stamp(file) for file in panorama.files] for name, panorama in panoramas.items()}

@@ -45,7 +45,7 @@ class Graph:
     @property
     def linked_viewpoints(self) -> list[str]:
         """Those that a walk can reach, and that therefore need features."""
-        return [name for name, linked in zip(self.viewpoints, self.edges.any(1), strict=True) if linked]
+        return [name for name, linked in zip(self.viewpoints, self.neighbours, strict=True) if len(linked)]
 
     @cached_property
     def _shortest(self) -> tuple[np.ndarray, np.ndarray]:

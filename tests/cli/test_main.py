@@ -53,7 +53,7 @@ def test_each_command_has_help(cli, command):
 
 def test_an_error_shows_only_the_required_arguments(cli):
     usage, error = cli("vln", "score", "walks.json").err.splitlines()
-    assert usage == "usage: lilymix vln score PREDICTIONS --annotations FILE --connectivity DIR [options; see --help]"
+    assert usage == "usage: lilymix vln score PREDICTIONS --annotations PATH --connectivity DIR [options; see --help]"
     assert "required: --annotations" in error
 
 

@@ -231,7 +231,7 @@ def test_without_signal_no_weights_are_written(tmp_path):
 @pytest.mark.slow
 def test_a_small_domain_is_cross_validated_before_it_is_dropped(tmp_path):
     dataset = built_dataset(tmp_path, {"good": steer(24, 0.1, seed=0), "junk": steer(8, None, seed=1, steps=150)})
-    mixture = learn(dataset, tmp_path / "mix")
+    mixture = learn(dataset, tmp_path / "mix", episodes="all")  # the audit would drop these long walks
     assert (mixture.weights["junk"], mixture.domains["junk"]["held_out_episodes"]) == (0, 6)
 
 

@@ -128,3 +128,10 @@ def test_impossible_shapes_are_refused(settings, cause):
 def test_another_encoders_width_is_named(inputs):
     with pytest.raises(ValueError, match="16 wide, but this model takes 20"):
         tiny_lily(feature_size=20)(**inputs)
+
+
+def test_attention_padded_to_few_shapes_gives_the_plain_result():
+    queries, keys, values = torch.randn(3, 2, 5, 4), torch.randn(3, 2, 7, 4), torch.randn(3, 2, 7, 4)
+    mask = torch.arange(7) < torch.tensor([[7], [3], [1]])
+    plain = torch.nn.functional.scaled_dot_product_attention(queries, keys, values, mask[:, None, None])
+    torch.testing.assert_close(layers_lily.attend_in_few_shapes(queries, keys, values, mask, 0.0), plain)

@@ -13,6 +13,8 @@ from .configuration_lily import LilyConfig
 
 # From this many attention scores per head, a CPU is faster on one unpadded sequence at a time than on a padded batch.
 LONG_ATTENTION = 128 * 128
+# cuDNN plans attention anew for each shape that it meets, so on CUDA batches and lengths are multiples of these.
+BATCH_MULTIPLE, LENGTH_MULTIPLE = 16, 32
 
 
 @dataclass(frozen=True)
@@ -84,8 +86,22 @@ def attend(own: Projections, attended: Projections, dropout: float) -> Tensor:
         return torch.cat(parts).flatten(1)
     mask = None if attended.packing.is_full else attended.packing.mask[:, None, None, :]
     _, keys, values = attended.padded
-    context = functional.scaled_dot_product_attention(own.padded[0], keys, values, mask, dropout_p=dropout)
+    if own.packed.is_cuda:
+        context = attend_in_few_shapes(own.padded[0], keys, values, attended.packing.mask, dropout)
+    else:
+        context = functional.scaled_dot_product_attention(own.padded[0], keys, values, mask, dropout_p=dropout)
     return own.packing.pack(context.transpose(1, 2)).flatten(1)
+
+
+def attend_in_few_shapes(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, dropout: float) -> Tensor:
+    """Fused attention on (B, heads, L, width) tensors that are padded further for it. `mask` (B, L) is the keys'."""
+    rows = -len(mask) % BATCH_MULTIPLE
+    query, key, value = (
+        functional.pad(t, (0, 0, 0, -t.shape[2] % LENGTH_MULTIPLE, 0, 0, 0, rows)) for t in (queries, keys, values)
+    )
+    mask = functional.pad(functional.pad(mask, (0, -mask.shape[1] % LENGTH_MULTIPLE)), (0, 0, 0, rows), value=True)
+    context = functional.scaled_dot_product_attention(query, key, value, mask[:, None, None], dropout_p=dropout)
+    return context[: len(queries), :, : queries.shape[2]]
 
 
 @dataclass(frozen=True)

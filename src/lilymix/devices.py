@@ -1,10 +1,6 @@
 """Where the image models run, and in which precision."""
 
-import os
-
 import torch
-
-from lilymix.workers import available_cores
 
 
 def default_device() -> torch.device:
@@ -30,8 +26,3 @@ def cast_weights(model: torch.nn.Module, dtype: torch.dtype) -> None:
     for module in model.modules():
         if isinstance(module, torch.nn.Linear | torch.nn.Conv2d):
             module.to(dtype)
-
-
-def cores_per_process() -> int:
-    """The launched processes of one machine share its cores."""
-    return max(1, available_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))

@@ -24,6 +24,11 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
+def cores_per_process() -> int:
+    """The launched processes of one machine share its cores."""
+    return max(1, available_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
 def on_main_process(work: Callable[[], object]) -> None:
     """Under a launcher, run `work` in the main process while the others wait."""
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:

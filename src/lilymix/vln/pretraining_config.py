@@ -7,7 +7,7 @@ from itertools import compress
 
 import torch
 
-from lilymix.devices import cores_per_process, fast_dtype
+from lilymix.devices import fast_dtype
 from lilymix.errors import LilymixError
 from lilymix.mixing.group_dro_config import GroupDROConfig
 from lilymix.mixing.sampler import global_batch_size
@@ -16,6 +16,7 @@ from lilymix.options import option
 from lilymix.textfiles import check_names
 from lilymix.training import RunConfig
 from lilymix.vln.samples.negatives import JUDGMENT_NEGATIVES
+from lilymix.workers import cores_per_process
 
 PAPER_PATHS_PER_VIDEO = 500
 # A new model needs this many paths however few the videos are; the small one converges long before the paper's count.
@@ -27,7 +28,7 @@ LEARNING_RATES = {"base": 2e-5, "small": 2e-3}
 
 @dataclass
 class PretrainingConfig(RunConfig, GroupDROConfig):
-    """`TrainingArguments` for pre-training. A batch counts paths; each path gives about ten pairs.
+    """`TrainingArguments` for pre-training. A batch counts paths; each path gives up to eleven pairs.
 
     ```python
     from lilymix import PretrainingConfig
@@ -92,6 +93,7 @@ class PretrainingConfig(RunConfig, GroupDROConfig):
             raise LilymixError("A full evaluation in half precision would round the saved model. Use --bf16 or --fp16.")
         if self.metric_for_best_model is not None:
             metrics = ["loss", *(f"{task}_{name}" for task in self.tasks for name in ("loss", "accuracy"))]
+            metrics += ["turn_accuracy"] * self.ranking
             metrics += [f"judgment_auc_{kind.name.lower()}" for kind in JUDGMENT_NEGATIVES if self.judgment]
             check_names([self.metric_for_best_model.removeprefix("eval_")], metrics, "metric", "metric_for_best_model")
         for name in ("weight_steps", "eval_samples", "num_train_epochs", "learning_rate"):

@@ -8,11 +8,11 @@ import cv2
 import numpy as np
 from filelock import FileLock
 
-from lilymix.devices import cores_per_process
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest
 from lilymix.hub.output import replace_file
 from lilymix.robots.dataset import RobotDataset
+from lilymix.workers import cores_per_process
 
 CACHE_BYTES = 2**29
 MOST_WORKERS = 12

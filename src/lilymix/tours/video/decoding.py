@@ -9,11 +9,11 @@ from pathlib import Path
 
 import av
 import numpy as np
-import torch
 from av.video.reformatter import VideoReformatter
 
 from lilymix.errors import LilymixError
 from lilymix.tours.video.hdr import HDR_TRANSFERS, tone_map
+from lilymix.workers import cores_per_process
 
 MAX_PIXELS = 8192 * 8192
 MAX_SECONDS = 12 * 3600
@@ -58,7 +58,7 @@ class VideoFile:
         check_duration(path, self._duration)
         self._stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
         self._stream.thread_type = "AUTO"
-        self._stream.thread_count = min(torch.get_num_threads(), 8)
+        self._stream.thread_count = min(cores_per_process(), 8)
         self._pixel_aspect = float(self._stream.sample_aspect_ratio or 1)
         self._matrix: np.ndarray | None = None
         self._scalers: dict[tuple[str, int], VideoReformatter] = {}

@@ -69,7 +69,8 @@ def test_edited_instructions_are_kept(edit, tmp_path):
     name = "youtube-vln-with-hashes"
     tours = adopt_dataset(edit(name, "pairs", lambda rows: rows.assign(instruction="Go.")), tmp_path / "a")
     assert set(tours.load("pairs", "train")["instruction"]) == {"Go."}
-    assert tours.load("frames", "train").to_list() == open_dataset(FIXTURES / name).load("frames", "train").to_list()
+    original = open_dataset(FIXTURES / name).load("frames", "train")
+    assert tours.load("frames", "train").select_columns(original.column_names).to_list() == original.to_list()
     adopt_dataset(edit("r2r", "default", lambda rows: rows[:2].assign(instruction="Go.")), tmp_path / "b")
     assert [episode.instruction for episode in load_split(tmp_path / "b", "r2r", "train")] == ["Go.", "Go."]
 

@@ -9,7 +9,7 @@ from transformers import AutoModel
 from lilymix.models.inverse_action import InverseActionConfig, InverseActionModel
 from lilymix.models.inverse_action.backbone import ResNetBackbone
 from lilymix.models.inverse_action.correlation import correlate
-from lilymix.tours.motion.heading import MIN_CONFIDENCE
+from lilymix.tours.motion.matching import MIN_CONFIDENCE
 from tests.support.motion import trained_model, views
 
 

@@ -48,7 +48,8 @@ def commands(folder):
     world += ["--features", houses / "views.hdf5"]
     tuning = [*world, *steps, "--model_name_or_path", folder / "lily", "--per_device_train_batch_size", 2]
     tuning += ["--eval_strategy", "no"]
-    tours = [sources / "tours", "--fps", 0.5, "--detector", "none", "--action_model", folder / "inverse-action"]
+    tours = [sources / "tours", "--fps", 0.5, "--detector", "none", "--room_model", "none"]
+    tours += ["--action_model", folder / "inverse-action"]
     lily = ["--dataset", folder / "youtube-vln", "--init_from", sources / "tiny-lily", "--eval_samples", 2]
     policy = ["--hidden_size", 8, "--per_device_train_batch_size", 16, *steps]
     return {

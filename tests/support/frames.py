@@ -12,12 +12,17 @@ import pyarrow as pa
 
 from lilymix.fingerprints import stable_seed
 from lilymix.tours.pipeline.pairs import pairs_table
-from lilymix.tours.schema import FRAMES_FEATURES, KIND, PAIRS_FEATURES
-from lilymix.tours.templates import default_templates
+from lilymix.tours.schema import FRAMES_FEATURES, KIND, PAIRS_FEATURES, cast_to_features
 
 ROOMS = ("entry way", "living room", "dining room", "kitchen", "hallway", "office", "bedroom", "bathroom")
 OBJECTS = ("door", "sofa", "table", "counter", "picture", "chair", "bed", "toilet", "wall")
+DETECTED = {"living room": "couch", "kitchen": "oven", "bedroom": "bed", "bathroom": "toilet"}
 ENCODER = "synthetic"
+
+
+def seen(name, score=0.99, direction=0.0, size=0.2):
+    """An entry of `detections`."""
+    return {"name": name, "score": score, "direction": direction, "size": size}
 
 
 def make_frames(video_id="tour", *, feature_size=16, seed=0, rooms=None, shuffled=False):
@@ -39,7 +44,7 @@ def make_frames(video_id="tour", *, feature_size=16, seed=0, rooms=None, shuffle
 
 
 def frames_table(rooms, headings=None, *, video_id="tour", feature_size=16, rng=None, **columns):
-    """Rows at 1 fps for a list of rooms, None for a dropped frame. Keywords replace whole columns."""
+    """Rows at 1 fps for a list of rooms, None if dropped, walking forward. Keywords replace whole columns."""
     rng = rng or np.random.default_rng(0)
     vectors = np.random.default_rng(0).normal(size=(len(ROOMS) + len(OBJECTS), feature_size))
     house = rng.normal(size=feature_size)
@@ -51,6 +56,8 @@ def frames_table(rooms, headings=None, *, video_id="tour", feature_size=16, rng=
             "timestamp": float(index),
             "heading": 0.0 if headings is None else float(headings[index]),
             "heading_source": "tracking",
+            "motion": "moving",
+            "bearing": 0.0,
             "stretch_id": 0,
             "picture_hashes": pictures.integers(2**64, size=5, dtype=np.uint64),
             "drop_reason": None if room else "person",
@@ -65,6 +72,7 @@ def frames_table(rooms, headings=None, *, video_id="tour", feature_size=16, rng=
             row |= {
                 "room": room,
                 "object": OBJECTS[object_id],
+                "detections": [seen(DETECTED[room])] if room in DETECTED else [],
                 "visit_id": visit_id,
                 "entropy": float(-(room_probs * np.log2(room_probs)).sum()),
                 "features": (feature / np.linalg.norm(feature)).astype(np.float16),
@@ -91,20 +99,20 @@ def write_tables(folder, train, test=(), *, feature_size=16, seed=0, encoder=ENC
     from lilymix.hub.dataset_writer import DatasetWriter
     from lilymix.hub.output import OutputFolder
 
-    templates = list(default_templates())
     with OutputFolder(folder, KIND) as output:
         writer = DatasetWriter(output)
         for split, tables in {"train": train, "test": test}.items():
             if tables:
                 features = datasets.Features({name: FRAMES_FEATURES[name] for name in tables[0].column_names})
                 writer.add_tables("frames", split, features, tables)
-                writer.add_tables("pairs", split, PAIRS_FEATURES, [pairs_table(t, templates, seed) for t in tables])
+                pairs = [pairs_table(cast_to_features(table), (), seed) for table in tables]
+                writer.add_tables("pairs", split, PAIRS_FEATURES, pairs)
         metadata = {
             "encoder": encoder,
             "feature_size": feature_size,
             "rooms": list(ROOMS),
             "objects": list(OBJECTS),
-            "templates": templates,
+            "templates": [],
             "settings": {"fps": 1.0, "seed": seed},
             "videos": len(train) + len(test),
         }

@@ -1,5 +1,6 @@
 """A tiny Lily and its processor, made without a download."""
 
+import inspect
 import re
 import string
 
@@ -8,10 +9,10 @@ import torch
 from transformers import BertConfig, BertForMaskedLM, BertTokenizer
 
 from lilymix.models.lily import LilyConfig, LilyForPreTraining, LilyProcessor, Node
-from lilymix.tours.instructions import TURN_PHRASES
-from lilymix.tours.templates import default_templates
-from tests.support.frames import ENCODER, OBJECTS, ROOMS
+from lilymix.tours.language import wording
+from tests.support.frames import DETECTED, ENCODER, OBJECTS, ROOMS
 
+_PHRASES = re.findall(r'"([\w ,{}-]+)"', inspect.getsource(wording))
 TINY = {
     "hidden_size": 24,
     "num_hidden_layers": 2,
@@ -36,8 +37,8 @@ TINY = {
 
 
 def tiny_tokenizer(words=()):
-    """Knows the words of the default templates and `words`; any other word is [UNK]."""
-    phrases = [*default_templates(), *ROOMS, *OBJECTS, "with", *(p for turn in TURN_PHRASES.values() for p in turn)]
+    """Knows the words of our own wording and `words`; any other word is [UNK]."""
+    phrases = [*_PHRASES, *ROOMS, *OBJECTS, *DETECTED.values(), "left", "right"]
     known = {*re.findall("[a-z]+", " ".join(phrases).lower()), *string.punctuation, *words}
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted(known)]
     return BertTokenizer(vocab={token: index for index, token in enumerate(tokens)})

@@ -20,15 +20,16 @@ from lilymix.devices import default_device
 from lilymix.hub.stored import open_dataset
 from lilymix.models.inverse_action import InverseActionConfig, InverseActionModel
 from lilymix.tours.encoder import ImageEncoder
-from lilymix.tours.labels.person_detector import PersonDetector
+from lilymix.tours.labels.detector import Detector
 from lilymix.tours.pipeline import labelling
+from lilymix.tours.pipeline.frames_table import RoomModel
 from tests.support.processes import python
 
 
 @cache
-def _encoder(weights, device, dtype):
+def _encoder(weights, device):
     """Many tests build the same video again, so each batch of frames is embedded once."""
-    encoder, features = ImageEncoder(weights, device, dtype), {}
+    encoder, features = ImageEncoder(weights, device), {}
     embed = encoder.embed
 
     def embed_once(images):
@@ -41,17 +42,24 @@ def _encoder(weights, device, dtype):
     return encoder
 
 
-_detector = cache(PersonDetector)
+_detector = cache(Detector)
+_room_models = {}
+
+
+def _room_model(resolved, device):
+    key = resolved.room_model, resolved.rooms, resolved.settings.outdoor_threshold, resolved.settings.scene_model
+    if key not in _room_models:
+        _room_models[key] = RoomModel(resolved, device)
+    return _room_models[key]
 
 
 @pytest.fixture(scope="module")
 def models_loaded_once():
-    """Builds in this module share their real encoder and detector, which take seconds to load."""
+    """Builds in this module share their real models, which take seconds to load."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            labelling, "ImageEncoder", lambda weights, device, dtype: _encoder(weights, default_device(), dtype)
-        )
-        patch.setattr(labelling, "PersonDetector", _detector)
+        patch.setattr(labelling, "ImageEncoder", lambda weights, device: _encoder(weights, default_device()))
+        patch.setattr(labelling, "Detector", _detector)
+        patch.setattr(labelling, "RoomModel", _room_model)
         yield
 
 

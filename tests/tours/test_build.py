@@ -1,4 +1,5 @@
 import json
+import logging
 import re
 import shutil
 from dataclasses import replace
@@ -7,6 +8,7 @@ from itertools import groupby
 import cv2
 import datasets
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import transformers
 from PIL import Image
@@ -19,9 +21,13 @@ from lilymix.hub.stored import open_dataset
 from lilymix.hub.switch import files_in
 from lilymix.tours.build import build_tours
 from lilymix.tours.builder import YouTubeVLNBuilder
-from lilymix.tours.pipeline import collection, store
+from lilymix.tours.dataset import TourDataset
+from lilymix.tours.pipeline import collection, labelling, stages, store
 from lilymix.tours.pipeline.collection import is_test_video
+from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
 from lilymix.tours.settings import TourSettings
+from lilymix.vln.domains import open_domains
+from lilymix.vln.samples.dataset import PretrainingDataset
 from tests.support import motion
 from tests.support.tours import (
     models_loaded_once,  # noqa: F401
@@ -46,7 +52,8 @@ def walk():
 
 @pytest.fixture(scope="module")
 def settings(tmp_path_factory):
-    return TourSettings(detector="none", action_model=str(save_tiny_action_model(tmp_path_factory.mktemp("actions"))))
+    actions = save_tiny_action_model(tmp_path_factory.mktemp("actions"))
+    return TourSettings(detector="none", room_model="none", action_model=str(actions))
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +87,7 @@ def labelled(monkeypatch):
 
 
 def flags(settings):
-    return ["--detector", "none", "--action_model", settings.action_model]
+    return ["--detector", "none", "--room_model", "none", "--action_model", settings.action_model]
 
 
 def rooms_of(rows):
@@ -210,6 +217,99 @@ def test_a_changed_vocabulary_relabels_and_old_state_goes(project, tmp_path, set
     assert len(list(tmp_path.glob(".youtube-vln.lilymix/videos/*"))) == 2  # the other video's is kept
 
 
+@pytest.mark.parametrize(
+    ("change", "unused", "said"),
+    [
+        ({"rooms": "paper"}, ["tracked_frames"], "rooms changed: redoing rooms. Reusing motion, features, filters."),
+        ({"outdoor_threshold": 0.9}, ["HeadingTracker"], "outdoor_threshold changed: redoing filters, rooms."),
+        ({"field_of_view": 60}, ["pixel_drop_reason"], "field_of_view changed: redoing motion, rooms."),
+    ],
+)
+def test_a_rebuild_redoes_only_the_stages_that_it_must(project, settings, monkeypatch, caplog, change, unused, said):
+    changed = replace(settings, **change)
+    with monkeypatch.context() as patch, caplog.at_level(logging.INFO, "lilymix"):
+        for name in unused:
+            patch.delattr(labelling, name)
+        build_tours("videos/short.mp4", settings=changed)
+    assert said in caplog.text
+    build_tours("videos/short.mp4", "fresh", changed)
+    assert stored_rows("youtube-vln", "frames") == stored_rows("fresh", "frames")
+
+
+def test_a_new_version_of_a_stage_redoes_that_stage(project, settings, monkeypatch, caplog):
+    monkeypatch.setitem(stages.VERSIONS, stages.FILTERS, 0)
+    with caplog.at_level(logging.INFO, "lilymix"):
+        build_tours("videos/short.mp4", settings=settings)
+    assert "the lilymix version changed: redoing filters, rooms. Reusing motion, features." in caplog.text
+
+
+def test_the_features_that_version_0_1_stored_are_reused(project, tmp_path, settings, caplog):
+    before, name = stored_rows("youtube-vln", "frames", "short"), ResolvedSettings.from_settings(settings)
+    for file in list(tmp_path.glob(".youtube-vln.lilymix/videos/*")):
+        older = file.with_stem(file.stem.replace(name.labelling_digest(), name.first_release_digest()))
+        pq.write_table(pq.read_table(file, columns=["features", "heading"]).replace_schema_metadata(), older)
+        file.unlink()
+    with caplog.at_level(logging.INFO, "lilymix"):
+        build_tours("videos/short.mp4", settings=settings)
+    assert "redoing motion, filters, rooms. Reusing features." in caplog.text
+    assert stored_rows("youtube-vln", "frames") == before
+
+
+def test_a_describers_text_is_stored_and_trained_on_if_it_agrees_with_the_facts(project, settings, labelled):
+    def describer(images, route):
+        assert [type(image) for image in images] == [Image.Image] * len(route.places)
+        return f"Stroll to\nthe <b>{route.places[-1].room}</b>."
+
+    built = build_tours("videos", settings=settings, describer=describer)
+    pairs = stored_rows("youtube-vln", "pairs")
+    assert [row["instruction"] for row in pairs] == [f"Stroll to the <b>{row['rooms'][-1]}</b>." for row in pairs]
+    assert built.totals.instruction_sources == {"describer": len(pairs)} and labelled == []
+    assert "Stroll to the &lt;b&gt;" in built.report.read_text()
+    samples = PretrainingDataset(open_domains("youtube-vln"), np.ones(1))
+    assert {samples[index].instruction.text.startswith("Stroll") for index in range(20)} == {True, False}
+
+
+def test_a_describers_false_text_gives_way_to_ours_and_is_counted(project, built, settings):
+    result = build_tours("videos", settings=settings, describer=lambda images, route: "Swim across the pool.")
+    assert stored_rows("youtube-vln", "pairs") == stored_rows(built / "youtube-vln", "pairs")
+    assert result.totals.rejections == {"a room that is not on the path": result.totals.pairs}
+    assert "a room that is not on the path" in result.report.read_text()
+    with pytest.raises(LilymixError, match="must return the instruction as a str"):
+        build_tours("videos", settings=settings, describer=lambda images, route: None)
+
+
+def test_a_model_that_writes_no_text_is_refused_as_the_describer_before_any_work(built, tmp_path, settings):
+    transformers.ResNetConfig().save_pretrained(tmp_path / "resnet")
+    with pytest.raises(LilymixError, match="does not write text about pictures"):
+        build_tours(built / "videos", tmp_path / "out", replace(settings, describer=str(tmp_path / "resnet")))
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.slow
+def test_a_vision_language_model_is_asked_once_for_each_path(project, tmp_path, settings, cli, monkeypatch):
+    arguments = ["tours", "build", "videos", *flags(settings), "--describer", "HuggingFaceTB/SmolVLM-256M-Instruct"]
+    result = cli(*arguments)
+    assert result.code == 0 and "failed the check" in result.out
+    totals = open_dataset("youtube-vln").metadata["totals"]
+    assert totals["instruction_sources"].get("describer", 0) + sum(totals["rejections"].values()) == totals["pairs"]
+    texts = [text for file in tmp_path.glob(".*.lilymix/described/*") for text in json.loads(file.read_text())]
+    assert len(texts) == totals["pairs"] and all(text and "were measured" not in text for text in texts)
+    monkeypatch.delattr("lilymix.tours.pipeline.describing.ModelDescriber")
+    assert cli(*arguments).code == 0
+
+
+def test_a_walk_comes_with_the_frames_that_its_instruction_describes(built):
+    walks = list(TourDataset(built / "youtube-vln").walks("train"))
+    assert [walk.instruction for walk in walks] == [
+        r["instruction"] for r in stored_rows(built / "youtube-vln", "pairs")
+    ]
+    for walk in walks:
+        rows = walk.frames.to_pylist()
+        assert rooms_of(rows) == walk.pair["rooms"]
+        assert set(walk.pair["key_timestamps"]) <= {row["timestamp"] for row in rows}
+        assert {row["motion"] for row in rows if row["bearing"] is not None} == {"moving"}
+
+
 def test_an_interrupted_build_resumes_to_the_same_dataset(built, tmp_path, settings, labelled, monkeypatch):
     sources = [built / "videos/walk.mp4", built / "videos/short.mp4"]
     label_tour = collection.label_tour
@@ -235,7 +335,7 @@ def test_the_action_model_is_trained_once_and_kept(built, walk, tmp_path, monkey
         save_tiny_action_model(directory)
 
     monkeypatch.setattr(store, "train_default_model", train)
-    sources, settings = [built / "videos/short.mp4"], TourSettings(detector="none")
+    sources, settings = [built / "videos/short.mp4"], TourSettings(detector="none", room_model="none")
     build_tours(sources, tmp_path / "out", settings)
     sources.append(write_video(tmp_path / "more.mp4", walk[:5]))
     assert build_tours(sources, tmp_path / "out", settings).reused == 1

@@ -56,15 +56,24 @@ def test_features_keep_their_rows_when_dropped_frames_have_none(dataset):
 
 def test_a_column_that_a_dataset_lacks_reads_as_null(tmp_path):
     frames = make_frames("old")
-    older = TourDataset(write_tables(tmp_path / "older", [frames.drop_columns(list(ADDED_COLUMNS))]))
-    assert older.tour("old").visits == Tour.from_table(frames).visits
+    older = TourDataset(
+        write_tables(tmp_path / "older", [frames.drop_columns(list({*ADDED_COLUMNS} & {*frames.column_names}))])
+    )
+    visits = older.tour("old").visits
+    assert [(v.room, v.frames, v.key) for v in visits] == [
+        (v.room, v.frames, v.key) for v in Tour.from_table(frames).visits
+    ]
+    assert {(visit.arrival.course, visit.landmarks) for visit in visits} == {(None, ())}
     assert (older.hashes("old").shape, older.hashes("old").dtype) == ((0,), np.uint64)
     filled = cast_to_features(frames.select(["video_id"]))
     assert filled.schema == frames.schema and {column.null_count for column in filled.columns[1:]} == {len(frames)}
 
 
 def test_scattered_rows_are_refused(tmp_path):
-    frames = make_frames("a")
-    folder = write_tables(tmp_path / "scattered", [pa.concat_tables([frames[:20], make_frames("b"), frames[20:]])])
+    frames = frames_table(["office"] * 30, video_id="a")
+    folder = write_tables(
+        tmp_path / "scattered",
+        [pa.concat_tables([frames[:20], frames_table(["hallway"] * 5, video_id="b"), frames[20:]])],
+    )
     with pytest.raises(LilymixError, match="'a' are not stored together"):
         TourDataset(folder)

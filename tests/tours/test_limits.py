@@ -18,7 +18,7 @@ from lilymix.tours.settings import TourSettings
 from tests.support.memory import cap_memory
 
 os.chdir(sys.argv[1])
-settings = TourSettings(encoder="encoder", action_model="actions", detector="none", folder_fps=0.01)
+settings = TourSettings(encoder="encoder", action_model="actions", detector="none", room_model="none", folder_fps=0.01)
 build_tours("videos/ordinary.mp4", "out", settings)
 cap_memory(2**27)
 built = build_tours("videos", "out", settings)

@@ -1,6 +1,5 @@
 import json
 import re
-from collections import Counter
 
 import pytest
 from hypothesis import given
@@ -8,7 +7,7 @@ from hypothesis import strategies as st
 
 from lilymix.errors import LilymixError
 from lilymix.tours.template_mining import mine_template
-from lilymix.tours.templates import default_templates, load_templates, room_count, template_error
+from lilymix.tours.templates import load_templates, room_count, template_error
 
 GOOD = "Leave the {room}, {turn} and stop at the {landmark}."
 PHRASES = (
@@ -24,21 +23,13 @@ def assert_well_formed(template):
     assert re.search(r"stop|wait|stand|finish|stay|goal", template.rpartition("{turn}")[2].lower()), template
 
 
-def test_our_templates_are_distinct_valid_and_cover_every_length():
-    templates = default_templates()
-    assert Counter(map(room_count, set(templates))) == dict.fromkeys(range(2, 8), 200)
-    for template in templates:
-        assert template_error(template) is None
-        assert_well_formed(template)
-
-
 def test_a_saved_file_gives_the_same_templates_as_a_clean_one(tmp_path):
     (tmp_path / "clean.txt").write_text(GOOD)
     spaced = GOOD.replace(" ", " \xa0")
     (tmp_path / "saved.txt").write_bytes(f"\ufeff\r\n  {spaced} \r\n\r\n{GOOD}\r\n".encode())
     templates = load_templates(tmp_path / "saved.txt")
     assert templates == load_templates(tmp_path / "clean.txt")
-    assert [template for template in templates if room_count(template) == 2] == [GOOD]
+    assert templates == [GOOD]
 
 
 @pytest.mark.parametrize(
@@ -99,7 +90,7 @@ def test_one_record_per_instruction_is_mined_like_one_per_path(tmp_path):
 
 @pytest.mark.slow
 def test_the_r2r_training_file_gives_thousands(navigation_data):
-    mined = set(load_templates(navigation_data / "r2r" / "R2R_train.json")) - set(default_templates())
+    mined = set(load_templates(navigation_data / "r2r" / "R2R_train.json"))
     assert len(mined) > 5000
     for template in mined:
         assert_well_formed(template)

@@ -91,8 +91,9 @@ def test_the_last_room_survives_a_closing_title_card():
 
 
 def test_an_unmeasured_step_marks_the_node_after_it():
-    frames = frames_table(["kitchen", "office", "bedroom"], heading_source=["tracking", "tracking", "unknown"])
-    tour = Tour.from_table(frames)
+    rooms = np.repeat(["kitchen", "office", "bedroom"], 4).tolist()
+    tour = Tour.from_table(frames_table(rooms, heading_source=["tracking"] * 8 + ["unknown"] + ["tracking"] * 3))
     path = build_trajectory(tour, tour.visits, np.random.default_rng(0))
-    assert [node.turn_known for node in path.nodes] == [True, True, False]
+    first_in_bedroom = min(node.key for node in path.nodes if node.key >= 8)
+    assert [node.key for node in path.nodes if not node.turn_known] == [first_in_bedroom]
     assert path.actions == (0, None)

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -29,15 +30,17 @@ def test_every_parameter_moves_and_the_saved_folder_is_whole(start, splits, args
 
 def test_evaluation_adds_the_users_metrics_to_its_own(start, splits, args):
     def compute_metrics(prediction):
-        (scores, logits), labels = prediction.predictions, prediction.label_ids
-        assert scores.shape == (64, 4, 3) and logits.shape == labels.shape == (64, 7)
-        assert (labels[:, 0] == 1).all() and (labels[:, 1:4] == -100).all() and (labels[:, 4:] == 0).any(0).all()
+        (scores, logits, leads), labels = prediction.predictions, prediction.label_ids
+        assert scores.shape == (64, 4, 3) and logits.shape == labels.shape == (64, 8)
+        assert (labels[:, 0] == 1).all() and (labels[:, 1:4] == -100).all() and (labels[:, 4:7] == 0).any(0).all()
+        assert leads.shape == (64,) and 0 < np.isnan(leads).sum() < 32
         return {"mine": float(scores[:, :, 0].sum(1).mean())}
 
     trainer = LilyTrainer(start, args, splits[0], eval_dataset={"unseen": splits[1]}, compute_metrics=compute_metrics)
     metrics = trainer.evaluate()
     assert metrics["eval_unseen_mine"] == metrics["eval_unseen_loss"] > 0
     assert 0 < metrics["eval_unseen_judgment_auc_foreign_nodes"] < 1
+    assert 0 < metrics["eval_unseen_turn_accuracy"] < 1
 
 
 def test_compute_loss_returns_the_models_outputs_on_request(start, splits, args):

@@ -21,7 +21,7 @@ from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest
 from lilymix.hub.output import OutputFolder
 from lilymix.tours.encoder import DEFAULT_ENCODER, ImageEncoder
-from lilymix.tours.templates import TemplateBank, default_templates
+from lilymix.tours.templates import TemplateBank
 from lilymix.vln.matterport.views import FOCAL_LENGTH, VIEW_ELEVATIONS, VIEW_HEADINGS, VIEW_HEIGHT, VIEW_WIDTH
 
 TASKS = ("r2r", "reverie")
@@ -97,7 +97,7 @@ def _write(
     files: NavigationFiles, seeds: list[int], unseen: set[int], encoder: ImageEncoder, level_only: bool, seed: int
 ) -> None:
     files.connectivity.mkdir()
-    templates = TemplateBank(default_templates())
+    templates = TemplateBank()
     records: dict[tuple[str, str], list[JsonRecord]] = {(task, split): [] for task in TASKS for split in SPLITS}
     boxes = {}
     path_id = 0

@@ -21,7 +21,7 @@ from lilymix.robots.audit import AuditResult, audit_robots
 from lilymix.robots.build import build_robots
 from lilymix.robots.settings import RobotsSettings
 from lilymix.tours.build import BuiltTours, build_tours
-from lilymix.tours.settings import TourSettings
+from lilymix.tours.settings import NO_ROOM_MODEL, TourSettings
 from lilymix.vln.pretrain import PretrainingResult, pretrain
 from lilymix.vln.pretraining_config import PretrainingConfig
 
@@ -77,13 +77,10 @@ def run_demo(settings: DemoSettings) -> DemoResult:
     _write_sources(sources, settings)
 
     logger.info("[2/5] tours build: labelling the videos and writing instructions")
-    tours = build_tours([sources / "tours"], folder / "youtube-vln", TourSettings(seed=seed))
+    tours = build_tours([sources / "tours"], folder / "youtube-vln", tour_settings(settings))
 
     logger.info("[3/5] vln pretrain: training a small Lily")
-    training = PretrainingConfig(
-        output_dir=str(folder / "lily"), model_size="small", max_steps=settings.pretraining_steps, seed=seed
-    )
-    lily = pretrain([tours.path], training)
+    lily = pretrain([tours.path], pretraining_config(settings))
 
     logger.info("[4/5] robots build and audit: one domain for each operator, and its faulty episodes")
     build_robots([str(sources / "arm")], folder / "robots", RobotsSettings(split_by=["operator"], seed=seed))
@@ -92,6 +89,18 @@ def run_demo(settings: DemoSettings) -> DemoResult:
     logger.info("[5/5] mix learn: weighing the operators")
     mixture = learn_mixture(folder / "robots", LearnConfig(output_dir=str(folder / "mix"), seed=seed))
     return DemoResult(sources, tours, _sample_instructions(tours.path), lily, audit, mixture)
+
+
+def tour_settings(settings: DemoSettings) -> TourSettings:
+    """The encoder names rendered rooms well enough alone, which saves the room model's download and time."""
+    return TourSettings(room_model=NO_ROOM_MODEL, seed=settings.seed)
+
+
+def pretraining_config(settings: DemoSettings) -> PretrainingConfig:
+    folder = Path(settings.output_dir).expanduser() / "lily"
+    return PretrainingConfig(
+        output_dir=str(folder), model_size="small", max_steps=settings.pretraining_steps, seed=settings.seed
+    )
 
 
 def _write_sources(folder: Path, settings: DemoSettings) -> None:

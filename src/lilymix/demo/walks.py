@@ -14,7 +14,7 @@ from lilymix.demo.floor_plans import bearing
 from lilymix.demo.houses import House, entry_point
 from lilymix.demo.rendering import EYE_HEIGHT, Camera, Renderer
 from lilymix.demo.writers import write_h264
-from lilymix.tours.motion.turns import angle_to_action, net_angle
+from lilymix.tours.motion.turns import angle_to_action, net_angle, wrap
 
 FPS = 5
 _WALKING_SPEED = 0.9  # m/s
@@ -22,6 +22,7 @@ _TURNING_SPEED = 55.0  # degrees/s
 _ELEVATION = -11.0
 _TICK = 0.05  # s
 _VISITS = 6
+_BACKING_OUT, _SIDESTEPPING = 0.6, 0.4  # how often, where there is a choice
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class GroundTruthVisit:
     room: str
     start: float  # s
     end: float
-    heading: float  # of walking in through the door
+    heading: float  # the direction of travel through the door, whichever way the camera faces
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,11 @@ def write_tour(
 
 
 def plan_walk(house: House, seed: int = 0, fps: int = FPS) -> GroundTruthWalk:
-    """Plan a tour without drawing it. In each room the camera steps in and looks around, sometimes in a full circle."""
+    """Plan a tour without drawing it.
+
+    In each room the camera steps in and looks round, sometimes in a full circle. Like a person, it then often backs
+    out of a side room, and crosses a room sideways with the furniture still in view.
+    """
     rng = np.random.default_rng([house.seed, 3, seed])
     route = _route(house, rng)
     entrance = house.doorways_of(route[0])[0]
@@ -70,15 +75,17 @@ def plan_walk(house: House, seed: int = 0, fps: int = FPS) -> GroundTruthWalk:
     walker = _Walker(position, bearing(entrance.inward(route[0])))
     arrivals = []
     for room, following in zip(route, [*route[1:], None], strict=True):
-        arrivals.append(walker.heading)
-        walker.walk_to(entry_point(entrance, room, house.rooms[room].area))
+        arrivals.append(walker.course)
+        walker.walk_to(entry_point(entrance, room, house.rooms[room].area), walker.course - walker.heading)
         _look_around(walker, house, room, room in route[: len(arrivals) - 1], rng)
         if following is not None:
-            entrance = house.doorway_between(room, following)
-            here = house.rooms[room]
+            came_by, entrance, here = entrance, house.doorway_between(room, following), house.rooms[room]
             for point in here.route(walker.position, entry_point(entrance, room, here.area)):
-                walker.walk_to(point)
-            walker.walk_to(entrance.point(following))
+                aside = walker.angle_to(point)
+                sidesteps = 45 < abs(aside) < 120 and rng.random() < _SIDESTEPPING
+                walker.walk_to(point, aside if sidesteps else 0.0)
+            backs_out = entrance is came_by and len(arrivals) > 1 and rng.random() < _BACKING_OUT
+            walker.walk_to(entrance.point(following), 180.0 if backs_out else 0.0)
     stops = np.array(walker.stops)
     ticks = np.arange(0, stops[-1, 0], _TICK)
     times = np.arange(int(ticks[-1] * fps) + 1) / fps
@@ -103,7 +110,7 @@ class _Walker:
     """Records (time, x, y, heading) at the end of each move."""
 
     def __init__(self, position: np.ndarray, heading: float) -> None:
-        self.position, self.heading = position, heading
+        self.position, self.heading, self.course = position, heading, heading
         self.stops = [(0.0, *position, heading)]
 
     def wait(self, seconds: float) -> None:
@@ -114,16 +121,17 @@ class _Walker:
         self.wait(abs(degrees) / _TURNING_SPEED)
 
     def angle_to(self, point: np.ndarray) -> float:
-        return (bearing(point - self.position) - self.heading + 180) % 360 - 180
+        return float(wrap(bearing(point - self.position) - self.heading))
 
-    def face(self, point: np.ndarray) -> None:
-        self.turn(self.angle_to(point))
+    def face(self, point: np.ndarray, offset: float = 0.0) -> None:
+        self.turn(float(wrap(self.angle_to(point) - offset)))
 
-    def walk_to(self, point: np.ndarray) -> None:
+    def walk_to(self, point: np.ndarray, offset: float = 0.0) -> None:
+        """`offset` is the direction of travel, in degrees to the right of where the camera looks."""
         distance = float(np.linalg.norm(point - self.position))
         if distance > 1e-6:
-            self.face(point)
-            self.position = point
+            self.face(point, offset)
+            self.position, self.course = point, self.heading + offset
             self.wait(distance / _WALKING_SPEED)
 
 

@@ -19,9 +19,10 @@ from lilymix.hub.output import CARD, OutputFolder, replace_file
 from lilymix.hub.stored import open_dataset
 from lilymix.processes import Processes
 from lilymix.textfiles import StrPath
+from lilymix.tours.language.describer import Describer
 from lilymix.tours.pipeline import report
 from lilymix.tours.pipeline.collection import SkippedVideo, TourCollection, label_tours
-from lilymix.tours.pipeline.pairs import pairs_table
+from lilymix.tours.pipeline.pairs import to_table
 from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
 from lilymix.tours.pipeline.store import StoredVideo, VideoStore
 from lilymix.tours.pipeline.totals import Totals
@@ -48,7 +49,10 @@ class BuiltTours:
 
 
 def build_tours(
-    sources: Iterable[StrPath] | StrPath, output_dir: StrPath = "youtube-vln", settings: TourSettings | None = None
+    sources: Iterable[StrPath] | StrPath,
+    output_dir: StrPath = "youtube-vln",
+    settings: TourSettings | None = None,
+    describer: Describer | None = None,
 ) -> BuiltTours:
     """Build the dataset of exactly these sources: videos, folders of videos and folders of frames.
 
@@ -60,7 +64,13 @@ def build_tours(
 
     Videos that an earlier run into `output_dir` finished are reused, and unreadable ones are skipped and listed.
     Under `accelerate launch`, every process calls it, and each labels a share of the videos.
+
+    Args:
+        describer: Words an instruction, in place of the model in `settings.describer`. It gets a PIL key frame for
+            each room and the path's `Route`. A text that contradicts the route is replaced by our own, and counted.
     """
+    if describer and settings and settings.describer:
+        raise LilymixError("Give a describer function or the `describer` setting, not both.")
     processes = Processes()
     found = processes.on_main(lambda: find_sources(sources))
     # Each machine needs the models on its own disk, and they must be the same ones.
@@ -70,7 +80,7 @@ def build_tours(
     output = OutputFolder(output_dir, KIND, writes=(CARD, REPORT))
     with ExitStack() as lock:
         processes.on_main(lambda: lock.enter_context(output) and None)
-        collection = label_tours(found, by_process[processes.rank], output.private, processes)
+        collection = label_tours(found, by_process[processes.rank], output.private, processes, describer)
         totals = processes.on_main(lambda: _publish(collection, output))
     return BuiltTours(output.path, totals, collection.skipped, collection.reused, output.private / REPORT)
 
@@ -82,6 +92,7 @@ def _publish(collection: TourCollection, output: OutputFolder) -> Totals:
         [(video.source.name, video.cause) for video in collection.skipped],
         resolved.public_settings(),
         resolved.templates,
+        collection.described,
         output.name,
     )
     illustrated = output.private / REPORT
@@ -95,11 +106,11 @@ def _publish(collection: TourCollection, output: OutputFolder) -> Totals:
     def pairs_of(split: str) -> Iterator[pa.Table]:
         for video in tqdm(splits[split], desc=f"Writing the {split} pairs", unit=" videos", delay=2):
             frames = video.frames()
-            pairs = pairs_table(frames, resolved.templates, resolved.settings.seed)
-            pages.append(report.describe_video(video, split, frames, pairs, len(collection.videos)))
-            totals.add(pages[-1].totals)
-            if len(pairs):
-                yield pairs
+            rows = to_table(pairs := collection.pairs(frames))
+            totals.add(own := Totals.of_video(frames, rows, (pair.rejection for pair in pairs)))
+            pages.append(report.describe_video(video, split, frames, pairs, own, len(collection.videos)))
+            if pairs:
+                yield rows
 
     for split in splits:
         writer.add_tables("pairs", split, PAIRS_FEATURES, pairs_of(split))
@@ -107,7 +118,7 @@ def _publish(collection: TourCollection, output: OutputFolder) -> Totals:
         writer.add_tables("frames", split, FRAMES_FEATURES, map(StoredVideo.frames, videos))
     # A link that led any further would spell out a local path.
     link = f"../{output.private.name}/{REPORT}" if output.private.parent == output.path.resolve().parent else None
-    render = partial(report.render, output.name, collection, totals, pages)
+    render = partial(report.render, output.name, collection, totals, pages, report.sample_paths(collection, pages))
     (output.stage / REPORT).write_text(render(illustrated=False, link=link), encoding="utf-8")
     illustrated.unlink(missing_ok=True)
     writer.commit(_metadata(collection, totals, pages), _record(collection, totals), "pairs", fingerprint)
@@ -126,7 +137,7 @@ def _metadata(collection: TourCollection, totals: Totals, pages: list[report.Vid
         "settings": resolved.public_settings(),
         "revisions": dict(sorted(resolved.revisions.items())),
         "totals": vars(totals),
-        "videos": [page.totals.video_record(page.source.video_id, page.split) for page in pages],
+        "videos": [page.totals.video_record(page.video.source.video_id, page.split) for page in pages],
         "skipped": [{"video_id": video.source.video_id, "cause": video.cause} for video in collection.skipped],
         "templates": resolved.templates,
     }
@@ -145,6 +156,8 @@ def _record(collection: TourCollection, totals: Totals) -> RunRecord:
         "frames by drop reason": totals.drop_reasons,
         "steps by action": totals.actions,
         "steps by source": totals.action_sources,
+        "instructions by source": totals.instruction_sources if collection.described else None,
+        "the describer's texts that were rejected": totals.rejections,
         "videos kept out of test as copies of training footage": len(collection.moved_from_test),
     }
     return RunRecord(

@@ -15,8 +15,8 @@ from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest
 from lilymix.processes import Processes
 from lilymix.textfiles import StrPath
-from lilymix.tours.pipeline.collection import label_tours
-from lilymix.tours.pipeline.pairs import pairs_table
+from lilymix.tours.pipeline.collection import TourCollection, label_tours
+from lilymix.tours.pipeline.pairs import to_table
 from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
 from lilymix.tours.pipeline.store import StoredVideo, content_key_or_error
 from lilymix.tours.schema import FRAMES_FEATURES, PAIRS_FEATURES
@@ -56,7 +56,9 @@ class YouTubeVLNBuilder(datasets.ArrowBasedBuilder):
         self._resolved = resolved = ResolvedSettings.from_settings(settings or TourSettings())
         contents = {source.video_id: content_key_or_error(source) for source in self._sources}
         # `datasets` keys its cache on the class alone, and would serve old rows for a changed video.
-        inputs = digest(contents, resolved.labelling_digest(), resolved.templates, resolved.settings.seed)
+        inputs = digest(
+            contents, resolved.labelling_digest(), resolved.templates, resolved.settings.seed, resolved.revisions
+        )
         super().__init__(dataset_name="youtube_vln", hash=inputs, **kwargs)
 
     def _info(self) -> datasets.DatasetInfo:
@@ -76,12 +78,15 @@ class YouTubeVLNBuilder(datasets.ArrowBasedBuilder):
             splits = {split: videos for split, videos in splits.items() if any(has_path(v.frames()) for v in videos)}
         if not splits:
             raise LilymixError("No video shows two rooms in one uncut stretch. The `frames` config shows why.")
-        return [datasets.SplitGenerator(split, gen_kwargs={"videos": videos}) for split, videos in splits.items()]
+        return [
+            datasets.SplitGenerator(split, gen_kwargs={"videos": videos, "collection": collection})
+            for split, videos in splits.items()
+        ]
 
-    def _generate_tables(self, videos: list[StoredVideo]) -> Iterator[tuple[Key, pa.Table]]:
+    def _generate_tables(self, videos: list[StoredVideo], collection: TourCollection) -> Iterator[tuple[Key, pa.Table]]:
         for index, video in enumerate(videos):
             table = video.frames()
             if self.config.name == "pairs":
-                table = pairs_table(table, self._resolved.templates, self._resolved.settings.seed)
+                table = to_table(collection.pairs(table))
             if table.num_rows:
                 yield Key(index, 0), table

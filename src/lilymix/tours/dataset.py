@@ -1,6 +1,11 @@
 """Read a stored youtube-vln dataset one video at a time, for training."""
 
+from bisect import bisect_right
 from collections import OrderedDict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,12 +14,29 @@ import pyarrow.compute as pc
 from lilymix.errors import LilymixError
 from lilymix.hub.stored import open_dataset
 from lilymix.textfiles import StrPath
-from lilymix.tours.schema import KIND, cast_to_features
+from lilymix.tours.schema import DESCRIBER, KIND, ROOM_NODE, cast_to_features
 from lilymix.tours.templates import TemplateBank
-from lilymix.tours.tour import Tour, has_path
+from lilymix.tours.tour import Tour, Visit, has_path
+from lilymix.tours.trajectories import walk_rows
 from lilymix.tours.video.hashes import kept_frame_hashes
 
 CACHED_TOURS = 128
+
+
+@dataclass(frozen=True)
+class Walk:
+    """A row of the `pairs` config, with the footage that its instruction describes."""
+
+    pair: Mapping[str, Any]  # all columns but `node_features`
+    frames: pa.Table  # rows of the `frames` config, dropped ones too: from entering the first room to the stop
+
+    @property
+    def video_id(self) -> str:
+        return self.pair["video_id"]
+
+    @property
+    def instruction(self) -> str:
+        return self.pair["instruction"]
 
 
 class TourDataset:
@@ -25,6 +47,8 @@ class TourDataset:
 
     dataset = TourDataset("youtube-vln")
     print([visit.room for visit in dataset.tour(dataset.video_ids("train")[0]).visits])
+    for walk in dataset.walks("train"):
+        print(walk.instruction, walk.frames["timestamp"], walk.frames["bearing"])
     ```
     """
 
@@ -40,6 +64,7 @@ class TourDataset:
         self.templates = TemplateBank(stored.metadata["templates"])
         self.splits: tuple[str, ...] = tuple(stored.configs["frames"])
         self._frames = {split: stored.load("frames", split) for split in self.splits}
+        self._pairs = {split: stored.load("pairs", split) for split in stored.configs.get("pairs", ())}
         self._spans: dict[str, tuple[str, int, int]] = {}
         self._with_path: dict[str, list[str]] = {split: [] for split in self.splits}
         self._recent: OrderedDict[str, Tour] = OrderedDict()
@@ -75,6 +100,36 @@ class TourDataset:
                 self._recent.popitem(last=False)
         self._recent.move_to_end(video_id)
         return self._recent[video_id]
+
+    def walks(self, split: str) -> Iterator[Walk]:
+        """The split's stored paths, in order; none if it has none."""
+        for pair in self._pairs[split].remove_columns("node_features") if split in self._pairs else ():
+            rows = walk_rows(self._visits_of(pair))
+            yield Walk(pair, self._rows(pair["video_id"]).slice(rows.start, len(rows)))
+
+    def described(self, video_id: str, visits: Sequence[Visit]) -> str | None:
+        """The describer's instruction for this path, if `pairs` holds one."""
+        return self._described.get((video_id, self.tour(video_id).timestamps[visits[0].key], len(visits)))
+
+    @cached_property
+    def _described(self) -> dict[tuple[str, float, int], str]:
+        found = {}
+        for pairs in self._pairs.values():
+            if "instruction_source" in pairs.column_names:
+                table = pairs.data.table.select(
+                    ["video_id", "key_timestamps", "rooms", "instruction", "instruction_source"]
+                )
+                for row in table.filter(pc.field("instruction_source") == DESCRIBER).to_pylist():
+                    found[row["video_id"], row["key_timestamps"][0], len(row["rooms"])] = row["instruction"]
+        return found
+
+    def _visits_of(self, pair: Mapping[str, Any]) -> list[Visit]:
+        tour = self.tour(pair["video_id"])
+        starts = [tour.timestamps[visit.frames[0]] for visit in tour.visits]
+        times = (
+            time for time, kind in zip(pair["key_timestamps"], pair["node_kinds"], strict=True) if kind == ROOM_NODE
+        )
+        return [tour.visits[max(bisect_right(starts, time) - 1, 0)] for time in times]
 
     def _rows(self, video_id: str) -> pa.Table:
         split, start, length = self._spans[video_id]

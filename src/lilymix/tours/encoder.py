@@ -17,6 +17,7 @@ from lilymix.hub.locations import downloading, locate, model_revision, public_na
 DEFAULT_ENCODER = "ViT-B-32-quickgelu/openai"
 PROMPT = "a photo of a {}"
 BATCH_SIZE = 32
+_TOKENIZER_FILES = ("tokenizer*", "special_tokens_map.json", "*.model", "vocab.*", "merges.txt")
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,9 @@ def locate_encoder(name: str) -> EncoderWeights:
     architecture, _, tag = name.partition("/")
     if Path(name).is_dir() or architecture not in open_clip.list_models():
         source = name.removeprefix("hf-hub:").removeprefix("local-dir:")
-        folder = locate(source, "model", allow_patterns=["open_clip_config.json", "open_clip_model.safetensors"])
+        folder = locate(
+            source, "model", allow_patterns=["open_clip_config.json", "open_clip_model.safetensors", *_TOKENIZER_FILES]
+        )
         if not (folder / "open_clip_config.json").is_file():
             raise LilymixError(
                 f"{name} is not an open_clip model: it has no open_clip_config.json. "
@@ -82,7 +85,7 @@ class ImageEncoder:
         self._model = model.eval().requires_grad_(False)
         cast_weights(self._model, self.dtype)
         self.logit_scale = float(model.logit_scale.exp())
-        self._prompts: dict[tuple[str, ...], np.ndarray] = {}
+        self._prompts: dict[str, np.ndarray] = {}
 
     @property
     def feature_size(self) -> int:
@@ -101,19 +104,29 @@ class ImageEncoder:
     @torch.inference_mode()
     def embed_prompts(self, prompts: Sequence[str]) -> np.ndarray:
         """K sentences -> (K, F) float32 unit vectors, computed once."""
-        key = tuple(prompts)
-        if key not in self._prompts:
+        if new := [prompt for prompt in dict.fromkeys(prompts) if prompt not in self._prompts]:
             with autocast(self.device, self.dtype):
-                batches = self._tokenizer(list(prompts)).to(self.device).split(BATCH_SIZE)
-                features = torch.cat([self._model.encode_text(tokens).float() for tokens in batches])
-            self._prompts[key] = torch.nn.functional.normalize(features, dim=1).cpu().numpy()
-        return self._prompts[key]
+                # One at a time: a batch's size changes its rounding, and so would what was asked before.
+                features = [self._model.encode_text(tokens[None]) for tokens in self._tokenizer(new).to(self.device)]
+            unit = torch.nn.functional.normalize(torch.cat(features).float(), dim=1)
+            self._prompts |= zip(new, unit.cpu().numpy(), strict=True)
+        return np.stack([self._prompts[prompt] for prompt in prompts])
+
+    def keep_only_prompts(self, prompts: Sequence[str]) -> None:
+        """Embed these, and free the text tower, which is over half of a SigLIP model."""
+        self.embed_prompts(prompts)
+        for name, _ in list(self._model.named_children()):
+            if name != "visual":
+                delattr(self._model, name)
 
     def logits(self, features: np.ndarray, prompts: Sequence[str]) -> np.ndarray:
         """(N, F) image features -> (N, K) scaled cosine similarities to whole sentences."""
-        features = features.astype(np.float32)
-        unit = features / np.linalg.norm(features, axis=1, keepdims=True).clip(min=1e-12)
-        return self.logit_scale * unit @ self.embed_prompts(prompts).T
+        return self.class_logits(features, [[prompt] for prompt in prompts])
+
+    def class_logits(self, features: np.ndarray, classes: Sequence[Sequence[str]]) -> np.ndarray:
+        """(N, F) image features -> (N, K) scaled cosine similarities to the mean of each class's sentences."""
+        means = np.stack([self.embed_prompts(prompts).mean(axis=0) for prompts in classes])
+        return self.logit_scale * _unit(features.astype(np.float32)) @ _unit(means).T
 
     def probabilities(self, features: np.ndarray, labels: Sequence[str]) -> np.ndarray:
         """(N, F) image features -> (N, K), one softmax over "a photo of a LABEL"."""
@@ -127,3 +140,7 @@ def prompts_for(labels: Sequence[str]) -> list[str]:
 def entropy_bits(probabilities: np.ndarray) -> np.ndarray:
     """(N, K) -> (N,)."""
     return entr(probabilities).sum(axis=1) / np.log(2)
+
+
+def _unit(rows: np.ndarray) -> np.ndarray:
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-12)

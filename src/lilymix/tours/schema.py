@@ -12,9 +12,15 @@ ROOM_NODE, TRANSITION_NODE = "room", "transition"
 
 TRACKING, MODEL, UNKNOWN = "tracking", "model", "unknown"
 
+MOVING, STANDING = "moving", "standing"
+
+UNNAMED = "room"  # the name of a room whose kind cannot be told
+
+TEMPLATE, DESCRIBER = "template", "describer"
+
 HASHES = "picture_hashes"
-# Frames columns that older datasets lack. List each new one here.
-ADDED_COLUMNS = (HASHES,)
+# Columns that older datasets lack. List each new one here.
+ADDED_COLUMNS = (HASHES, "bearing", "motion", "climb", "detections", "instruction_source")
 
 # A video's rows are contiguous and in time order.
 FRAMES_FEATURES = Features(
@@ -27,6 +33,18 @@ FRAMES_FEATURES = Features(
         "entropy": Value("float32"),  # bits, over the rooms
         "heading": Value("float32"),  # degrees turned since the start, right positive, unwrapped
         "heading_source": Value("string"),  # of the step from the previous row: TRACKING, MODEL or UNKNOWN
+        # The direction of travel since the previous row, in degrees; null unless the camera is known to have moved.
+        "bearing": Value("float32"),  # from where it looks, right positive: 0 is forward and 180 backward
+        "climb": Value("float32"),  # above the horizontal
+        "motion": Value("string"),  # MOVING, STANDING or UNKNOWN
+        "detections": List(
+            {
+                "name": Value("string"),
+                "score": Value("float32"),
+                "direction": Value("float32"),  # of the box's centre, on the scale of `bearing`
+                "size": Value("float32"),  # the box's share of the frame
+            }
+        ),
         "features": List(Value("float16")),
         "room_probs": List(Value("float16")),
         "object_probs": List(Value("float16")),
@@ -41,9 +59,10 @@ PAIRS_FEATURES = Features(
         "video_id": Value("string"),
         "stretch_id": Value("int32"),
         "instruction": Value("string"),
+        "instruction_source": Value("string"),  # TEMPLATE or DESCRIBER
         # One entry per room node.
         "rooms": List(Value("string")),
-        "objects": List(Value("string")),
+        "objects": List(Value("string")),  # the room's surest landmark, or null
         # One entry per step from a room to the next; null where the turn is unknown.
         "actions": List(Value("int8")),
         "action_sources": List(Value("string")),
@@ -53,8 +72,8 @@ PAIRS_FEATURES = Features(
         "node_timestamps": List(List(Value("float64"))),  # of the frames merged into the node
         "key_timestamps": List(Value("float64")),
         "key_headings": List(Value("float32")),  # where the key frame looks, on the scale of `heading`
-        "node_headings": List(Value("float32")),  # the direction of travel, on the same scale
-        "node_turn_known": List(Value("bool")),  # false if the way from the previous node has an unmeasured step
+        "node_headings": List(Value("float32")),  # the direction in which the node's room was entered, on that scale
+        "node_turn_known": List(Value("bool")),  # false if the turn from the previous node is unknown
         "node_features": List(List(Value("float16"))),  # of the key frame
     }
 )

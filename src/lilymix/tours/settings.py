@@ -8,10 +8,11 @@ from lilymix.options import option
 from lilymix.textfiles import check_names
 from lilymix.tours.encoder import DEFAULT_ENCODER
 from lilymix.tours.motion.heading import ActionMode
-from lilymix.tours.motion.tracking import FIELD_OF_VIEW
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
-NO_DETECTOR = "none"
+DEFAULT_ROOM_MODEL = "timm/ViT-B-16-SigLIP"
+NO_DETECTOR = NO_ROOM_MODEL = "none"
+PAPER = "paper"
 
 
 @dataclass(frozen=True)
@@ -21,24 +22,28 @@ class TourSettings:
     ```python
     from lilymix import TourSettings
 
-    settings = TourSettings(fps=0.5, actions="model")  # as in the paper
+    settings = TourSettings(fps=0.5, actions="model", rooms="paper")  # as in the paper
     ```
     """
 
     fps: float = option(1.0, "Frames to sample per second.")
     folder_fps: float | None = option(None, "The rate of a frame folder's images. By default each is a sample.")
     encoder: str = option(DEFAULT_ENCODER, "An open_clip model: ARCHITECTURE/TAG, a Hub id or a folder.")
-    rooms: str | None = option(None, "A file of room names, one a line; commas separate synonyms.")
-    objects: str | None = option(None, "A file of object names, one a line.")
+    rooms: str | None = option(None, f"A file of room names, one a line (commas separate synonyms), or {PAPER!r}.")
+    room_model: str = option(DEFAULT_ROOM_MODEL, f"An open_clip model that checks each visit, or {NO_ROOM_MODEL!r}.")
+    objects: str | None = option(None, "A file of the classes of `object_probs`, one a line.")
     templates: str | None = option(None, "An R2R annotation file to mine templates from, or a file of templates.")
-    detector: str = option(DEFAULT_DETECTOR, f"A COCO detector that finds people, or {NO_DETECTOR!r} to keep them.")
+    describer: str | None = option(None, "A vision-language model that words the instructions from the facts.")
+    detector: str = option(DEFAULT_DETECTOR, f"A COCO detector that finds people and landmarks, or {NO_DETECTOR!r}.")
     person_threshold: float = option(0.8, "The detector's score from which a frame is dropped.")
     scene_model: str | None = option(None, "A scene classifier that finds outdoor frames in the encoder's place.")
     outdoor_labels: str | None = option(None, "A file of its outdoor classes, if they are not those of Places365.")
     outdoor_threshold: float = option(0.3, "The probability of outdoors above which a frame is dropped; 1 keeps all.")
     actions: ActionMode = option("auto", "Track turns where possible, or use the action model alone.")
     action_model: str | None = option(None, "An inverse action model. By default one is trained and kept.")
-    field_of_view: float = option(FIELD_OF_VIEW, "Degrees that the camera sees across a frame's longer side.")
+    field_of_view: float | None = option(
+        None, "Degrees across a frame's longer side. By default measured in each video."
+    )
     seed: int = option(0, "Seeds the sampled paths, their instructions and the action model's training.")
 
     def __post_init__(self) -> None:

@@ -9,7 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lilymix.tours.motion.turns import arrival_frame, starting_frame, view_changes
+from lilymix.tours.labels.landmarks import Landmark, find_landmarks
+from lilymix.tours.language.route import STAIRS
+from lilymix.tours.motion.turns import WALK_SECONDS, Arrival, CameraTrack, find_arrival
+from lilymix.tours.schema import UNKNOWN
+
+STAIRS_DEGREES = 20.0  # a flight rises by 30 to 40
 
 
 @dataclass(frozen=True)
@@ -17,11 +22,21 @@ class Visit:
     """One stay in one room. Frames are row numbers within the tour."""
 
     room: str
-    object: str | None
     stretch_id: int
     frames: tuple[int, ...]
     key: int  # the view that stands for the room
-    arrival: int  # the frame that faces the way the camera walked in
+    arrival: Arrival
+    landmarks: tuple[Landmark, ...] = ()
+    climb: str | None = None  # "up" or "down", if the room is stairs and the camera takes them
+
+    @property
+    def object(self) -> str | None:
+        return self.landmarks[0].name if self.landmarks else None
+
+    @property
+    def end(self) -> int:
+        """The frame in which a path to this room ends."""
+        return max(self.key, self.arrival.row)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,13 +44,19 @@ class Tour:
     """Every array has one row per sampled frame, dropped frames included."""
 
     video_id: str
-    timestamps: np.ndarray  # (T,) seconds
-    headings: np.ndarray  # (T,) degrees, right positive, unwrapped
-    heading_sources: np.ndarray  # (T,) of the step that leads to each frame
+    track: CameraTrack
     features: np.ndarray  # (T, F) float16
     room_probs: np.ndarray  # (T, rooms) float16
     object_probs: np.ndarray  # (T, objects) float16
     visits: tuple[Visit, ...]
+
+    @property
+    def timestamps(self) -> np.ndarray:
+        return self.track.timestamps
+
+    @property
+    def headings(self) -> np.ndarray:
+        return self.track.headings
 
     @cached_property
     def stretches(self) -> tuple[tuple[Visit, ...], ...]:
@@ -46,42 +67,35 @@ class Tour:
     @classmethod
     def from_table(cls, frames: pa.Table) -> "Tour":
         """Read the rows of one video, of which there is at least one."""
-        timestamps, headings, entropy = (frames[name].to_numpy() for name in ("timestamp", "heading", "entropy"))
-        features, room_probs = _matrix(frames["features"]), _matrix(frames["room_probs"])
-        changes = view_changes(features)
-        rooms, objects, stretch_ids = (frames[name].to_pylist() for name in ("room", "object", "stretch_id"))
-        visits = []
+        track, entropy = camera_track(frames), frames["entropy"].to_numpy()
+        features, room_probs = to_matrix(frames["features"]), to_matrix(frames["room_probs"])
+        rooms, stretch_ids, detections = (frames[name].to_pylist() for name in ("room", "stretch_id", "detections"))
+        repeats = np.append(False, (features[1:] == features[:-1]).all(axis=1))
+        visits: list[Visit] = []
         for rows in visit_rows(frames):
-            key = rows[lowest_entropy_frame(entropy[rows], room_probs[rows])]
-            first = rows[0]
-            # The step through the door starts one frame before the visit, unless a cut lies between them.
-            if first and stretch_ids[first - 1] == stretch_ids[first]:
-                span = slice(first - 1, rows[-1] + 1)
-                own_probs = room_probs[span, room_probs[key].argmax()]
-                arrival = arrival_frame(timestamps[span], headings[span], changes[first - 1 : rows[-1]], own_probs)
-            else:
-                span = slice(first, rows[-1] + 1)
-                arrival = starting_frame(timestamps[span], headings[span])
-            visits.append(
-                Visit(
-                    room=Counter(rooms[row] for row in rows).most_common(1)[0][0],
-                    object=objects[key],
-                    stretch_id=stretch_ids[first],
-                    frames=tuple(rows),
-                    key=key,
-                    arrival=span.start + arrival,
-                )
-            )
-        return cls(
-            video_id=frames["video_id"][0].as_py(),
-            timestamps=timestamps,
-            headings=headings,
-            heading_sources=frames["heading_source"].to_numpy(),
-            features=features,
-            room_probs=room_probs,
-            object_probs=_matrix(frames["object_probs"]),
-            visits=tuple(visits),
-        )
+            room, stretch_id = Counter(rooms[row] for row in rows).most_common(1)[0][0], stretch_ids[rows[0]]
+            key, span = rows[lowest_entropy_frame(entropy[rows], room_probs[rows])], range(rows[0], rows[-1] + 1)
+            opens_stretch = not visits or visits[-1].stretch_id != stretch_id
+            arrival = find_arrival(track, span, room_probs[span, room_probs[key].argmax()], key, opens_stretch)
+            distinct = [row for row in rows if not repeats[row]]
+            landmarks = find_landmarks(room, distinct, detections, track, max(key, arrival.row))
+            climb = stairs_direction(track, rows) if room.lower() in STAIRS else None
+            visits.append(Visit(room, stretch_id, tuple(rows), key, arrival, landmarks, climb))
+        video_id = frames["video_id"][0].as_py()
+        return cls(video_id, track, features, room_probs, to_matrix(frames["object_probs"]), tuple(visits))
+
+
+def camera_track(frames: pa.Table) -> CameraTrack:
+    timestamps, headings, sources, bearings, climbs = (
+        frames[name].to_numpy() for name in ("timestamp", "heading", "heading_source", "bearing", "climb")
+    )
+    return CameraTrack(timestamps, headings, sources, frames["motion"].fill_null(UNKNOWN).to_numpy(), bearings, climbs)
+
+
+def stairs_direction(track: CameraTrack, rows: list[int]) -> str | None:
+    """Up or down, if the camera climbs one way for two seconds and never the other."""
+    up, down = (track.seconds[rows][sign * track.climbs[rows] > STAIRS_DEGREES].sum() for sign in (1, -1))
+    return None if max(up, down) < WALK_SECONDS or min(up, down) else "up" if up else "down"
 
 
 def lowest_entropy_frame(entropy: np.ndarray, room_probs: np.ndarray) -> int:
@@ -110,7 +124,7 @@ def has_path(frames: pa.Table) -> bool:
     return any(stretch_ids[a[0]] == stretch_ids[b[0]] for a, b in pairwise(visit_rows(frames)))
 
 
-def _matrix(column: pa.ChunkedArray) -> np.ndarray:
+def to_matrix(column: pa.ChunkedArray) -> np.ndarray:
     """Turn a list column into (T, width). Dropped frames may hold no list; no path reads their rows."""
     present = pc.list_value_length(column).fill_null(0).to_numpy() > 0
     values = pc.list_flatten(column).to_numpy()
@@ -119,3 +133,7 @@ def _matrix(column: pa.ChunkedArray) -> np.ndarray:
     matrix = np.full((len(column), len(values) // max(present.sum(), 1)), np.nan, dtype=values.dtype)
     matrix[present] = values.reshape(present.sum(), matrix.shape[1])
     return matrix
+
+
+def list_column(matrix: np.ndarray) -> pa.Array:
+    return pa.ListArray.from_arrays(np.arange(len(matrix) + 1, dtype=np.int32) * matrix.shape[1], matrix.ravel())

@@ -25,7 +25,7 @@ from lilymix.textfiles import StrPath
 from lilymix.tours.action_model.examples import EXAMPLE_KINDS, ActionExamples, make_examples, read_clip, sample_windows
 from lilymix.tours.action_model.poses import add_poses, assign_pose_files, read_headings
 from lilymix.tours.action_model.training import BACKBONE, BATCH_SIZE, LEARNING_RATE, WEIGHT_DECAY, new_model
-from lilymix.tours.motion.heading import MIN_CONFIDENCE
+from lilymix.tours.motion.matching import MIN_CONFIDENCE
 from lilymix.tours.motion.tracking import FIELD_OF_VIEW
 from lilymix.tours.motion.turns import angle_to_action
 from lilymix.tours.pipeline.store import content_key_or_error

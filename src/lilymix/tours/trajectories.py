@@ -22,7 +22,7 @@ class TrajectoryNode:
 
     kind: str
     frames: tuple[int, ...]  # the key frame, then its merged neighbours, nearest first
-    heading: float  # the direction of travel, in degrees on the tour's scale
+    heading: float  # the direction in which its room was entered, in degrees on the tour's scale
     turn_known: bool  # whether `heading` can be compared with the previous node's; true for the first
 
     @property
@@ -48,6 +48,15 @@ class Trajectory:
     @property
     def actions(self) -> tuple[int | None, ...]:
         return tuple(turn.action for turn in self.turns)
+
+    @property
+    def rows(self) -> range:
+        return walk_rows(self.visits)
+
+
+def walk_rows(visits: Sequence[Visit]) -> range:
+    """The frames of a path, dropped ones included: from entering the first room to stopping in the last."""
+    return range(visits[0].frames[0], visits[-1].end + 1)
 
 
 def sample_trajectory(tour: Tour, rng: np.random.Generator) -> Trajectory:
@@ -78,17 +87,15 @@ def build_trajectory(tour: Tour, visits: Sequence[Visit], rng: np.random.Generat
     """Make a path of consecutive visits, filled to 4-7 nodes as far as there are frames between its key frames."""
     wanted = rng.integers(max(MIN_NODES, len(visits)), MAX_NODES + 1) - len(visits)
     transitions = sample_transition_frames(visits, int(wanted), rng)
+    turns = [turn_between(tour.track, a.arrival, b.arrival) for a, b in pairwise(visits)]
     nodes = []
-    previous = None
-    for visit in visits:
+    for index, visit in enumerate(visits):
+        # A room's nodes share one heading, so that each turn shows whole between two nodes.
+        heading = float(tour.headings[visit.key]) if visit.arrival.course is None else visit.arrival.course
         centres = sorted({visit.key, *transitions.intersection(visit.frames)})
         for centre, frames in zip(centres, merge_neighbours(visit.frames, centres), strict=True):
-            kind, facing = (ROOM_NODE, visit.arrival) if centre == visit.key else (TRANSITION_NODE, centre)
-            start, end = sorted((facing if previous is None else previous, facing))
-            known = turn_between(tour.headings, tour.heading_sources, start, end).action is not None
-            nodes.append(TrajectoryNode(kind, frames, float(tour.headings[facing]), known))
-            previous = facing
-    turns = (turn_between(tour.headings, tour.heading_sources, a.arrival, b.arrival) for a, b in pairwise(visits))
+            known = centre != centres[0] or index == 0 or turns[index - 1].action is not None
+            nodes.append(TrajectoryNode(ROOM_NODE if centre == visit.key else TRANSITION_NODE, frames, heading, known))
     return Trajectory(tour.video_id, tuple(visits), tuple(nodes), tuple(turns))
 
 

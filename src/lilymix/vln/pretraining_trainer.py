@@ -36,8 +36,9 @@ class LilyTrainer(MixtureTrainer):
     Args:
         model: An object, or a folder or Hub id, which is fitted to the data's features as `init_from` is.
         processing_class: By default the processor that is stored with the model.
-        compute_metrics: Adds to the built-in metrics. Its `predictions` are `task_scores` (S, 4, 3) and judgment
-            logits (S, 7) by `PairKind`; its `label_ids` (S, 7) are those logits' labels, -100 where there is none.
+        compute_metrics: Adds to the built-in metrics. Its `predictions` are `task_scores` (S, 4, 3), judgment
+            logits (S, 8) by `PairKind`, and (S,) the true pair's lead over its flipped turn, NaN if it has no turn.
+            Its `label_ids` (S, 8) are the judgment logits' labels, -100 where there is none.
     """
 
     loss_is_scaled_for_ga = False
@@ -85,7 +86,7 @@ class LilyTrainer(MixtureTrainer):
 
     def prediction_step(
         self, model: nn.Module, inputs: Mapping[str, Tensor], prediction_loss_only: bool, ignore_keys: Any = None
-    ) -> tuple[None, tuple[Tensor, Tensor], Tensor]:
+    ) -> tuple[None, tuple[Tensor, Tensor, Tensor], Tensor]:
         """One row per sample, not per pair, so that processes can gather them."""
         inputs = self._prepare_inputs(inputs)
         with torch.no_grad():
@@ -95,7 +96,12 @@ class LilyTrainer(MixtureTrainer):
         labels = inputs["kinds"].new_full((len(outputs.task_scores), len(PairKind)), IGNORE)
         logits = torch.zeros_like(labels, dtype=torch.float32)
         labels[cells], logits[cells] = inputs["judgment_labels"][judged], outputs.judgment_logits[judged].float()
-        return None, (outputs.task_scores, logits), labels
+        ranked = torch.full_like(logits, torch.nan)
+        for kind in (PairKind.TRUE, PairKind.FLIPPED_TURN):
+            own = inputs["kinds"] == kind
+            ranked[inputs["sample_ids"][own], kind] = outputs.ranking_logits[own].float()
+        leads = ranked[:, PairKind.TRUE] - ranked[:, PairKind.FLIPPED_TURN]
+        return None, (outputs.task_scores, logits, leads), labels
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs:
@@ -130,8 +136,10 @@ def roc_auc(positives: np.ndarray, negatives: np.ndarray) -> float:
 
 
 def _eval_metrics(prediction: EvalPrediction) -> dict[str, float]:
-    scores, logits = prediction.predictions
+    scores, logits, leads = prediction.predictions
     metrics = {"loss": float(scores[:, :, 0].sum(1).mean()), **task_metrics(scores.sum(0))}
+    if len(leads := leads[np.isfinite(leads)]):
+        metrics["turn_accuracy"] = float((leads > 0).mean())
     for kind in JUDGMENT_NEGATIVES:
         # Only paths that allow this negative count as positives, so that the length of a path is no clue.
         if len(both := logits[prediction.label_ids[:, kind] == 0]):

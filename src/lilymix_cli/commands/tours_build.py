@@ -22,6 +22,9 @@ def main(argv: list[str]) -> None:
         f"Wrote {built.path}: {totals.pairs} pairs and {totals.frames} frames ({totals.kept} kept) from "
         f"{totals.videos} videos ({built.reused} reused, {len(built.skipped)} skipped)."
     )
+    if settings.describer and totals.pairs:
+        rejected = sum(totals.rejections.values())
+        say(f"The describer worded {totals.pairs - rejected} of them; {rejected} of its texts failed the check.")
     say(f"Check the result in {built.report}, or with pictures in {built.illustrated_report}")
     if why := totals.why_no_path():
         say(f"No video yields a path, so only the frames config was written. {why}")

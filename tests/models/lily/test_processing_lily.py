@@ -5,7 +5,6 @@ import torch
 
 from lilymix.models.lily import Node, encode_locations
 from lilymix.tours.pipeline.pairs import pairs_table
-from lilymix.tours.templates import default_templates
 from tests.support.frames import make_frames
 from tests.support.lily import random_path, tiny_processor
 
@@ -39,7 +38,7 @@ def test_a_row_carries_its_real_headings_and_an_unknown_turn_is_blank():
 
 @pytest.mark.parametrize("form", [None, "numpy", "torch"])
 def test_rows_and_slices_of_a_dataset_agree(form):
-    plain = datasets.Dataset(pairs_table(make_frames(), default_templates(), 0))
+    plain = datasets.Dataset(pairs_table(make_frames(), (), 0))
     rows, processor = plain.with_format(form), tiny_processor()
     expected = processor(pairs=[plain[0], plain[1]])
     assert list(expected) == processor.model_input_names

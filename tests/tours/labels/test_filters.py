@@ -7,13 +7,15 @@ import torch
 import transformers
 from PIL import Image, ImageDraw
 
-from benchmarks.tours_filters import frames_of
+from benchmarks.tours_filters import drop_reasons, frames_of
 from lilymix.errors import LilymixError
 from lilymix.tours.encoder import ImageEncoder, entropy_bits, locate_encoder
-from lilymix.tours.labels.filters import drop_frames_with_people, drop_non_rooms, pixel_drop_reason
-from lilymix.tours.labels.person_detector import LOW_RESOLUTION, PersonDetector, person_label
+from lilymix.tours.labels.detector import RESOLUTION, Detector, check_detector
+from lilymix.tours.labels.filters import pixel_drop_reason
+from lilymix.tours.labels.room_naming import room_log_probs
 from lilymix.tours.labels.scenes import outdoor_classes
 from lilymix.tours.labels.vocabulary import ROOMS
+from lilymix.tours.pipeline import labelling
 from lilymix.tours.pipeline.labelling import FrameLabeller
 from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
 from lilymix.tours.settings import DEFAULT_DETECTOR, TourSettings
@@ -54,11 +56,14 @@ def test_dim_captioned_and_pillarboxed_rooms_are_kept(room):
     ] * 4
 
 
-def test_a_frame_keeps_its_first_drop_reason_and_only_kept_frames_reach_the_detector():
+def test_a_frame_keeps_its_first_drop_reason_and_only_kept_frames_reach_the_detector(monkeypatch):
     reasons, seen = np.array(["black", None, None, None, None], dtype=object), []
-    detector = SimpleNamespace(shows_person=lambda images, _: seen.extend(images) or np.array(images) == 3)
-    drop_non_rooms(reasons, np.array([0.9, 0.9, 0, 0, 0]), np.array([0.9, 0.9, 0.4, 0.3, 0]), 0.3)
-    drop_frames_with_people(reasons, range(5), detector, 0.8)
+    labeller = FrameLabeller(SimpleNamespace(settings=TourSettings()))
+    labeller.encoder = None
+    labeller.detector = SimpleNamespace(look=lambda images, _: seen.extend(images) or (np.array(images) == 3, [[], []]))
+    monkeypatch.setattr(labelling, "graphic_probability", lambda *_: np.array([0.9, 0.9, 0, 0, 0]))
+    monkeypatch.setattr(labelling, "outdoor_probability", lambda *_: np.array([0.9, 0.9, 0.4, 0.3, 0]))
+    labeller.filter(range(5), None, reasons)
     assert (reasons.tolist(), seen) == (["black", "title", "outdoor", "person", None], [3, 4])
 
 
@@ -70,21 +75,27 @@ def test_entropy_is_in_bits():
 def test_real_photos_and_people(labeller, shared_data):
     photos = [frames_of(shared_data / "photos" / kind)[0] for kind in ("frontal", "bathroom", "kitchen")]
     clip = frames_of(shared_data / "not_tours/people_come_and_go.mp4")
-    labels = labeller.label([*photos, clip[2], clip[12], clip[69]])
-    assert labels.drop_reasons.tolist() == ["outdoor", None, None, None, "person", "person"]
+    assert drop_reasons(labeller, [*photos, clip[2], clip[12], clip[69]]).tolist() == [
+        "outdoor",
+        None,
+        None,
+        None,
+        "person",
+        "person",
+    ]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["bathroom", "bedroom", "kitchen"])
 def test_most_real_rooms_get_their_name(labeller, shared_data, kind):
     features = labeller.encoder.embed(frames_of(shared_data / "photos" / kind)[:5])
-    names = [ROOMS.labels[index] for index in labeller.encoder.probabilities(features, ROOMS.labels).argmax(axis=1)]
+    names = [ROOMS.labels[index] for index in room_log_probs(labeller.encoder, features, ROOMS.labels).argmax(axis=1)]
     assert names.count(kind) >= 3
 
 
 def test_bars_on_a_single_clip_do_not_reach_the_encoder(room, models_loaded_once):  # noqa: F811
-    labeller = FrameLabeller(ResolvedSettings.from_settings(TourSettings(detector="none")))
-    features = labeller.label([room, np.pad(room, ((80, 80), (0, 0), (0, 0)))]).features.astype(np.float32)
+    labeller = FrameLabeller(ResolvedSettings.from_settings(TourSettings(detector="none", room_model="none")))
+    features = labeller.encoder.embed(labeller.prepare([room, np.pad(room, ((80, 80), (0, 0), (0, 0)))])[0])
     padded = labeller.encoder.embed([np.pad(room, ((80, 80), (0, 0), (0, 0)))])[0]
     assert np.linalg.norm(features[1] - features[0]) < 0.5 * np.linalg.norm(padded - features[0])
 
@@ -95,17 +106,20 @@ def test_the_fast_path_gives_the_plain_paths_results(labeller, shared_data):
     images += frames_of(shared_data / "tours/office_bedroom.mp4")[3::8]
     plain = ImageEncoder(dtype=torch.float32)
     expected = plain.probabilities(np.concatenate([plain.embed([image]) for image in images]), ROOMS.labels)
-    assert labeller.label(images).room_probs == pytest.approx(expected, abs=0.04)
+    assert labeller.encoder.probabilities(labeller.encoder.embed(images), ROOMS.labels) == pytest.approx(
+        expected, abs=0.04
+    )
 
     processor = transformers.AutoImageProcessor.from_pretrained(DEFAULT_DETECTOR)
     detector = transformers.AutoModelForObjectDetection.from_pretrained(DEFAULT_DETECTOR)
     with torch.inference_mode():
-        size = {"shortest_edge": LOW_RESOLUTION, "longest_edge": LOW_RESOLUTION}
-        inputs = (processor(downscale(image, LOW_RESOLUTION), size=size, return_tensors="pt") for image in images[:4])
+        size = {"shortest_edge": RESOLUTION, "longest_edge": RESOLUTION}
+        inputs = (processor(downscale(image, RESOLUTION), size=size, return_tensors="pt") for image in images[:4])
         scores = np.array([detector(**one).logits.softmax(-1)[0, :, 1].max() for one in inputs])
-    folded = PersonDetector(DEFAULT_DETECTOR, dtype=torch.float32).scores(images[:4], LOW_RESOLUTION)
+    found = Detector(DEFAULT_DETECTOR, dtype=torch.float32).detect(images[:4])
+    folded = np.array([max((box.score for box in boxes if box.name == "person"), default=0) for boxes in found])
     assert folded[scores > 0.5] == pytest.approx(scores[scores > 0.5], abs=1e-3)
-    assert labeller.detector.shows_person(images[:4], 0.8).tolist() == [False, True, False, True]
+    assert labeller.detector.look(images[:4], 0.8)[0].tolist() == [False, True, False, True]
 
 
 def save_classifier(folder, labels, favourite=0):
@@ -123,10 +137,10 @@ def save_classifier(folder, labels, favourite=0):
 def test_a_places365_classifier_can_judge_outdoors(tmp_path, room, favourite, reason, models_loaded_once):  # noqa: F811
     labels = ["/k/kitchen", "/d/desert/sand", "/g/garage/indoor", "garage_outdoor", "Beach house"]
     resolved = ResolvedSettings.from_settings(
-        TourSettings(detector="none", scene_model=save_classifier(tmp_path, labels, favourite))
+        TourSettings(detector="none", room_model="none", scene_model=save_classifier(tmp_path, labels, favourite))
     )
     assert resolved.outdoor_classes == (1, 3, 4)
-    assert FrameLabeller(resolved).label([room]).drop_reasons.tolist() == [reason]
+    assert drop_reasons(FrameLabeller(resolved), [room]).tolist() == [reason]
 
 
 def test_a_classifier_with_other_classes_needs_them_listed(tmp_path):
@@ -139,7 +153,7 @@ def test_a_classifier_with_other_classes_needs_them_listed(tmp_path):
     (tmp_path / "outdoor.txt").write_text("\ufeffdraussen \r\n")
     assert outdoor_classes(model, str(tmp_path / "outdoor.txt")) == [1]
     with pytest.raises(LilymixError, match="no class named 'person'"):
-        person_label(model)
+        check_detector(model)
 
 
 @pytest.mark.parametrize(("favourite", "found"), [(0, False), (1, True)])
@@ -152,7 +166,9 @@ def test_another_kind_of_detector_works(tmp_path, room, favourite, found):
     model.class_labels_classifier.layers[-1].bias.data[favourite] = 9
     model.save_pretrained(tmp_path)
     transformers.YolosImageProcessor().save_pretrained(tmp_path)
-    assert PersonDetector(str(tmp_path)).shows_person([room, room[:, :200]], 0.8).tolist() == [found] * 2
+    people, landmarks = Detector(str(tmp_path)).look([room, room[:, :200]], 0.8)
+    assert people.tolist() == [found] * 2
+    assert {box.name for boxes in landmarks for box in boxes} == (set() if found else {"couch"})
 
 
 def test_an_encoder_without_weights_is_an_error_and_never_random(tmp_path):

@@ -3,11 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lilymix.errors import LilymixError
-from lilymix.tours.labels.vocabulary import OBJECTS, ROOMS, Vocabulary
+from lilymix.tours.labels.vocabulary import OBJECTS, PAPER_ROOMS, ROOMS, Vocabulary
 
 
-def test_the_defaults_are_the_papers():
-    assert (len(ROOMS.labels), len(OBJECTS.labels)) == (12, 39)
+def test_the_default_rooms_are_r2rs_and_the_papers_are_kept():
+    assert {"hallway", "closet", "laundry room", "stairs", "garage"} < set(ROOMS.labels)
+    assert (len(PAPER_ROOMS.labels), len(OBJECTS.labels)) == (12, 39)
 
 
 def test_a_file_saved_on_windows_gives_the_clean_result(tmp_path):

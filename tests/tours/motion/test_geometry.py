@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from lilymix.tours.motion.geometry import PitchEstimator, fit_rotation, focal_length, pose_headings, viewing_directions
+from lilymix.tours.motion.geometry import PitchEstimator, fit_motion, focal_length, pose_headings, viewing_directions
 
 
 def unit(vectors):
@@ -26,8 +26,12 @@ def test_the_turn_is_told_from_the_step_despite_bad_tracks(turn, step):
     after = unit(Rotation.from_euler("y", turn, degrees=True).inv().apply(points - step))
     after += random.normal(0, 5e-4, after.shape)
     after[:18] += random.normal(0, 0.05, (18, 3))
-    rotation, errors = fit_rotation(unit(points), unit(after), noise=1.5e-3)
+    rotation, translation, errors = fit_motion(unit(points), unit(after), noise=1.5e-3)
     assert np.degrees(rotation) == pytest.approx([0, turn, 0], abs=0.5)
+    if any(step):
+        assert translation @ step / np.linalg.norm(translation) / np.linalg.norm(step) > 0.98
+    else:
+        assert np.linalg.norm(translation) < 0.005
     assert errors[18:].max() < 5e-3 < np.median(errors[:18])
 
 

@@ -7,7 +7,7 @@ import pytest
 from lilymix.errors import LilymixError
 from lilymix.tours.action_model.poses import read_headings
 from lilymix.tours.motion import heading
-from lilymix.tours.motion.turns import angle_to_action
+from lilymix.tours.motion.turns import angle_to_action, wrap
 from lilymix.tours.settings import TourSettings
 from lilymix.tours.video.frames import read_frames
 from lilymix.tours.video.sources import find_sources
@@ -71,12 +71,12 @@ def test_the_model_answers_where_tracks_fail(model, monkeypatch):
 
 @pytest.mark.parametrize("actions", ["auto", "model"])
 @pytest.mark.parametrize("repeats", [1, 5], ids=["frame folder", "slide show"])
-def test_at_one_picture_a_second_a_lost_turn_is_unknown_and_no_cut(model, repeats, actions):
+def test_at_one_picture_a_second_a_view_that_matches_nothing_is_a_cut(model, repeats, actions):
     images = held(views(0, [0, 10, 140, 150]), repeats)
     track = follow(model, images, fps=repeats, every=repeats, actions=actions)
     assert [source == "unknown" for source in track.sources] == [False, False, True, False]
     assert track.headings == pytest.approx([0, 10, 10, 20], abs=3)
-    assert track.stretch_ids.tolist() == [0] * 4
+    assert track.stretch_ids.tolist() == [0, 0, 1, 1]
 
 
 @pytest.mark.parametrize("actions", ["auto", "model"])
@@ -98,7 +98,7 @@ def test_a_cut_from_a_camera_at_rest_is_found(model, here, elsewhere):
 
 
 def test_a_slide_that_its_codec_sharpens_is_still_a_slide(model):
-    slides = views(0, [0, 10, 140, 150])
+    slides = views(0, [0, 10, 20, 30])
     images = [frame for slide in slides for frame in [cv2.blur(slide, (3, 3)) // 8 * 8 + 5, *held([slide], 4)]]
     assert follow(model, images, every=5).stretch_ids.tolist() == [0] * 4
 
@@ -122,6 +122,24 @@ def test_blank_frames_at_either_end_have_unknown_turns(model, here):
     assert follow(model, []).sources == []
 
 
+@pytest.mark.parametrize("bearing", [0, 90, -90, 180])
+def test_the_bearing_is_the_way_moved_from_the_way_looked(model, bearing):
+    step = 0.12 * np.array([np.sin(np.radians(bearing)), np.cos(np.radians(bearing))])
+    travel = follow(model, views(0, [0] * 6, moves=np.arange(6)[:, None] * step), every=5).travel
+    assert travel.motions == ["unknown", "moving"]
+    assert abs(wrap(travel.bearings[1] - bearing)) < 15
+
+
+def test_a_pan_on_the_spot_and_a_still_have_no_bearing(model, here):
+    for images in (here, held(here[:1], 10)):
+        travel = follow(model, images, every=4).travel
+        assert travel.motions[1:] == ["standing"] * 2 and np.isnan(travel.bearings).all()
+
+
+def test_nothing_is_said_of_the_way_across_a_cut(model, here, elsewhere):
+    assert follow(model, here[:7] + elsewhere[:4], every=5).travel.motions[2] == "unknown"
+
+
 def test_photos_of_mixed_shapes_give_no_turn(model, here):
     assert follow(model, [here[0], here[1][:, :200]], fps=1).sources[1] == "unknown"
 
@@ -132,11 +150,13 @@ def test_an_unknown_mode_is_refused():
 
 
 @pytest.mark.slow
-def test_real_slide_shows_are_not_cut(model, shared_data):
-    for name in ("office_bedroom", "bedroom_hall_basement"):
-        track = follow(model, real(shared_data / "tours" / f"{name}.mp4"), every=5)
-        assert not track.stretch_ids.any()
-        assert "model" in track.sources
+def test_real_held_frame_footage_is_followed_up_to_its_dissolve(model, shared_data):
+    uncut, edited = (
+        follow(model, real(shared_data / "tours" / f"{name}.mp4"), every=5)
+        for name in ("office_bedroom", "landing_hall_bathroom")
+    )
+    assert not uncut.stretch_ids.any() and "model" in uncut.sources
+    assert edited.stretch_ids[3] < edited.stretch_ids[5] == edited.stretch_ids[15]
 
 
 @pytest.mark.slow

@@ -29,7 +29,7 @@ def test_a_slow_pan_is_not_underrated():
 
 def test_a_sidestep_is_no_turn():
     first, second = views(0, [0, 0], moves=[(0, 0), (0.25, 0)])
-    assert abs(track(TrackingFrame(first), TrackingFrame(second), 70).shift[0]) > 12  # as far as a turn of 3 degrees
+    assert abs(track(TrackingFrame(first), TrackingFrame(second), 70).inliers.shift[0]) > 12  # a turn of 3 degrees
     assert turn_between(first, second) == pytest.approx(0, abs=1)
 
 

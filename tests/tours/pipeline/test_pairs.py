@@ -5,16 +5,13 @@ import pyarrow as pa
 
 from lilymix.tours.pipeline.pairs import pairs_table
 from lilymix.tours.schema import PAIRS_FEATURES
-from lilymix.tours.templates import default_templates
 from tests.support.frames import ROOMS, frames_table, make_frames
-
-TEMPLATES = default_templates()
 
 
 def test_a_row_agrees_with_the_frames_that_it_names():
     frames = make_frames(rooms=ROOMS)
     by_time = {row["timestamp"]: row for row in frames.to_pylist()}
-    pairs = pairs_table(frames, TEMPLATES, seed=0)
+    pairs = pairs_table(frames, (), seed=0)
     assert pairs.schema == PAIRS_FEATURES.arrow_schema
     assert pairs.num_rows > 2
     for row in pairs.to_pylist():
@@ -36,7 +33,7 @@ def test_the_longest_paths_of_each_stretch_are_there_and_none_crosses_an_edit():
     rooms = [*ROOMS, "kitchen", "office", "bedroom"]
     frames = frames_table(np.repeat(rooms, 3).tolist(), stretch_id=[0] * 24 + [1] * 6 + [2] * 3)
     for seed in range(5):
-        paths = [(row["stretch_id"], *row["rooms"]) for row in pairs_table(frames, TEMPLATES, seed).to_pylist()]
+        paths = [(row["stretch_id"], *row["rooms"]) for row in pairs_table(frames, (), seed).to_pylist()]
         assert paths[:3] == [(0, *ROOMS[:7]), (0, *ROOMS[1:]), (1, "kitchen", "office")]
         assert len(set(paths)) == len(paths) > 3
         assert all(stretch == 0 and " ".join(path) in " ".join(ROOMS) for stretch, *path in paths[3:])
@@ -45,18 +42,18 @@ def test_the_longest_paths_of_each_stretch_are_there_and_none_crosses_an_edit():
 def test_an_unknown_turn_is_null_and_never_stated():
     frames = frames_table(["kitchen"] * 3 + ["office"] * 3, [0, 0, 90, 90, 90, 90], heading_source=["unknown"] * 6)
     for seed in range(20):
-        (row,) = pairs_table(frames, TEMPLATES, seed).to_pylist()
+        (row,) = pairs_table(frames, (), seed).to_pylist()
         assert (row["actions"], row["turn_angles"], row["action_sources"]) == ([None], [None], ["unknown"])
         assert not re.search("left|right|straight|forward|turn", row["instruction"].lower())
 
 
 def test_the_rows_depend_on_the_seed_and_not_on_how_the_frames_are_chunked():
     frames = make_frames()
-    pairs = pairs_table(frames, TEMPLATES, seed=0)
-    assert pairs_table(pa.Table.from_batches(frames.to_batches(max_chunksize=7)), TEMPLATES, seed=0) == pairs
-    assert pairs_table(frames, TEMPLATES, seed=1) != pairs
+    pairs = pairs_table(frames, (), seed=0)
+    assert pairs_table(pa.Table.from_batches(frames.to_batches(max_chunksize=7)), (), seed=0) == pairs
+    assert pairs_table(frames, (), seed=1) != pairs
 
 
 def test_a_video_without_two_rooms_gives_no_rows():
     for rooms in ([], [None, None], ["kitchen", None, "kitchen"]):
-        assert pairs_table(frames_table(rooms), TEMPLATES, seed=0) == PAIRS_FEATURES.arrow_schema.empty_table()
+        assert pairs_table(frames_table(rooms), (), seed=0) == PAIRS_FEATURES.arrow_schema.empty_table()

@@ -1,12 +1,16 @@
 import base64
+import io
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pyarrow as pa
+from PIL import Image
 
-from lilymix.tours.pipeline.pairs import pairs_table
+from lilymix.tours.pipeline.pairs import draw_pairs
 from lilymix.tours.pipeline.report import THUMBNAIL_BYTES, describe_video, draw_timeline, format_time
-from lilymix.tours.templates import default_templates
+from lilymix.tours.pipeline.sketch import sketch_walk
+from lilymix.tours.pipeline.totals import Totals
 from lilymix.tours.video.sources import TourSource
 from tests.support.frames import frames_table
 
@@ -30,25 +34,40 @@ def test_a_long_video_is_drawn_with_a_fixed_number_of_columns():
     assert timeline.rooms == {"kitchen": "M0 0h3v1h-3z", "office": "M3 0h1v1h-1z"}
 
 
+def page_of(frames, video_count=1):
+    """Each row's thumbnail is as many pixels wide as its number, from 1."""
+    thumbnails = [io.BytesIO() for _ in range(len(frames))]
+    for width, file in enumerate(thumbnails, start=1):
+        Image.new("RGB", (width, 4)).save(file, "JPEG")
+    jpegs = pa.array([file.getvalue() for file in thumbnails])
+    video = SimpleNamespace(source=TourSource("a", Path("a.mp4")), thumbnails=lambda: jpegs, field_of_view=lambda: 70)
+    return describe_video(video, "train", frames, draw_pairs(frames, (), 0), Totals(), video_count)
+
+
 def test_no_dropped_frame_is_pictured_even_where_its_thumbnail_was_stored():
-    frames = frames_table(["kitchen", None, None, None, "office"])
-    reasons = pa.array([None, "person", "outdoor", "title", None])
-    frames = frames.set_column(frames.column_names.index("drop_reason"), "drop_reason", reasons)
-    thumbnails = {float(second): bytes([second]) for second in range(5)}
-    video = SimpleNamespace(source=TourSource("a", Path("a.mp4")), thumbnails=lambda: thumbnails)
-    page = describe_video(video, "train", frames, pairs_table(frames, default_templates(), 0), 1)
-    shown = {base64.b64decode(uri.partition(",")[2])[0] for uri in page.thumbnails.values()}
-    assert shown == {0, 4} and page.dropped == {"person": 1, "outdoor": 2, "title": 3}
+    page = page_of(
+        frames_table(["kitchen", None, None, None, "office"], drop_reason=[None, "person", "outdoor", "title", None])
+    )
+    pictures = (base64.b64decode(stop.thumbnail.partition(",")[2]) for stop in page.longest.stops)
+    assert [Image.open(io.BytesIO(picture)).width for picture in pictures] == [1, 5]
+    assert page.dropped == {"person": 1, "outdoor": 2, "title": 3}
 
 
-def test_a_video_whose_thumbnails_exceed_its_share_shows_its_shortest_path_as_text():
+def test_a_video_whose_thumbnails_exceed_its_share_shows_a_path_as_text():
     frames = frames_table(["kitchen", "office", "bedroom", "bathroom"])
-    video = SimpleNamespace(source=None, thumbnails=lambda: {float(second): bytes(100) for second in range(4)})
-    pairs = pairs_table(frames, default_templates(), 0)
-    fitting, too_large = (describe_video(video, "train", frames, pairs, THUMBNAIL_BYTES // n) for n in (400, 100))
-    assert ([len(path["rooms"]) for path in fitting.paths], len(fitting.thumbnails)) == ([4], 4)
-    assert ([len(path["rooms"]) for path in too_large.paths], too_large.thumbnails) == ([3], {})
-    assert {len(rooms) for rooms in pairs["rooms"].to_pylist()} == {3, 4}
+    fitting, too_large = (page_of(frames, THUMBNAIL_BYTES // share).longest for share in (20_000, 100))
+    assert [bool(stop.thumbnail) for stop in fitting.stops] == [True] * 4
+    assert too_large.instruction and not any(stop.thumbnail for stop in too_large.stops)
+
+
+def test_the_sketch_follows_the_way_walked_and_not_the_way_looked():
+    rooms, entropy = ["kitchen"] * 5 + ["office"] * 5, [0] + [1] * 8 + [0]
+    probs = list(np.float16([(1, 0)] * 5 + [(0, 1)] * 5))
+    (pair,) = draw_pairs(
+        frames_table(rooms, [30] * 10, bearing=[0] * 5 + [90] * 5, entropy=entropy, room_probs=probs), (), 0
+    )
+    (start_x, start_y), (end_x, end_y) = sketch_walk(pair.tour, pair.trajectory).keys
+    assert (end_x - start_x, start_y - end_y) == (74, 60)  # five seconds to the right, after four upwards
 
 
 def test_times_are_shown_as_a_player_shows_them():

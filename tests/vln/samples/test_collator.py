@@ -1,4 +1,5 @@
 import pickle
+import re
 from collections import Counter
 
 import numpy as np
@@ -10,7 +11,7 @@ from lilymix.vln.domains import open_domains
 from lilymix.vln.pretraining_trainer import roc_auc, sample_losses
 from lilymix.vln.samples.collator import PretrainingCollator
 from lilymix.vln.samples.dataset import PretrainingDataset
-from lilymix.vln.samples.negatives import PairKind
+from lilymix.vln.samples.negatives import RANKING_NEGATIVES, PairKind
 from tests.support.frames import frames_table, write_tables
 from tests.support.lily import tiny_lily, tiny_processor
 
@@ -36,15 +37,15 @@ def kinds_where(batch, sample, chosen):
     return Counter(PairKind(kind) for kind in batch["kinds"][(batch["sample_ids"] == sample) & chosen].tolist())
 
 
-def test_seven_ranking_candidates_and_three_judgment_negatives_come_together(batch):
-    complete = [sample for sample in range(200) if (batch["sample_ids"] == sample).sum() == 10]
+def test_eight_ranking_candidates_and_three_judgment_negatives_come_together(batch):
+    complete = [sample for sample in range(200) if (batch["sample_ids"] == sample).sum() == 11]
     assert len(complete) > 100
     for sample in complete:
         assert kinds_where(batch, sample, batch["ranking_labels"] == 1) == {PairKind.TRUE: 1}
         assert kinds_where(batch, sample, batch["judgment_labels"] == 1) == {PairKind.TRUE: 1}
         assert kinds_where(batch, sample, batch["ranking_labels"] == 0) == dict.fromkeys(
             [PairKind.SHUFFLED_ROOMS, PairKind.SHUFFLED_NODES, PairKind.SWAPPED_NODES], 2
-        )
+        ) | {PairKind.FLIPPED_TURN: 1}
         assert kinds_where(batch, sample, batch["judgment_labels"] == 0) == dict.fromkeys(
             [PairKind.SHUFFLED_TRANSITIONS, PairKind.SHUFFLED_NODES, PairKind.FOREIGN_NODES], 1
         )
@@ -76,7 +77,7 @@ def test_a_negative_differs_from_its_true_pair_in_words_or_features_and_nothing_
     true = torch.where(batch["kinds"] == PairKind.TRUE)[0][batch["sample_ids"]]
     negative = batch["kinds"] > PairKind.MASKED
     same = {name: (batch[name] == batch[name][true]).flatten(1).all(1) for name in tiny_processor().model_input_names}
-    reworded = batch["kinds"] == PairKind.SHUFFLED_ROOMS
+    reworded = (batch["kinds"] == PairKind.SHUFFLED_ROOMS) | (batch["kinds"] == PairKind.FLIPPED_TURN)
     assert (same["visual_locations"] & same["node_ids"] & same["visual_attention_mask"])[negative].all()
     assert torch.equal(same["input_ids"][negative], ~reworded[negative])
     assert torch.equal(same["visual_features"][negative], reworded[negative])
@@ -113,6 +114,18 @@ def test_locations_hold_the_walks_turns(batch):
     assert {-90, 0, 90} <= turns <= {-90, -45, 0, 45, 90}
 
 
+def test_the_words_turn_as_the_angles_do_in_mirrored_paths_too(domains):
+    dataset, collator = PretrainingDataset(domains, np.ones(1)), PretrainingCollator(tiny_processor(), ["ranking"])
+    samples = [dataset[index] for index in range(20)]
+    assert {sample.mirrored for sample in samples} == {True, False}
+    for sample in samples:
+        pair = collator([sample])
+        firsts = np.unique(pair["node_ids"][0][pair["visual_attention_mask"][0].bool()], return_index=True)[1]
+        angles = -torch.atan2(*pair["visual_locations"][0, firsts, 9:].T)
+        sides = ["right" if angle > 0 else "left" for angle in angles if abs(angle) > 0.1]
+        assert re.findall("left|right", sample.instruction.text) == sides
+
+
 def test_a_sample_does_not_depend_on_its_batch(domains):
     model = tiny_lily()
     alone = torch.cat([sample_losses(model, batch_of(domains, [index])) for index in (3, 4, 5)])
@@ -132,7 +145,7 @@ def test_training_paths_are_fresh_and_held_out_ones_frozen_and_unseen(domains, b
     ("task", "kinds"),
     [
         ("language", {PairKind.MASKED}),
-        ("ranking", {PairKind.TRUE, PairKind.SHUFFLED_ROOMS, PairKind.SHUFFLED_NODES, PairKind.SWAPPED_NODES}),
+        ("ranking", {PairKind.TRUE, *RANKING_NEGATIVES}),
         ("judgment", {PairKind.TRUE, PairKind.SHUFFLED_TRANSITIONS, PairKind.SHUFFLED_NODES, PairKind.FOREIGN_NODES}),
     ],
 )

@@ -1,11 +1,8 @@
 """Why a frame is dropped. It gets the first of `DROP_REASONS` that applies, and skips the later filters."""
 
-from collections.abc import Sequence
-
 import cv2
 import numpy as np
 
-from lilymix.tours.labels.person_detector import PersonDetector
 from lilymix.tours.video.frames import downscale
 
 BLACK, TITLE, BLURRED, OUTDOOR, PERSON = DROP_REASONS = ("black", "title", "blurred", "outdoor", "person")
@@ -34,14 +31,6 @@ def drop_non_rooms(reasons: np.ndarray, graphic: np.ndarray, outdoor: np.ndarray
     """Mark in `reasons` (N,) the kept frames whose probability of a graphic is over 0.5, then the outdoor ones."""
     reasons[(graphic > 0.5) & ~reasons.astype(bool)] = TITLE
     reasons[(outdoor > outdoor_threshold) & ~reasons.astype(bool)] = OUTDOOR
-
-
-def drop_frames_with_people(
-    reasons: np.ndarray, images: Sequence[np.ndarray], detector: PersonDetector, threshold: float
-) -> None:
-    """Mark in `reasons` (N,) the kept frames in which the detector scores a person at `threshold` or more."""
-    kept = np.flatnonzero(~reasons.astype(bool))
-    reasons[kept[detector.shows_person([images[row] for row in kept.tolist()], threshold)]] = PERSON
 
 
 def sharpness(grey: np.ndarray) -> float:

@@ -6,51 +6,65 @@ from itertools import pairwise
 
 import numpy as np
 
+from lilymix.tours.labels.filters import OUTDOOR
 from lilymix.tours.labels.vocabulary import Vocabulary
+from lilymix.tours.motion.heading import MAX_UNSEEN_SECONDS
+from lilymix.tours.motion.turns import WALK_SECONDS
+from lilymix.tours.schema import MOVING, STANDING
 
 SWITCH_COST = 2.0  # nats; a room between two others must gain twice this
 SHORT_VISIT_SECONDS = 2.0  # a shorter visit is more often a view through a door, and costs 1 nat more
 SHORT_VISIT_COST = 1.0
 PROBABILITY_FLOOR = 0.005  # bounds one frame's log probability
-MAX_GAP_SECONDS = 10.0  # of dropped frames after which a bedroom may well be another bedroom
+MIN_ROOM_PROBABILITY = 0.3  # where no room keeps this much, on geometric average, the room has no name
+NO_NAME = -1
 
 
 @dataclass(frozen=True)
-class Visits:
-    """Per frame, (T,) each: the index of its room label and of its visit, both -1 on a dropped frame."""
+class Stay:
+    """A visit's kept rows, and the index of its room's label or NO_NAME."""
 
-    labels: np.ndarray
-    ids: np.ndarray
+    rows: np.ndarray
+    label: int
+
+
+def split_stretches(cut_ids: np.ndarray, drop_reasons: np.ndarray, fps: float) -> np.ndarray:
+    """(T,) stretch ids that also rise where the camera goes outdoors, or no frame is kept for over 2 s.
+
+    Args:
+        cut_ids: (T,) one higher after each cut.
+        drop_reasons: (T,) None on a kept frame.
+    """
+    kept = np.flatnonzero(~drop_reasons.astype(bool))
+    outdoors = np.cumsum(drop_reasons == OUTDOOR)[kept]
+    breaks = (np.diff(outdoors) > 0) | ((np.diff(kept) - 1) / fps > MAX_UNSEEN_SECONDS)
+    starts = np.diff(cut_ids, prepend=cut_ids[:1]) != 0
+    starts[kept[1:][breaks & (np.diff(cut_ids[kept]) == 0)]] = True
+    return np.cumsum(starts)
 
 
 def find_visits(
-    room_probs: np.ndarray, kept: np.ndarray, stretch_ids: np.ndarray, fps: float, rooms: Vocabulary
-) -> Visits:
-    """Smooth the labels of the kept frames, never across a cut or over 10 s of dropped frames.
+    room_probs: np.ndarray, rows: np.ndarray, motions: np.ndarray, fps: float, rooms: Vocabulary
+) -> list[Stay]:
+    """Split the kept rows of one stretch into visits. The room changes only where the camera may have moved.
 
     Args:
-        room_probs: (T, labels).
-        kept: (T,) bool.
-        stretch_ids: (T,).
+        room_probs: (N, labels) of those N `rows`.
+        motions: (N,).
         fps: Sampled frames per second. Each is weighted by its duration, so the rate does not change the smoothing.
     """
-    labels, ids = np.full((2, len(kept)), -1)
-    rows = np.flatnonzero(kept)
-    if not len(rows):
-        return Visits(labels, ids)
     kinds = np.array(rooms.kinds)
-    log_probs = synonym_log_probs(room_probs, kinds) * min(1 / fps, 2)
-    breaks = (np.diff(stretch_ids[rows]) != 0) | ((np.diff(rows) - 1) / fps > MAX_GAP_SECONDS)
-    count = 0
-    for run in np.split(rows, np.flatnonzero(breaks) + 1):
-        path = viterbi(log_probs[run], SWITCH_COST, math.ceil(SHORT_VISIT_SECONDS * fps), SHORT_VISIT_COST)
-        for start, stop in pairwise([0, *np.flatnonzero(np.diff(path)) + 1, len(run)]):
-            visit = run[start:stop]
-            synonyms = np.flatnonzero(kinds == np.unique(kinds)[path[start]])
-            labels[visit] = synonyms[room_probs[visit][:, synonyms].sum(axis=0, dtype=np.float32).argmax()]
-            ids[visit] = count
-            count += 1
-    return Visits(labels, ids)
+    unnamed = np.full((len(rows), 1), math.log(MIN_ROOM_PROBABILITY))
+    log_probs = np.hstack([synonym_log_probs(room_probs, kinds), unnamed]) * min(1 / fps, 2)
+    walks = (motions == MOVING).sum() / fps >= WALK_SECONDS
+    can_switch = walks & ((motions != STANDING) | (np.diff(rows, prepend=rows[:1]) > 1))
+    path = viterbi(log_probs, SWITCH_COST, math.ceil(SHORT_VISIT_SECONDS * fps), SHORT_VISIT_COST, can_switch)
+    stays = []
+    for start, stop in pairwise([0, *np.flatnonzero(np.diff(path)) + 1, len(rows)]):
+        synonyms = np.flatnonzero(np.unique(kinds, return_inverse=True)[1] == path[start])
+        label = synonyms[room_probs[start:stop, synonyms].sum(axis=0).argmax()] if len(synonyms) else NO_NAME
+        stays.append(Stay(rows[start:stop], int(label)))
+    return stays
 
 
 def synonym_log_probs(room_probs: np.ndarray, kinds: np.ndarray) -> np.ndarray:
@@ -62,10 +76,13 @@ def synonym_log_probs(room_probs: np.ndarray, kinds: np.ndarray) -> np.ndarray:
     return np.log((merged / merged.sum(axis=1, keepdims=True)).clip(min=PROBABILITY_FLOOR))
 
 
-def viterbi(log_probs: np.ndarray, switch_cost: float, shortest: int, short_cost: float) -> np.ndarray:
+def viterbi(
+    log_probs: np.ndarray, switch_cost: float, shortest: int, short_cost: float, can_switch: np.ndarray
+) -> np.ndarray:
     """(T, K) -> (T,) the likeliest labels, by semi-Markov Viterbi decoding.
 
-    Every change of label costs `switch_cost`, and every run of under `shortest` frames `short_cost` more.
+    Every change of label costs `switch_cost`, and every run of under `shortest` frames `short_cost` more. A run starts
+    only at a frame that (T,) `can_switch` marks.
     """
     count, labels = log_probs.shape
     sums = np.vstack([np.zeros(labels), log_probs.cumsum(axis=0)])
@@ -80,7 +97,7 @@ def viterbi(log_probs: np.ndarray, switch_cost: float, shortest: int, short_cost
         near = np.arange(max(stop - shortest + 1, 0), stop)
         totals = sums[stop] + np.vstack([opening, best[near, None] - sums[near] - short_cost])
         option, label = divmod(int(totals.argmax()), labels)
-        best[stop] = totals[option, label] - switch_cost
+        best[stop] = totals[option, label] - switch_cost if stop == count or can_switch[stop] else -np.inf
         last_run[stop] = near[option - 1] if option else opened[label], label
     path, stop = np.zeros(count, int), count
     while stop:

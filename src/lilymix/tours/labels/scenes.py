@@ -16,11 +16,13 @@ from lilymix.hub.locations import load_pretrained
 from lilymix.textfiles import check_names, read_lines
 from lilymix.tours.encoder import ImageEncoder, prompts_for
 from lilymix.tours.hub_models import load_strict
+from lilymix.tours.labels.vocabulary import ROOMS
 
 _INDOOR = [
     "a photo taken indoors",
     *prompts_for(["wall", "door", "floor", "ceiling", "window seen from inside a room"]),
     "a photo of the inside of a building",
+    *prompts_for([*ROOMS.labels, "lounge", "entry way"]),
 ]
 _OUTDOOR = [
     *prompts_for(["house from the outside", "building facade", "garden", "backyard", "street", "driveway"]),
@@ -29,6 +31,7 @@ _OUTDOOR = [
     "a photo of the sky",
     "a photo taken outdoors",
 ]
+SCENE_PROMPTS = _OUTDOOR + _INDOOR
 _GRAPHICS = [
     "a title card with text",
     "a slide with text on a plain background",
@@ -39,19 +42,14 @@ _GRAPHICS = [
 ]
 
 
-def scene_probabilities(
-    encoder: ImageEncoder, features: np.ndarray, rooms: Sequence[str]
-) -> tuple[np.ndarray, np.ndarray]:
-    """(N, F) features -> the (N,) probabilities of outdoors, if it is a photo, and of being a graphic and no photo."""
-    # A porch is one of the paper's rooms, but as evidence of indoors it would claim every house front.
-    indoor_rooms = [room.lower() != "porch" for room in rooms]
-    indoor = np.hstack(
-        [encoder.logits(features, prompts_for(rooms))[:, indoor_rooms], encoder.logits(features, _INDOOR)]
-    )
-    photo = np.hstack([encoder.logits(features, _OUTDOOR), indoor])
-    anything = np.hstack([encoder.logits(features, _GRAPHICS), photo])
-    outdoor = softmax(photo, axis=1)[:, : len(_OUTDOOR)].sum(axis=1)
-    return outdoor.clip(max=1), softmax(anything, axis=1)[:, : len(_GRAPHICS)].sum(axis=1)
+def outdoor_probability(encoder: ImageEncoder, features: np.ndarray) -> np.ndarray:
+    """(N, F) features of photos -> (N,)."""
+    return softmax(encoder.logits(features, SCENE_PROMPTS), axis=1)[:, : len(_OUTDOOR)].sum(axis=1).clip(max=1)
+
+
+def graphic_probability(encoder: ImageEncoder, features: np.ndarray) -> np.ndarray:
+    """(N, F) features -> (N,) the probability of being a graphic and no photo."""
+    return softmax(encoder.logits(features, _GRAPHICS + SCENE_PROMPTS), axis=1)[:, : len(_GRAPHICS)].sum(axis=1)
 
 
 def outdoor_classes(source: str, labels_file: str | None = None) -> list[int]:

@@ -43,8 +43,27 @@ class Vocabulary:
         return cls.from_lines(read_lines(path), str(path))
 
 
+# The rooms that R2R's instructions name most, each with what the encoder is asked. A bare "laundry room" or "closet"
+# would claim every white wall and door.
+ROOM_DESCRIPTIONS = {
+    "hallway": ["a hallway", "a narrow corridor with doors", "an entrance hall"],
+    "bedroom": ["a bedroom", "a bedroom with a bed"],
+    "bathroom": ["a bathroom", "a bathroom with a toilet, a sink and a shower"],
+    "kitchen": ["a kitchen", "a kitchen with a stove and cabinets"],
+    "living room": ["a living room", "a living room with a sofa", "a family room"],
+    "dining room": ["a dining room", "a dining room with a table and chairs"],
+    "office": ["a home office", "an office with a desk"],
+    "stairs": ["a staircase", "a flight of stairs"],
+    "closet": ["a walk-in closet with clothes on hangers", "a closet with shelves and hanging rods"],
+    "laundry room": ["a washing machine and a dryer", "a laundry room with a washing machine"],
+    "garage": ["a garage with a car", "the inside of a garage with a concrete floor"],
+    "gym": ["a home gym with exercise machines"],
+}
+ROOMS = Vocabulary.from_lines(list(ROOM_DESCRIPTIONS))
+RARE_ROOMS = ("closet", "laundry room", "garage", "gym")
+
 # The labels of Lin et al. Three of their rooms are one kind here: the camera does not walk from one to another.
-ROOMS = Vocabulary.from_lines(
+PAPER_ROOMS = Vocabulary.from_lines(
     [
         "office", "lounge, family room, living room", "entry way", "dining room", "stairs", "kitchen", "porch",
         "bathroom", "bedroom", "hallway",

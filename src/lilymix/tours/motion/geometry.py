@@ -1,4 +1,4 @@
-"""Camera geometry: pixels to viewing directions, and the rotation that explains a set of tracks.
+"""Camera geometry: pixels to viewing directions, and the rotation and translation that explain a set of tracks.
 
 Cameras have x right, y down and z forward, so a positive rotation about y is a turn to the right.
 """
@@ -29,8 +29,10 @@ def viewing_directions(points: np.ndarray, shape: tuple[int, ...], focal: float)
     return _unit(np.column_stack([points - centre, np.full(len(points), focal)]))
 
 
-def fit_rotation(before: np.ndarray, after: np.ndarray, noise: float) -> tuple[np.ndarray, np.ndarray]:
-    """How the camera rotated between two views of the same points, apart from how it moved.
+def fit_motion(
+    before: np.ndarray, after: np.ndarray, noise: float, may_stand: bool = True
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """How the camera rotated and moved between two views of the same points.
 
     The mean shift of the points would call a sidestep a turn, and would miss the turn of someone who circles a
     table. So this fits the rotation together with the direction of translation: with the rotation undone, each
@@ -39,15 +41,17 @@ def fit_rotation(before: np.ndarray, after: np.ndarray, noise: float) -> tuple[n
     Args:
         before, after: (N, 3) viewing directions of the points.
         noise: the error of a good track, in radians.
+        may_stand: Whether a rotation alone may be the answer. Its errors are larger for being in two dimensions.
 
     Returns:
-        The rotation vector (3,) in radians, and each track's error (N,) in radians.
+        The rotation vector (3,) in radians; the translation (3,) in the first view's axes, in units of the points'
+        median depth; and each track's error (N,) in radians.
     """
     start = _robust_kabsch(before, after, noise)
     residuals = np.linalg.norm(after @ start.T - before, axis=1)
-    if np.median(residuals) < 0.6 * noise:
+    if may_stand and np.median(residuals) < 0.6 * noise:
         # A pure rotation explains the tracks. A free translation would only fit their outliers as parallax.
-        return Rotation.from_matrix(start).as_rotvec(), residuals
+        return Rotation.from_matrix(start).as_rotvec(), np.zeros(3), residuals
     rotations = np.repeat(start[None], len(_INITIAL_TRANSLATIONS), axis=0)
     translations = _INITIAL_TRANSLATIONS.copy()
     widest = max(float(np.median(residuals)), noise)
@@ -66,10 +70,11 @@ def fit_rotation(before: np.ndarray, after: np.ndarray, noise: float) -> tuple[n
         half = _cross_matrices(change[:, :3] / 2)
         rotations = np.linalg.solve(_EYE - half, (_EYE + half) @ rotations)  # Cayley's form of a small rotation
         translations = _unit(translations + change[:, 3:])
-    across, along, *_ = _parallax(before, after, rotations, translations)
+    across, along, _, _, sine = _parallax(before, after, rotations, translations)
     errors = _squared_errors(across, along)
     best = np.log1p((errors + _PARALLAX_WEIGHT * along**2) / noise**2).sum(axis=(1, 2)).argmin()
-    return Rotation.from_matrix(rotations[best]).as_rotvec(), np.sqrt(errors[best, 0])
+    length = max(float(np.median(along[best] / sine[best])), 0.0)
+    return Rotation.from_matrix(rotations[best]).as_rotvec(), length * translations[best], np.sqrt(errors[best, 0])
 
 
 class PitchEstimator:

@@ -1,41 +1,83 @@
-"""A video's heading and uncut stretches: by feature tracking, and by the inverse action model where that fails."""
+"""Follow the camera through a video: its heading, its direction of travel and the cuts.
+
+A step from one distinct frame to the next is measured by feature tracking, and by the inverse action model where that
+fails. A step that neither can match is a cut: when in doubt, a stretch ends.
+"""
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property
+from itertools import groupby
 from typing import Literal
 
 import numpy as np
-import torch
+from scipy.spatial.transform import Rotation
 
 from lilymix.models.inverse_action import InverseActionModel
-from lilymix.tours.motion.cuts import MIN_OVERLAP, Segment, Step, colour_histogram, is_cut, is_dissolve
-from lilymix.tours.motion.geometry import PitchEstimator
-from lilymix.tours.motion.tracking import FIELD_OF_VIEW, Motion, TrackingFrame, track
+from lilymix.tours.motion import lens
+from lilymix.tours.motion.cuts import Contrast, contrast_gain, find_dissolves
+from lilymix.tours.motion.geometry import PitchEstimator, focal_length
+from lilymix.tours.motion.matching import FrameMatcher
+from lilymix.tours.motion.tracking import (
+    FIELD_OF_VIEW,
+    TRACKING_SIZE,
+    Matches,
+    Motion,
+    TrackingFrame,
+    fit_matches,
+    track,
+)
+from lilymix.tours.motion.travel import Travel, level, measure_travel
 from lilymix.tours.schema import MODEL, TRACKING, UNKNOWN
 
 ActionMode = Literal["auto", "model"]
-MIN_CONFIDENCE = 0.6
 
+MAX_UNSEEN_SECONDS = 2.0
+
+_QUICK_SECONDS = 0.45  # in a shorter step, most of the view must stay
+_MIN_MATCHES, _MIN_QUICK_MATCHES = 25, 45  # of the model's 112, that fit one camera motion
+_MAX_DISAGREEMENT = 8.0  # degrees between the model's turn and that of its matches, for their translation to count
+_BARE_WALL_CHANGE = 8.0  # levels out of 255
+_CODEC_CHANGE = 3.0
 _OCCLUSION_SECONDS = 0.65  # a flash or a passing hand is bridged if it is over by then
-_BLANK_SECONDS = 1.5  # across a longer fade the turn is unknown
 _MODEL_STRIDE_SECONDS = 0.55  # between the frames that the model compares when it works alone
-_DISSOLVE_RADII = (1, 2, 3, 4, 6)  # frames on each side of a dissolve's middle
-_DISSOLVE_SECONDS = 2.5
-_WIDE_TURN = 40.0  # degrees
-_CODEC_CHANGE = 3.0  # levels
+_VERTICAL_SECONDS = 4.0  # for which the rotations carry a measured vertical forward
+_MAX_UNCALIBRATED_STEPS = 3000
 _SOURCES_BY_CERTAINTY = (TRACKING, MODEL, UNKNOWN)
 
 
 @dataclass(frozen=True)
 class HeadingTrack:
-    """One entry for each sampled frame."""
+    """Arrays and lists have one entry for each sampled frame."""
 
     headings: np.ndarray  # (N,) degrees turned since the first frame, right positive, unwrapped; an unknown step adds 0
     sources: list[str]  # what measured the step from the previous sampled frame: the least certain of its parts
     stretch_ids: np.ndarray  # (N,) from 0, and one higher after each cut
+    travel: Travel
+    field_of_view: float
+
+
+@dataclass(frozen=True, slots=True)
+class _Segment:
+    """A span of the video in seconds, the turn in it in degrees (0 if unknown), and what measured that."""
+
+    start: float
+    end: float
+    turn: float = 0.0
+    source: str = UNKNOWN
+
+
+@dataclass(frozen=True, slots=True)
+class _Step(_Segment):
+    """From when one frame is last seen to when the next different one appears. Vectors are in the first's axes."""
+
+    linked: bool = False  # whether both show the same place
+    gain: float = 0.0  # in contrast
+    rotation: np.ndarray | None = None
+    translation: np.ndarray | None = None
+    vanishing_point: np.ndarray | None = None  # the first frame's vertical one
 
 
 @dataclass
@@ -45,32 +87,37 @@ class _DistinctFrame:
     frame: TrackingFrame
     since: float
     until: float
-    histogram: bytes
     steps: int = 0
+    sampled: bool = False
+
+    @cached_property
+    def contrast(self) -> Contrast:
+        return Contrast.of(self.frame.image)
 
 
 class HeadingTracker:
     """Follows one video. It keeps a few recent frames, and a small record for each step.
 
     Args:
-        field_of_view: Degrees across the frame's longer side.
-        actions: "auto", or "model" to take every turn from the model. Cuts are found in the same way in both.
+        field_of_view: Degrees across the frame's longer side. By default it is measured in the first turns.
+        actions: "auto", or "model" to take every turn from the model. Cuts and travel are found alike in both.
     """
 
     def __init__(
-        self, model: InverseActionModel, field_of_view: float = FIELD_OF_VIEW, actions: ActionMode = "auto"
+        self, model: InverseActionModel, field_of_view: float | None = None, actions: ActionMode = "auto"
     ) -> None:
-        self._predict = _TurnPredictor(model, field_of_view)
-        self._model_only = _ModelOnlyTracker(self._predict) if actions == "model" else None
-        self._field_of_view = field_of_view
-        self._recent: deque[_DistinctFrame] = deque(maxlen=2 * max(_DISSOLVE_RADII) + 1)
+        self._matcher = FrameMatcher(model)
+        self._model_only = _ModelOnlyTracker(self._matcher) if actions == "model" else None
+        self._field_of_view = field_of_view or FIELD_OF_VIEW
+        # By step, the matches to fit again once the lens is known.
+        self._uncalibrated: dict[int, Matches] | None = None if field_of_view else {}
+        self._turning: list[Matches] = []
+        self._recent: deque[_DistinctFrame] = deque(maxlen=3)
         self._motion: Motion | None = None
-        self._pitch = PitchEstimator()
-        self._steps: list[Step] = []
-        self._dissolves: list[Segment] = []
+        self._steps: list[_Step] = []
         self._samples: list[float] = []
         self._first_seen = math.inf
-        self._faded = False
+        self._blank = False
 
     def add(self, image: np.ndarray, timestamp: float, sampled: bool) -> None:
         """Take the next frame, RGB uint8 (H, W, 3). About five a second are best; sampled ones must all be given."""
@@ -78,27 +125,34 @@ class HeadingTracker:
             self._samples.append(timestamp)
         frame = TrackingFrame(image)
         if frame.blank:
-            self._faded |= not 24 < frame.thumbnail.mean() < 245
+            self._blank = True
             return
         if not self._recent:
-            self._recent.append(_DistinctFrame(frame, timestamp, timestamp, colour_histogram(frame)))
+            self._recent.append(_DistinctFrame(frame, timestamp, timestamp))
         elif frame.repeats(self._recent[-1].frame):
             self._recent[-1].until = timestamp
         else:
-            self._step_to(_DistinctFrame(frame, timestamp, timestamp, colour_histogram(frame)))
+            self._step_to(_DistinctFrame(frame, timestamp, timestamp))
+        self._recent[-1].sampled |= sampled
         self._first_seen = min(self._first_seen, timestamp)
-        self._faded = False
+        self._blank = False
         if self._model_only is not None:
-            self._model_only.add(self._recent[-1], sampled)
+            self._model_only.add(self._recent[-1], sampled, self._field_of_view)
 
     def finish(self) -> HeadingTrack:
-        """The headings and stretches of the frames that were sampled."""
-        times = np.array(self._samples, dtype=np.float64)
-        hard = [replace(step, source=UNKNOWN) for index, step in enumerate(self._steps) if is_cut(self._steps, index)]
-        cuts: list[Segment] = [*hard, *self._dissolves]
+        """What was measured, at the frames that were sampled."""
+        self._calibrate()
+        times, pitch = np.array(self._samples, dtype=np.float64), PitchEstimator()
+        steps = [
+            replace(step, turn=pitch.yaw(step.rotation))
+            if step.source == TRACKING and step.rotation is not None
+            else step
+            for step in self._steps
+        ]
+        cuts = list(self._cuts())
         last_seen = self._recent[-1].until if self._recent else -math.inf
-        unseen = [Segment(-math.inf, self._first_seen, 0, UNKNOWN), Segment(last_seen, math.inf, 0, UNKNOWN)]
-        segments = self._steps if self._model_only is None else self._model_only.segments
+        unseen = [_Segment(-math.inf, self._first_seen), _Segment(last_seen, math.inf)]
+        segments = steps if self._model_only is None else self._model_only.segments
 
         uncertainty = np.full(len(times), 0 if self._model_only is None else 1)
         turns, jumps = np.zeros(len(times)), np.zeros(len(times), dtype=bool)
@@ -111,109 +165,131 @@ class HeadingTracker:
             turns[span] += segment.turn * np.diff(elapsed.clip(0, 1))
         for cut in cuts:
             span = _samples_of(cut, times)
-            turns[span], jumps[span.start : span.start + 1] = 0, True
-            jumps[span][-1:] = True  # frames inside a dissolve belong to neither side
-        return HeadingTrack(np.cumsum(turns), [_SOURCES_BY_CERTAINTY[level] for level in uncertainty], np.cumsum(jumps))
+            turns[span], jumps[span] = 0, True  # frames inside a dissolve belong to neither side
+        sources = [_SOURCES_BY_CERTAINTY[level] for level in uncertainty]
+
+        spans = np.array([(step.start, step.end) for step in steps]).reshape(-1, 2)
+        travel = measure_travel(spans, np.array([step.turn for step in steps]), *self._level_moves(), times)
+        travel = travel.without(np.array(sources) == UNKNOWN)
+        return HeadingTrack(np.cumsum(turns), sources, np.cumsum(jumps), travel, self._field_of_view)
 
     def _step_to(self, current: _DistinctFrame) -> None:
-        step = self._measure(self._recent[-1], current)
-        if self._motion is not None and self._motion.still and step.change < _CODEC_CHANGE:
+        step, matches = self._measure(self._recent[-1], current)
+        if self._motion and self._motion.still and current.frame.difference(self._recent[-1].frame) < _CODEC_CHANGE:
             # A codec sharpens a held slide over several frames, which must not count as quick steps.
             self._recent[-1].until = current.since
             return
-        if step.source == UNKNOWN:
-            for back in range(2, min(len(self._recent), 3) + 1):
-                origin = self._recent[-back]
-                if self._steps[origin.steps].source != UNKNOWN or current.since - origin.until > _OCCLUSION_SECONDS:
-                    continue
-                if (bridge := self._measure(origin, current)).source != UNKNOWN:
-                    step = bridge
-                    del self._steps[origin.steps :]
-                    while self._recent[-1] is not origin:
-                        self._recent.pop()
-                    break
+        for origin in list(self._recent)[-2::-1]:
+            if matches or self._steps[origin.steps].linked or current.since - origin.until > _OCCLUSION_SECONDS:
+                continue
+            if (bridge := self._measure(origin, current))[1]:
+                step, matches = bridge
+                del self._steps[origin.steps :]
+                if self._uncalibrated:
+                    self._uncalibrated.pop(origin.steps + 1, None)
+                while self._recent[-1] is not origin:
+                    self._recent.pop()
         self._steps.append(step)
         current.steps = len(self._steps)
         self._recent.append(current)
-        self._detect_dissolve()
+        if self._uncalibrated is not None:
+            if matches and step.rotation is not None:
+                self._uncalibrated[current.steps - 1] = matches
+            if matches and step.source == TRACKING and abs(step.turn) > lens.TURNING_DEGREES:
+                self._turning.append(matches)
+            if len(self._turning) >= lens.CALIBRATION_STEPS or len(self._steps) >= _MAX_UNCALIBRATED_STEPS:
+                self._calibrate()
 
-    def _measure(self, first: _DistinctFrame, second: _DistinctFrame) -> Step:
-        self._motion = track(first.frame, second.frame, self._field_of_view, self._motion)
-        if self._motion is not None:
-            turn, source, overlap = self._pitch.yaw(self._motion.rotation), TRACKING, 1.0
+    def _measure(self, first: _DistinctFrame, second: _DistinctFrame) -> tuple[_Step, Matches | None]:
+        step, quick = _Step(first.until, second.since), second.since - first.since < _QUICK_SECONDS
+        motion = self._motion = track(first.frame, second.frame, self._field_of_view, self._motion)
+        if self._blank and step.end - step.start > MAX_UNSEEN_SECONDS:
+            return step, None
+        if motion is not None:
+            step = replace(step, source=TRACKING, turn=float(motion.rotation[1]))
         else:
-            turn, source, overlap = self._predict(first.frame, second.frame)
-        if self._faded and source == MODEL and second.since - first.until > _BLANK_SECONDS:
-            turn, source = 0.0, UNKNOWN
-        interval, change = second.since - first.since, second.frame.difference(first.frame)
-        histograms = first.histogram, second.histogram
-        return Step(first.until, second.since, turn, source, interval, overlap, change, histograms, self._faded)
+            found = self._matcher.compare(first.frame, second.frame, self._field_of_view)
+            motion = fit_matches(found.matches, self._field_of_view) if found.matches else None
+            if motion is None or len(motion.inliers.before) < (_MIN_QUICK_MATCHES if quick else _MIN_MATCHES):
+                return replace(step, linked=quick and second.frame.difference(first.frame) < _BARE_WALL_CHANGE), None
+            if found.turn is not None:
+                step = replace(step, source=MODEL, turn=found.turn)
+        gain = contrast_gain(first.contrast, second.contrast, motion.inliers)
+        vertical = lens.vertical_vanishing_point(first.frame) if first.sampled else None
+        step = replace(step, linked=True, gain=gain, vanishing_point=vertical)
+        if step.source != UNKNOWN and abs(step.turn - motion.rotation[1]) < _MAX_DISAGREEMENT:
+            step = replace(step, rotation=motion.rotation, translation=motion.translation)
+        return step, motion.inliers
 
-    def _detect_dissolve(self) -> None:
-        """Tracking succeeds right through a slow dissolve, so windows of up to 2.5 s are checked for one."""
-        for radius in _DISSOLVE_RADII:
-            if len(self._recent) <= 2 * radius:
-                return
-            first, middle, last = (self._recent[-1 - back * radius] for back in (2, 1, 0))
-            if last.since - first.until > _DISSOLVE_SECONDS:
-                return
-            if self._dissolves and first.until < self._dissolves[-1].end:
-                return
-            between = self._steps[first.steps :]
-            turned = float(np.ptp(np.cumsum([0, *(step.turn for step in between)])))
-            if turned > _WIDE_TURN:
-                return  # the turn explains why the view is new
-            strict = turned > _WIDE_TURN / 2 or any(step.source == UNKNOWN or not step.quick for step in between)
-            if is_dissolve(first.frame, middle.frame, last.frame, strict) and (
-                self._predict(first.frame, last.frame)[2] < MIN_OVERLAP
-            ):
-                self._dissolves.append(Segment(first.until, last.since, 0, UNKNOWN))
+    def _calibrate(self) -> None:
+        """Measure the lens, and correct the steps that were measured with the default one."""
+        if self._uncalibrated is None:
+            return
+        self._field_of_view = lens.estimate_field_of_view(self._turning)
+        if self._field_of_view != FIELD_OF_VIEW:
+            scale = self._field_of_view / FIELD_OF_VIEW
+            self._steps = [replace(step, turn=step.turn * scale) for step in self._steps]
+            for index, matches in self._uncalibrated.items():
+                fit = fit_matches(matches, self._field_of_view)
+                self._steps[index] = replace(self._steps[index], rotation=fit.rotation, translation=fit.translation)
+            if self._model_only is not None:
+                self._model_only.segments = [replace(s, turn=s.turn * scale) for s in self._model_only.segments]
+        self._uncalibrated, self._turning = None, []
+
+    def _cuts(self) -> Iterator[_Segment]:
+        steps = self._steps
+        yield from (_Segment(step.start, step.end) for step in steps if not step.linked)
+        for source, group in groupby(steps, key=lambda step: step.source):
+            run = list(group)
+            if source == UNKNOWN and len(run) > 2 and run[-1].end - run[0].start > MAX_UNSEEN_SECONDS:
+                yield _Segment(run[0].start, run[-1].end)
+        times = np.array([self._first_seen, *(step.end for step in steps)])
+        for first, last in find_dissolves(times, np.array([step.gain for step in steps])):
+            yield _Segment(steps[first].start, steps[last - 1].end)
+
+    def _level_moves(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each step's translation (S, 3) as right, ahead and up, and (S,) whether the vertical was known."""
+        focal = focal_length((TRACKING_SIZE, TRACKING_SIZE), self._field_of_view)
+        moves, upright = np.full((len(self._steps), 3), np.nan), np.zeros(len(self._steps), bool)
+        down = measured = np.array([0.0, 1.0, 0.0])
+        expires = -math.inf
+        for index, step in enumerate(self._steps):
+            if step.vanishing_point is not None:
+                down = measured = lens.downward(step.vanishing_point, focal)
+                expires = step.start + _VERTICAL_SECONDS
+            if step.rotation is None or step.translation is None:
+                expires = -math.inf
+                continue
+            upright[index] = step.start < expires
+            moves[index] = level(step.translation, down if upright[index] else measured)
+            down = Rotation.from_rotvec(-step.rotation, degrees=True).apply(down)
+        return moves, upright
 
 
-def _samples_of(segment: Segment, times: np.ndarray) -> slice:
+def _samples_of(segment: _Segment, times: np.ndarray) -> slice:
     """The sampled frames whose step from the previous one overlaps `segment`."""
     first = max(int(np.searchsorted(times, segment.start, side="right")), 1)
     return slice(first, max(min(int(np.searchsorted(times, segment.end)) + 1, len(times)), first))
 
 
-class _TurnPredictor:
-    """The inverse action model on two frames, with the features of the last six cached."""
-
-    def __init__(self, model: InverseActionModel, field_of_view: float) -> None:
-        self._model, self._field_of_view = model, field_of_view
-        self._features = lru_cache(6)(
-            lambda frame: model.extract_features_with_flip(torch.from_numpy(frame.image.copy()).permute(2, 0, 1)[None])
-        )
-
-    @torch.inference_mode()
-    def __call__(self, first: TrackingFrame, second: TrackingFrame) -> tuple[float, str, float]:
-        """The turn, its source and the probability of overlap."""
-        features = self._features(first), self._features(second)
-        output = self._model.predict_from_features(*features, first.image.shape, self._field_of_view)
-        angle, confidence, overlap = (float(output[name]) for name in ("angle", "confidence", "overlap"))
-        if confidence < MIN_CONFIDENCE or first.image.shape != second.image.shape:
-            return 0.0, UNKNOWN, overlap
-        return angle, MODEL, overlap
-
-
 class _ModelOnlyTracker:
-    """Chains the model's turns over 0.55 s each, and halves a span while its confidence is under 0.6."""
+    """Chains the model's turns over 0.55 s each, and halves a span while it is unsure."""
 
-    def __init__(self, predict: _TurnPredictor) -> None:
-        self._predict = predict
+    def __init__(self, matcher: FrameMatcher) -> None:
+        self._matcher = matcher
         self._pending: list[_DistinctFrame] = []
-        self.segments: list[Segment] = []
+        self.segments: list[_Segment] = []
 
-    def add(self, current: _DistinctFrame, sampled: bool) -> None:
+    def add(self, current: _DistinctFrame, sampled: bool, field_of_view: float) -> None:
         if not self._pending or current is not self._pending[-1]:
             self._pending.append(current)
         if len(self._pending) > 1 and (sampled or current.until - self._pending[0].until >= _MODEL_STRIDE_SECONDS):
-            self.segments += self._chain(self._pending)
+            self.segments += self._chain(self._pending, field_of_view)
             self._pending = [current]
 
-    def _chain(self, frames: Sequence[_DistinctFrame]) -> list[Segment]:
-        turn, source, _ = self._predict(frames[0].frame, frames[-1].frame)
-        if source == UNKNOWN and len(frames) > 2:
+    def _chain(self, frames: Sequence[_DistinctFrame], field_of_view: float) -> list[_Segment]:
+        turn = self._matcher.compare(frames[0].frame, frames[-1].frame, field_of_view).turn
+        if turn is None and len(frames) > 2:
             middle = len(frames) // 2
-            return self._chain(frames[: middle + 1]) + self._chain(frames[middle:])
-        return [Segment(frames[0].until, frames[-1].since, turn, source)]
+            return self._chain(frames[: middle + 1], field_of_view) + self._chain(frames[middle:], field_of_view)
+        return [_Segment(frames[0].until, frames[-1].since, turn or 0.0, UNKNOWN if turn is None else MODEL)]

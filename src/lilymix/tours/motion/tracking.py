@@ -1,4 +1,4 @@
-"""Measure the camera's rotation between two frames from Lucas-Kanade tracks."""
+"""Measure how the camera turned and moved between two frames, from Lucas-Kanade tracks or other matches."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from lilymix.tours.motion.geometry import fit_rotation, focal_length, viewing_directions
+from lilymix.tours.motion.geometry import fit_motion, focal_length, viewing_directions
 
 TRACKING_SIZE = 320
 FIELD_OF_VIEW = 70.0
@@ -53,20 +53,6 @@ class TrackingFrame:
         return cv2.resize(self.image, (32, 24), interpolation=cv2.INTER_AREA).astype(np.float32)
 
     @cached_property
-    def layout(self) -> np.ndarray:
-        """(12, 16, 3) broad patches of colour, less their mean."""
-        patches = cv2.resize(self.thumbnail, (16, 12), interpolation=cv2.INTER_AREA)
-        return patches - patches.mean(axis=(0, 1))
-
-    @cached_property
-    def edges(self) -> tuple[float, float]:
-        """The fine detail's root mean square, and its mean size against that, which is high if it is everywhere."""
-        small = cv2.resize(self.image, (128, 96), interpolation=cv2.INTER_AREA).astype(np.float32)
-        detail = np.abs(small - cv2.blur(small, (5, 5)))
-        strength = float(np.sqrt(np.square(detail).mean()))
-        return strength, float(detail.mean()) / max(strength, 1e-6)
-
-    @cached_property
     def grey(self) -> np.ndarray:
         """Grey levels less their wide average, so that tracks survive a change of exposure."""
         grey = cv2.cvtColor(self.image, cv2.COLOR_RGB2GRAY)
@@ -80,15 +66,31 @@ class TrackingFrame:
 
 
 @dataclass(frozen=True)
-class Motion:
-    """What the tracks between two frames show."""
+class Matches:
+    """The same N points in two frames of one shape."""
 
-    rotation: np.ndarray  # (3,) rotation vector in degrees, in the first frame's axes
-    shift: np.ndarray  # (2,) median optical flow in pixels
+    before: np.ndarray  # (N, 2) pixels
+    after: np.ndarray
+    shape: tuple[int, ...]
+    noise: float  # pixels: the error of a good match
+
+    @cached_property
+    def shift(self) -> np.ndarray:
+        """(2,) the median optical flow in pixels."""
+        return np.median(self.after - self.before, axis=0)
+
+
+@dataclass(frozen=True)
+class Motion:
+    """What the matches between two frames show, in the first frame's axes."""
+
+    rotation: np.ndarray  # (3,) rotation vector in degrees
+    translation: np.ndarray  # (3,) in units of the median distance to what is in view
+    inliers: Matches
 
     @property
     def still(self) -> bool:
-        return bool(np.abs(self.shift).max() < _STILL and np.abs(self.rotation).max() < 0.1)
+        return bool(np.abs(self.inliers.shift).max() < _STILL and np.abs(self.rotation).max() < 0.1)
 
 
 def track(
@@ -106,20 +108,24 @@ def track(
             break
     if len(before) < MIN_TRACKS or ratio < _MIN_INLIER_RATIO:
         return None
-    shape = first.image.shape
-    focal = focal_length(shape, field_of_view)
-    starts, ends = (viewing_directions(points, shape, focal) for points in (before, after))
-    rotation, errors = fit_rotation(starts, ends, _NOISE / focal)
-    inliers = errors * focal < 3 * _NOISE + 0.02 * np.linalg.norm(after - before, axis=1)
-    ratio *= float(inliers.mean())
-    if inliers.sum() < MIN_TRACKS or ratio < _MIN_INLIER_RATIO or _occupied_cells(before[inliers], shape) < _MIN_CELLS:
-        return None
-    return Motion(np.degrees(rotation), np.median((after - before)[inliers], axis=0))
+    motion = fit_matches(Matches(before, after, first.image.shape, _NOISE), field_of_view)
+    points = motion.inliers.before
+    enough = len(points) >= MIN_TRACKS and ratio * len(points) / len(before) >= _MIN_INLIER_RATIO
+    return motion if enough and _occupied_cells(points, first.image.shape) >= _MIN_CELLS else None
+
+
+def fit_matches(matches: Matches, field_of_view: float) -> Motion:
+    focal = focal_length(matches.shape, field_of_view)
+    starts, ends = (viewing_directions(points, matches.shape, focal) for points in (matches.before, matches.after))
+    rotation, translation, errors = fit_motion(starts, ends, matches.noise / focal)
+    fit = errors * focal < 3 * matches.noise + 0.02 * np.linalg.norm(matches.after - matches.before, axis=1)
+    inliers = Matches(matches.before[fit], matches.after[fit], matches.shape, matches.noise)
+    return Motion(np.degrees(rotation), translation, inliers)
 
 
 def _initial_shifts(first: TrackingFrame, second: TrackingFrame, last: Motion | None) -> Iterator[np.ndarray]:
     """Shifts (2,) to start from, cheapest first. Lucas-Kanade alone reaches about a tenth of the frame."""
-    tried = np.zeros(2) if last is None else last.shift
+    tried = np.zeros(2) if last is None else last.inliers.shift
     yield tried
     height, width = first.grey.shape
     size = (max(width // 4, 8), max(height // 4, 8))

@@ -1,88 +1,173 @@
-"""The turn from one room to the next, read from a video's headings.
+"""The turn from one room to the next: the change in the direction of travel, from entering one to entering the other.
 
-A turn is the change in the direction of travel, from walking into one room to walking into the next. Key frames cannot
-tell it, because the clearest view of a room is usually taken in the middle of a pan.
+Where the camera looks does not tell it. People walk into a room, look round it and back out again.
 """
 
 from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
 
 import numpy as np
 
-from lilymix.tours.schema import FORWARD, LEFT, MODEL, RIGHT, TRACKING, UNKNOWN
+from lilymix.tours.schema import FORWARD, LEFT, MODEL, MOVING, RIGHT, STANDING, TRACKING, UNKNOWN
 
 FORWARD_DEGREES = 15.0
 ABOUT_TURN_DEGREES = 150.0
-WALKING_DEGREES_PER_SECOND = 3.0
-STEADY_DEGREES_PER_SECOND = 10.0
+SIDEWAYS_DEGREES, BACKWARD_DEGREES = 60.0, 120.0  # of the bearing
 DOOR_PROBABILITY_RATIO = 0.8  # of the highest probability that a visit gives its room
-APPROACH_SECONDS = 2.0
-ARRIVAL_SECONDS = 5.0
-MAX_APPROACH_DEGREES = 60.0  # a larger turn is no longer the approach to a door
+WALK_SECONDS = 2.0  # the least that shows a direction
+
+_ARRIVAL_SECONDS = 5.0
+_STEADY_DEGREES = 20.0
+_TURN_MARGIN = 7.0  # degrees beyond FORWARD_DEGREES within which a turn is too slight to tell
+_LENS_ERROR = 0.12  # of the degrees that the camera turned
+_STRAIGHT_DEGREES = 50.0
+_ASIDE_DEGREES = 30.0
+
+
+@dataclass(frozen=True, eq=False)
+class CameraTrack:
+    """(T,) columns of a video's frames. All but the first two describe the step that leads to each frame."""
+
+    timestamps: np.ndarray
+    headings: np.ndarray
+    sources: np.ndarray
+    motions: np.ndarray
+    bearings: np.ndarray  # NaN unless moving
+    climbs: np.ndarray
+
+    @cached_property
+    def courses(self) -> np.ndarray:
+        """The direction of travel on the scale of `headings`; NaN unless moving."""
+        return self.headings + self.bearings
+
+    @cached_property
+    def seconds(self) -> np.ndarray:
+        """How long each step lasts, with a microsecond to spare for rounding."""
+        return np.diff(self.timestamps, prepend=self.timestamps[0]) + 1e-6
+
+    def is_measured(self, start: int, end: int) -> bool:
+        return set(self.sources[start + 1 : end + 1]) <= {TRACKING, MODEL}
+
+
+class Entry(Enum):
+    """How the camera came into a room."""
+
+    WALKED = "walked"
+    BACKED = "backed"
+    LOOKED = "looked"  # it showed the room from outside, or in passing
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Arrival:
+    entry: Entry
+    row: int  # where the walk in ends
+    course: float | None = None  # the direction of that walk, on the scale of the headings
+    aside: float | None = None  # for a room that is only looked into: degrees from the way that the camera was going
 
 
 @dataclass(frozen=True)
 class Turn:
-    """Both `action` and `angle` are None if some step of the way could not be measured."""
+    """Both `action` and `angle` are None if the turn cannot be told."""
 
     action: int | None
     angle: float | None
     source: str
+    straight: bool = False  # whether the whole way keeps its direction, and not only its two ends
 
 
-def view_changes(features: np.ndarray) -> np.ndarray:
-    """Say for each of the T - 1 steps between (T, F) features whether the view changes, as it does while walking.
+def find_arrival(track: CameraTrack, rows: range, room_probs: np.ndarray, key: int, opens_stretch: bool) -> Arrival:
+    """How and in which direction the camera came into the room of a visit.
 
-    It does if its squared distance is over a third of the video's median, which suits any encoder and frame rate.
-    """
-    values = features.astype(np.float32)
-    unit = values / np.linalg.norm(values, axis=1, keepdims=True).clip(min=1e-12)
-    distances = np.square(np.diff(unit, axis=0)).sum(axis=1)
-    known = distances[np.isfinite(distances)]
-    return distances > (np.median(known) / 3 if len(known) else np.inf)
-
-
-def starting_frame(timestamps: np.ndarray, headings: np.ndarray) -> int:
-    """Among (N,) frames, the first within 5 s that turns at 10 degrees a second or less, or else the steadiest."""
-    rates = _early_rates(timestamps, headings)
-    return int(np.maximum(rates, STEADY_DEGREES_PER_SECOND).argmin()) if len(rates) else 0
-
-
-def arrival_frame(timestamps: np.ndarray, headings: np.ndarray, changes: np.ndarray, room_probs: np.ndarray) -> int:
-    """Find the frame that faces the way the camera walks into a room.
-
-    A room's label appears seconds early, when the room shows through its door, so the door is where its probability
-    reaches 80% of its highest. From 2 s before that, the camera walks while the view changes and it turns at under 3
-    degrees a second. The arrival is the end of that walk: where it stops, or has turned by over 60 degrees.
+    Walking forward, a room's label appears early, when the room shows through its door. So the door is taken to be
+    where the room's probability reaches 80% of its highest. Backing in, the label appears only after the door.
 
     Args:
-        timestamps: (N,) of the frame before the visit, then of the visit's frames.
-        headings: (N,) degrees.
-        changes: (N - 1,) whether the view changes in each step.
-        room_probs: (N,) the probability of the visit's room.
+        rows: The visit's.
+        room_probs: (len(rows),) the probability of its room.
+        key: The row of its key frame.
     """
-    known = np.nan_to_num(room_probs[1:])
-    door = 1 + int((known >= DOOR_PROBABILITY_RATIO * known.max()).argmax())
-    start = min(int(np.searchsorted(timestamps, timestamps[door] - APPROACH_SECONDS)), door - 1)
-    timestamps, headings, changes = timestamps[start:], headings[start:], changes[start:]
-    steady = _early_rates(timestamps, headings) < WALKING_DEGREES_PER_SECOND
-    walking = np.flatnonzero(steady & changes[: len(steady)])
-    if not len(walking):  # a shaky camera, or a slide show
-        return max(start + starting_frame(timestamps, headings), 1)
-    arrival = int(walking[0]) + 1
-    for step in range(arrival, len(steady)):
-        if abs(headings[step + 1] - headings[walking[0]]) > MAX_APPROACH_DEGREES or (
-            steady[step] and not changes[step]
-        ):
-            break
-        if steady[step]:
-            arrival = step + 1
-    return start + arrival
+    times, moving = track.timestamps, track.motions == MOVING
+    own = np.arange(rows.start + opens_stretch, rows.stop)
+    start = times[rows.start]
+    if not opens_stretch:
+        near = np.arange(*np.searchsorted(times, [start - WALK_SECONDS, start + 0.5], side="right"))
+        backward = near[np.abs(track.bearings[near]) > BACKWARD_DEGREES]
+        if track.seconds[backward].sum() >= 1 and 2 * len(backward) >= moving[near].sum():
+            return Arrival(Entry.BACKED, int(backward[-1]), mean_angle(track.courses[backward]))
+    if not np.isin(track.motions[own], (MOVING, STANDING)).any():
+        return Arrival(Entry.UNKNOWN, rows.start)
+
+    if opens_stretch:
+        # There was no way in. A path sets off as the camera first moves or, if it stands, as it first faces.
+        early = own[times[own] <= start + WALK_SECONDS + 1e-6]
+        if len(walk := early[np.abs(track.bearings[early]) < SIDEWAYS_DEGREES]):
+            return Arrival(Entry.WALKED, int(walk[-1]), mean_angle(track.courses[walk]))
+        return Arrival(Entry.WALKED, rows.start, float(track.headings[rows.start]))
+
+    off_axis = np.abs(track.bearings[own])
+    inside = (times[own] >= start + 1) & ((off_axis < SIDEWAYS_DEGREES) | (off_axis > BACKWARD_DEGREES))
+    if track.seconds[own[inside]].sum() < WALK_SECONDS:
+        return Arrival(Entry.LOOKED, key, aside=_angle_aside(track, rows.start, key))
+
+    known = np.nan_to_num(room_probs)
+    door = rows.start + int((known >= DOOR_PROBABILITY_RATIO * known.max()).argmax())
+    for first in (door, rows.start):
+        if len(walk := _steady_walk(track, own[(own >= first) & (times[own] < times[first] + _ARRIVAL_SECONDS)])):
+            return Arrival(Entry.WALKED, int(walk[-1]), mean_angle(track.courses[walk]))
+    return Arrival(Entry.WALKED, door)
 
 
-def _early_rates(timestamps: np.ndarray, headings: np.ndarray) -> np.ndarray:
-    """Degrees a second in each step that starts within ARRIVAL_SECONDS."""
-    rates = np.abs(np.diff(headings)) / np.maximum(np.diff(timestamps), 1e-6)
-    return rates[timestamps[:-1] < timestamps[0] + ARRIVAL_SECONDS]
+def _steady_walk(track: CameraTrack, rows: np.ndarray) -> np.ndarray:
+    """The most rows with one course, before the camera stops to look round; none if they make under 2 s."""
+    walked = np.cumsum(track.seconds[rows] * (track.motions[rows] == MOVING))
+    stopped = np.cumsum((track.motions[rows] == STANDING) & (walked >= WALK_SECONDS)) > 0
+    rows = rows[~stopped & (track.motions[rows] == MOVING)]
+    if not len(rows):
+        return rows
+    alike = np.abs(wrap(track.courses[rows, None] - track.courses[rows])) < _STEADY_DEGREES
+    rows = rows[alike[alike.sum(axis=1).argmax()]]
+    return rows if track.seconds[rows].sum() >= WALK_SECONDS else rows[:0]
+
+
+def _angle_aside(track: CameraTrack, first: int, key: int) -> float | None:
+    """Where the key frame looks, from the way that the camera walked just before; None unless clearly to one side."""
+    rows = np.arange(np.searchsorted(track.timestamps, track.timestamps[first] - WALK_SECONDS), first + 1)
+    rows = rows[np.abs(track.bearings[rows]) < BACKWARD_DEGREES]
+    if not len(rows) or not track.is_measured(rows[0], key):
+        return None
+    angle = float(wrap(track.headings[key] - mean_angle(track.courses[rows])))
+    return angle if _ASIDE_DEGREES < abs(angle) < ABOUT_TURN_DEGREES else None
+
+
+def turn_between(track: CameraTrack, first: Arrival, second: Arrival) -> Turn:
+    """The turn between two arrivals of one stretch. Its source is that of its least certain step."""
+    if first.course is None or second.course is None or not track.is_measured(first.row, second.row):
+        return Turn(None, None, UNKNOWN)
+    way = slice(first.row + 1, second.row + 1)
+    angle = net_angle(second.course - first.course)
+    # Angles scale with the lens, so what is left of a full circle is far less sure than a direct turn.
+    doubt = _LENS_ERROR * abs(track.headings[second.row] - track.headings[first.row])
+    action, backs = angle_to_action(angle), (np.abs(track.bearings[way]) > BACKWARD_DEGREES).any()
+    if action == FORWARD:
+        sure = abs(angle) + doubt < FORWARD_DEGREES + 2 * _TURN_MARGIN and not backs
+    else:
+        sure = abs(angle) - doubt > FORWARD_DEGREES + _TURN_MARGIN
+    if not sure:
+        return Turn(None, None, UNKNOWN)
+    straight = not (np.abs(wrap(track.courses[way] - first.course)) > _STRAIGHT_DEGREES).any()
+    return Turn(action, angle, MODEL if MODEL in set(track.sources[way]) else TRACKING, straight)
+
+
+def wrap(degrees: np.ndarray | float) -> np.ndarray:
+    """To -180..180."""
+    return (np.asarray(degrees) + 180.0) % 360.0 - 180.0
+
+
+def mean_angle(degrees: np.ndarray) -> float:
+    """The mean direction, in the same revolution as the last of them."""
+    return float(degrees[-1] + wrap(degrees - degrees[-1]).mean())
 
 
 def net_angle(turned: float) -> float:
@@ -90,7 +175,7 @@ def net_angle(turned: float) -> float:
 
     An about-turn can be made on either side, and a degree of error would flip it, so it keeps the camera's side.
     """
-    angle = (turned + 180.0) % 360.0 - 180.0
+    angle = float(wrap(turned))
     if abs(angle) > ABOUT_TURN_DEGREES and angle * turned < 0:
         return angle + float(np.copysign(360.0, turned))
     return angle
@@ -101,13 +186,3 @@ def angle_to_action(angle: float) -> int:
     if abs(angle) < FORWARD_DEGREES:
         return FORWARD
     return RIGHT if angle > 0 else LEFT
-
-
-def turn_between(headings: np.ndarray, heading_sources: np.ndarray, start: int, end: int) -> Turn:
-    """Measure the turn between two frames of one stretch. Its source is that of its least certain step."""
-    sources = set(heading_sources[start + 1 : end + 1])
-    turned = float(headings[end]) - float(headings[start])
-    if not sources <= {TRACKING, MODEL} or not np.isfinite(turned):
-        return Turn(None, None, UNKNOWN)
-    angle = net_angle(turned)
-    return Turn(angle_to_action(angle), angle, MODEL if MODEL in sources else TRACKING)

@@ -1,19 +1,23 @@
 """Label every tour that is not finished yet, spread over the processes."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+import pyarrow as pa
 from tqdm.auto import tqdm
 
 from lilymix.fingerprints import stable_seed
-from lilymix.models.inverse_action import InverseActionModel
 from lilymix.processes import Processes
-from lilymix.tours.hub_models import load_strict
+from lilymix.tours.language.describer import Describer
+from lilymix.tours.pipeline.describing import describe_videos
 from lilymix.tours.pipeline.labelling import FrameLabeller, label_tour
+from lilymix.tours.pipeline.pairs import Pair, draw_pairs
 from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
+from lilymix.tours.pipeline.stages import STAGES
 from lilymix.tours.pipeline.store import StoredVideo, VideoStore, no_readable_video_error
 from lilymix.tours.tour import has_path
 from lilymix.tours.video.decoding import UnreadableVideo, check_not_truncated
@@ -43,6 +47,12 @@ class TourCollection:
     videos: tuple[StoredVideo, ...]
     skipped: tuple[SkippedVideo, ...]
     reused: int
+    described: dict[str, list[str]]  # by video id, the describer's unchecked texts
+
+    def pairs(self, frames: pa.Table) -> list[Pair]:
+        """Of one of these videos' frames."""
+        described = self.described.get(frames["video_id"][0].as_py(), ())
+        return draw_pairs(frames, self.resolved.templates, self.resolved.settings.seed, described)
 
     def splits(self) -> dict[str, list[StoredVideo]]:
         """5% are tested on, by a hash of the id. All train if `train` would be empty, or only `test` have a path."""
@@ -67,7 +77,11 @@ def is_test_video(video_id: str) -> bool:
 
 
 def label_tours(
-    sources: Sequence[TourSource], resolved: ResolvedSettings, folder: Path, processes: Processes
+    sources: Sequence[TourSource],
+    resolved: ResolvedSettings,
+    folder: Path,
+    processes: Processes,
+    describer: Describer | None = None,
 ) -> TourCollection:
     """Finish every readable tour, keeping state in `folder`, which all processes share and the caller has locked."""
     store = VideoStore(folder)
@@ -85,7 +99,8 @@ def label_tours(
     if not videos:
         processes.on_main(store.discard_if_unused)
         raise no_readable_video_error(skipped)
-    return TourCollection(resolved, videos, skipped, reused=sum(video not in unfinished for video in videos))
+    described = describe_videos(videos, resolved, folder, processes, describer)
+    return TourCollection(resolved, videos, skipped, sum(video not in unfinished for video in videos), described)
 
 
 def balance_by_size(sizes: dict[StoredVideo, int], count: int) -> list[list[StoredVideo]]:
@@ -111,6 +126,11 @@ def _find_unfinished(
             causes[source] = error.cause
     sizes = {e: sum(file.stat().st_size for file in e.source.files()) for e in entries if not e.is_finished()}
     logger.info("%d of %d videos are to be labelled.", len(sizes), len(sources))
+    earlier = (store.earlier_work(entry, resolved) for entry in sizes)
+    for (valid, changed), count in Counter((work.valid, work.changed) for work in earlier if work.file).items():
+        redone = ", ".join(stage for stage in STAGES if stage not in valid)
+        reused = f" Reusing {', '.join(valid)}." if valid else ""
+        logger.info("For %d of them, %s changed: redoing %s.%s", count, " and ".join(changed), redone, reused)
     return entries, sizes, causes
 
 
@@ -118,15 +138,15 @@ def _label(
     videos: list[StoredVideo], store: VideoStore, resolved: ResolvedSettings, processes: Processes
 ) -> dict[TourSource, str]:
     """Label and store this process's videos, and give the cause for each that fails."""
-    model = load_strict(InverseActionModel, resolved.settings.action_model or store.action_model, processes.device)
-    labeller, failures = FrameLabeller(resolved, processes.device), {}
+    labeller, failures = FrameLabeller(resolved, processes.device, store.action_model), {}
     with tqdm(unit=" frames", disable=not processes.is_main) as progress:
         for number, video in enumerate(videos, start=1):
             progress.set_description_str(f"Labelling video {number}/{len(videos)}")
             try:
                 if not video.source.is_folder:
                     check_not_truncated(video.source.path)
-                video.write(label_tour(video.source, labeller, model, progress.update))
+                finished = store.earlier_work(video, resolved).columns()
+                video.write(label_tour(video.source, labeller, finished, progress.update), resolved)
             except UnreadableVideo as error:
                 failures[video.source] = error.cause
     return failures

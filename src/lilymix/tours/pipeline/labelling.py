@@ -1,179 +1,192 @@
 """Label one tour in a single pass: decode and track on one thread while the image models run on another."""
 
-import io
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
-from typing import IO
+from typing import Any
 
 import cv2
 import numpy as np
 import pyarrow as pa
 import torch
-from PIL import Image
 
+from lilymix.devices import default_device
 from lilymix.models.inverse_action import InverseActionModel
-from lilymix.tours.encoder import BATCH_SIZE, ImageEncoder, entropy_bits
-from lilymix.tours.labels.filters import PERSON, drop_frames_with_people, drop_non_rooms, pixel_drop_reason
-from lilymix.tours.labels.person_detector import PersonDetector
-from lilymix.tours.labels.rooms import find_visits
-from lilymix.tours.labels.scenes import SceneClassifier, scene_probabilities
-from lilymix.tours.labels.visit_merging import merge_panned_visits, merge_short_visits
+from lilymix.textfiles import StrPath
+from lilymix.tours.encoder import BATCH_SIZE, ImageEncoder
+from lilymix.tours.hub_models import load_strict
+from lilymix.tours.labels.detector import Box, Detector
+from lilymix.tours.labels.filters import PERSON, drop_non_rooms, pixel_drop_reason
+from lilymix.tours.labels.scenes import SceneClassifier, graphic_probability, outdoor_probability
 from lilymix.tours.motion.heading import HeadingTrack, HeadingTracker
 from lilymix.tours.motion.tracking import TRACKING_SIZE
+from lilymix.tours.pipeline.frames_table import RoomModel, frames_table
 from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
-from lilymix.tours.schema import FRAMES_FEATURES, HASHES, MODEL, TRACKING, UNKNOWN
+from lilymix.tours.pipeline.stages import BOXES, FEATURES, FILTERS, MOTION, Columns, missing_stages
+from lilymix.tours.schema import HASHES, MODEL, STANDING, TRACKING
 from lilymix.tours.settings import NO_DETECTOR
-from lilymix.tours.tour import Tour
+from lilymix.tours.tour import list_column, to_matrix
 from lilymix.tours.video.frames import downscale, tracked_frames
 from lilymix.tours.video.hashes import perceptual_hash
 from lilymix.tours.video.letterbox import symmetric_letterbox
 from lilymix.tours.video.sources import TourSource
 
-THUMBNAIL_SIZE = 176
-
-
-@dataclass(frozen=True)
-class FrameLabels:
-    """The image models' outputs for N frames, before any smoothing over time."""
-
-    drop_reasons: np.ndarray  # (N,) of str or None
-    features: np.ndarray  # (N, F) float16
-    room_probs: np.ndarray  # (N, rooms) float16
-    object_probs: np.ndarray  # (N, objects) float16
-    entropy: np.ndarray  # (N,)
+THUMBNAIL_SIZE = 256  # the room model and the describer read these too
+_THUMBNAIL_QUALITY = 70
 
 
 class FrameLabeller:
-    """The encoder and the filters."""
+    """A build's models. Each is loaded when a stage first needs it."""
 
     def __init__(
-        self, resolved: ResolvedSettings, device: torch.device | None = None, dtype: torch.dtype | None = None
+        self, resolved: ResolvedSettings, device: torch.device | None = None, action_model: StrPath | None = None
     ) -> None:
-        self.resolved, settings = resolved, resolved.settings
-        self.encoder = ImageEncoder(resolved.encoder, device, dtype)
-        self.detector = None if settings.detector == NO_DETECTOR else PersonDetector(settings.detector, device, dtype)
-        self.scenes = (
-            SceneClassifier(settings.scene_model, resolved.outdoor_classes, device) if settings.scene_model else None
-        )
+        self.resolved, self.device = resolved, device or default_device()
+        self._action_model = resolved.settings.action_model or action_model
 
-    def label(self, images: list[np.ndarray]) -> FrameLabels:
-        """N images (H, W, 3) uint8."""
-        resolved, settings = self.resolved, self.resolved.settings
+    @cached_property
+    def encoder(self) -> ImageEncoder:
+        return ImageEncoder(self.resolved.encoder, self.device)
+
+    @cached_property
+    def room_model(self) -> RoomModel | None:
+        return RoomModel(self.resolved, self.device) if self.resolved.room_model else None
+
+    @cached_property
+    def detector(self) -> Detector | None:
+        source = self.resolved.settings.detector
+        return None if source == NO_DETECTOR else Detector(source, self.device)
+
+    @cached_property
+    def scenes(self) -> SceneClassifier | None:
+        source = self.resolved.settings.scene_model
+        return SceneClassifier(source, self.resolved.outdoor_classes, self.device) if source else None
+
+    @cached_property
+    def action_model(self) -> InverseActionModel:
+        return load_strict(InverseActionModel, str(self._action_model), self.device)
+
+    def prepare(self, images: Sequence[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
+        """N images (H, W, 3) uint8 -> the same without bars, and (N,) why their pixels alone drop them."""
         reasons = np.array([pixel_drop_reason(image) for image in images], dtype=object)
         # A clip of another shape that was edited into the tour has letterbox bars of its own.
-        images = [
+        return [
             image if reason else symmetric_letterbox(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)).apply(image)
             for image, reason in zip(images, reasons, strict=True)
-        ]
-        features = self.encoder.embed(images)
-        outdoor, graphic = scene_probabilities(self.encoder, features, resolved.rooms.labels)
-        if self.scenes:
-            outdoor = self.scenes.outdoor_probability(images)
-        drop_non_rooms(reasons, graphic, outdoor, settings.outdoor_threshold)
-        if self.detector:
-            drop_frames_with_people(reasons, images, self.detector, settings.person_threshold)
-        room_probs = self.encoder.probabilities(features, resolved.rooms.labels)
-        object_probs = self.encoder.probabilities(features, resolved.objects.labels)
-        return FrameLabels(
-            drop_reasons=reasons,
-            features=features.astype(np.float16),
-            room_probs=room_probs.astype(np.float16),
-            object_probs=object_probs.astype(np.float16),
-            entropy=entropy_bits(room_probs),
+        ], reasons
+
+    def filter(self, images: Sequence[np.ndarray], features: np.ndarray, reasons: np.ndarray) -> list[list[Box]]:
+        """Mark in `reasons` (N,) the prepared images that the models drop, and give each one's landmarks."""
+        settings = self.resolved.settings
+        outdoor = (
+            self.scenes.outdoor_probability(images) if self.scenes else outdoor_probability(self.encoder, features)
         )
+        drop_non_rooms(reasons, graphic_probability(self.encoder, features), outdoor, settings.outdoor_threshold)
+        kept, boxes = np.flatnonzero(~reasons.astype(bool)).tolist(), {}
+        if kept and self.detector:
+            people, found = self.detector.look([images[row] for row in kept], settings.person_threshold)
+            reasons[np.array(kept)[people]], boxes = PERSON, dict(zip(kept, found, strict=True))
+        return [boxes.get(row, []) for row in range(len(images))]
 
 
 def label_tour(
     source: TourSource,
     labeller: FrameLabeller,
-    action_model: InverseActionModel,
+    finished: Columns | None = None,
     advance: Callable[[int], object] = lambda frames: None,
 ) -> pa.Table:
-    """The tour's rows of the frames config, and a `thumbnail` column that is filled at each visit's key frame."""
-    settings = labeller.resolved.settings
-    tracker = HeadingTracker(action_model, field_of_view=settings.field_of_view, actions=settings.actions)
+    """The tour's rows of the frames config, without its id, and every stage's own columns.
+
+    Args:
+        finished: The columns of the stages that need not be redone.
+    """
+    columns = dict(finished or {})
+    room_model = labeller.room_model  # first, while there is memory for its text tower
+    if len(missing_stages(columns)) > 1:
+        columns |= _read_video(source, labeller, columns, advance)
+    return frames_table(columns, labeller.resolved, labeller.encoder, room_model)
+
+
+def _read_video(
+    source: TourSource, labeller: FrameLabeller, finished: Columns, advance: Callable[[int], object]
+) -> Columns:
+    settings, stages = labeller.resolved.settings, missing_stages(finished)
+    tracker = (
+        HeadingTracker(labeller.action_model, settings.field_of_view, settings.actions) if MOTION in stages else None
+    )
     hashes: list[list[int]] = []  # by row
+    counts: list[int] = []  # the rows for which each sampled frame is on screen
 
     def samples() -> Iterator[tuple[np.ndarray, int]]:
         for frame, count in tracked_frames(source, settings.fps, settings.folder_fps):
-            small = frame.rgb(TRACKING_SIZE)
-            tracker.add(small, frame.time, count > 0)
             hashes.extend([] for _ in range(count))
-            if hashes and (value := perceptual_hash(small)) is not None:
-                hashes[-1].append(value)
+            if tracker:
+                small = frame.rgb(TRACKING_SIZE)
+                tracker.add(small, frame.time, count > 0)
+                if hashes and (value := perceptual_hash(small)) is not None:
+                    hashes[-1].append(value)
             if count:
-                yield frame.rgb(), count
-
-    batches, counts, spans = [], [], []
-    # Which frames are key frames is known only at the end, so all thumbnails wait on disk.
-    with tempfile.TemporaryFile() as spool:
-        for batch in _read_ahead(samples()):
-            batches.append(labeller.label([image for image, _ in batch]))
-            for image, count in batch:
                 counts.append(count)
-                spans.append((spool.tell(), spool.write(_thumbnail(image))))
-            advance(sum(count for _, count in batch))
-        shown = np.repeat(np.arange(len(counts)), counts)
-        table = frames_table(source.video_id, batches, tracker.finish(), shown, hashes, labeller.resolved)
-        thumbnails: list[bytes | None] = [None] * len(shown)
-        for row in (visit.key for visit in Tour.from_table(table).visits):
-            thumbnails[row] = _as_webp(spool, *spans[shown[row]])
-    return table.append_column("thumbnail", pa.array(thumbnails, pa.binary()))
+                yield frame.rgb(), len(hashes) - count
+
+    stored = None if FEATURES in stages else to_matrix(finished["features"])
+    features: list[np.ndarray] = []
+    filtered: list[tuple[Any, ...]] = []
+    for batch in _read_ahead(samples()):
+        if FEATURES in stages or FILTERS in stages:
+            images, reasons = labeller.prepare([image for image, _ in batch])
+            rows = [row for _, row in batch]
+            features.append(labeller.encoder.embed(images).astype(np.float16) if stored is None else stored[rows])
+        if FILTERS in stages:
+            boxes = labeller.filter(images, features[-1], reasons)
+            filtered += map(_filter_row, images, reasons, boxes)
+        advance(len(batch))
+
+    shown = np.repeat(np.arange(len(counts)), counts)
+    columns = _motion_columns(tracker.finish(), shown, hashes, settings.actions) if tracker else {}
+    if FEATURES in stages:
+        columns["features"] = list_column(np.concatenate(features)[shown])
+    if FILTERS in stages:
+        types = {"filter_reason": pa.string(), "boxes": BOXES, "thumbnail": pa.binary()}
+        for (name, kind), values in zip(types.items(), zip(*filtered, strict=True), strict=True):
+            columns[name] = pa.array(values, kind).take(shown)
+    return columns
 
 
-def frames_table(
-    video_id: str,
-    batches: list[FrameLabels],
-    track: HeadingTrack,
-    shown: np.ndarray,
-    hashes: list[list[int]],
-    resolved: ResolvedSettings,
-) -> pa.Table:
-    """Join labels and headings, which are per distinct frame, into rows. `shown` (T,) is each row's frame."""
-    settings = resolved.settings
-    labels = FrameLabels(
-        *(np.concatenate(parts)[shown] for parts in zip(*(vars(b).values() for b in batches), strict=True))
-    )
-    stretch_ids = np.asarray(track.stretch_ids)[shown]
-    kept = ~labels.drop_reasons.astype(bool)
-    # While one frame stays on screen, the camera is known not to turn.
-    held = np.diff(shown, prepend=-1) == 0
-    sources = np.where(held, MODEL if settings.actions == "model" else TRACKING, np.array(track.sources)[shown])
-    headings, fps = track.headings[shown], settings.fps
-    visits = find_visits(labels.room_probs, kept, stretch_ids, fps, resolved.rooms)
-    visits = merge_panned_visits(visits, headings, stretch_ids, fps, resolved.rooms)
-    visits = merge_short_visits(
-        visits, labels.room_probs, headings, sources != UNKNOWN, stretch_ids, fps, resolved.rooms
-    )
-    columns = {
-        "video_id": [video_id] * len(shown),
-        "timestamp": np.arange(len(shown)) / settings.fps,
-        "drop_reason": labels.drop_reasons.tolist(),
-        "room": pa.array(np.array(resolved.rooms.labels)[visits.labels], mask=~kept),
-        "object": pa.array(np.array(resolved.objects.labels)[_best_object(labels, resolved)]),
-        "entropy": labels.entropy.astype(np.float32),
-        "heading": headings.astype(np.float32),
-        "heading_source": sources.tolist(),
-        "features": _list_column(labels.features),
-        "room_probs": _list_column(labels.room_probs),
-        "object_probs": _list_column(labels.object_probs),
-        "visit_id": pa.array(visits.ids.astype(np.int32), mask=~kept),
-        "stretch_id": stretch_ids.astype(np.int32),
-        HASHES: hashes,
+def _filter_row(image: np.ndarray, reason: str | None, boxes: list[Box]) -> tuple[Any, ...]:
+    """A dropped frame gets no thumbnail: the detector has not seen it, or has found a person in it."""
+    if reason:
+        return reason, [], None
+    width = image.shape[1] / max(image.shape[:2])
+    records = [
+        (box.name, box.score, (left + right - 1) * width, (right - left) * (bottom - top))
+        for box in boxes
+        for left, top, right, bottom in [box.corners]
+    ]
+    small = downscale(image, THUMBNAIL_SIZE)[..., ::-1]
+    return None, records, cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, _THUMBNAIL_QUALITY])[1].tobytes()
+
+
+def _motion_columns(track: HeadingTrack, shown: np.ndarray, hashes: list[list[int]], actions: str) -> Columns:
+    """`shown` (T,) is each row's frame. While one stays on screen, the camera is known not to turn or move."""
+    held, travel = np.diff(shown, prepend=-1) == 0, track.travel
+
+    def angles(values: np.ndarray) -> pa.Array:
+        return pa.array(values[shown].astype(np.float32), mask=held | np.isnan(values[shown]))
+
+    return {
+        "heading": pa.array(track.headings[shown].astype(np.float32)),
+        "heading_source": pa.array(
+            np.where(held, MODEL if actions == "model" else TRACKING, np.array(track.sources)[shown])
+        ),
+        "bearing": angles(travel.bearings),
+        "climb": angles(travel.climbs),
+        "motion": pa.array(np.where(held, STANDING, np.array(travel.motions)[shown])),
+        "cut_id": pa.array(track.stretch_ids[shown]),
+        "field_of_view": pa.repeat(track.field_of_view, len(shown)),
+        HASHES: pa.array(hashes, pa.list_(pa.uint64())),
     }
-    return pa.table(columns, schema=FRAMES_FEATURES.arrow_schema)
-
-
-def _best_object(labels: FrameLabels, resolved: ResolvedSettings) -> np.ndarray:
-    """(T,) the likeliest object. An instruction must not speak of a person whom the detector ruled out."""
-    probabilities = labels.object_probs.copy()
-    if resolved.settings.detector != NO_DETECTOR:
-        people = [label.lower() == PERSON for label in resolved.objects.labels]
-        probabilities[np.outer(~labels.drop_reasons.astype(bool), people)] = -1
-    return probabilities.argmax(axis=1)
 
 
 def _read_ahead(samples: Iterator[tuple[np.ndarray, int]]) -> Iterator[list[tuple[np.ndarray, int]]]:
@@ -187,19 +200,3 @@ def _read_ahead(samples: Iterator[tuple[np.ndarray, int]]) -> Iterator[list[tupl
         while batch := upcoming.result():
             upcoming = decoder.submit(take)
             yield batch
-
-
-def _thumbnail(image: np.ndarray) -> bytes:
-    return cv2.imencode(".jpg", downscale(image, THUMBNAIL_SIZE)[..., ::-1])[1].tobytes()
-
-
-def _as_webp(spool: IO[bytes], start: int, size: int) -> bytes:
-    """WebP keeps the report small, but is too slow to make of every frame."""
-    spool.seek(start)
-    packed = io.BytesIO()
-    Image.open(io.BytesIO(spool.read(size))).save(packed, "WEBP", quality=60)
-    return packed.getvalue()
-
-
-def _list_column(matrix: np.ndarray) -> pa.Array:
-    return pa.ListArray.from_arrays(np.arange(len(matrix) + 1, dtype=np.int32) * matrix.shape[1], matrix.ravel())

@@ -1,42 +1,69 @@
 """The pairs config: one video's paths, each with an instruction."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from lilymix.fingerprints import stable_seed
-from lilymix.tours.instructions import draw_instruction
-from lilymix.tours.schema import PAIRS_FEATURES
+from lilymix.tours.instructions import draw_instruction, route_of
+from lilymix.tours.language.checking import contradiction
+from lilymix.tours.schema import DESCRIBER, PAIRS_FEATURES, TEMPLATE
 from lilymix.tours.templates import TemplateBank
 from lilymix.tours.tour import Tour
 from lilymix.tours.trajectories import Trajectory, build_trajectory, longest_paths, sample_visits
 
 
-def pairs_table(frames: pa.Table, templates: Sequence[str], seed: int) -> pa.Table:
-    """Turn one video's rows of the frames config into its rows of the pairs config, of which there may be none.
+@dataclass(frozen=True)
+class Pair:
+    tour: Tour
+    trajectory: Trajectory
+    instruction: str
+    source: str = TEMPLATE
+    rejection: str | None = None  # why the describer's text was not used
+
+
+def draw_pairs(frames: pa.Table, templates: Sequence[str], seed: int, described: Sequence[str] = ()) -> list[Pair]:
+    """The pairs of one video's rows of the frames config, of which there may be none.
 
     They are the longest paths of each stretch, then one sampled path for each step between rooms, less repeats. They
     depend on this video and the seed alone, and so not on the order in which videos are built.
+
+    Args:
+        described: A describer's text for each of them, which is used unless it contradicts the facts.
     """
-    rows = []
-    if frames.num_rows:
-        tour, bank = Tour.from_table(frames), TemplateBank(templates)
-        rng = np.random.default_rng(stable_seed("pairs", seed, tour.video_id))
-        sampled = [sample_visits(tour, rng) for stretch in tour.stretches for _ in stretch[1:]]
-        for visits in dict.fromkeys(longest_paths(tour) + sampled):
-            trajectory = build_trajectory(tour, visits, rng)
-            rows.append(_row(tour, trajectory, draw_instruction(trajectory, bank, rng, name_every_room=True).text))
-    return pa.Table.from_pylist(rows, schema=PAIRS_FEATURES.arrow_schema)
+    if not frames.num_rows:
+        return []
+    tour, bank, pairs = Tour.from_table(frames), TemplateBank(templates), []
+    rng = np.random.default_rng(stable_seed("pairs", seed, tour.video_id))
+    sampled = [sample_visits(tour, rng) for stretch in tour.stretches for _ in stretch[1:]]
+    for index, visits in enumerate(dict.fromkeys(longest_paths(tour) + sampled)):
+        trajectory = build_trajectory(tour, visits, rng)
+        text, source, rejection = draw_instruction(trajectory, bank, rng, name_every_room=True).text, TEMPLATE, None
+        if described and not (rejection := contradiction(described[index], route_of(trajectory))):
+            text, source = described[index], DESCRIBER
+        pairs.append(Pair(tour, trajectory, text, source, rejection))
+    return pairs
 
 
-def _row(tour: Tour, trajectory: Trajectory, instruction: str) -> dict[str, Any]:
+def pairs_table(frames: pa.Table, templates: Sequence[str], seed: int) -> pa.Table:
+    return to_table(draw_pairs(frames, templates, seed))
+
+
+def to_table(pairs: Sequence[Pair]) -> pa.Table:
+    return pa.Table.from_pylist([_row(pair) for pair in pairs], schema=PAIRS_FEATURES.arrow_schema)
+
+
+def _row(pair: Pair) -> dict[str, Any]:
+    tour, trajectory = pair.tour, pair.trajectory
     keys = [node.key for node in trajectory.nodes]
     return {
         "video_id": tour.video_id,
         "stretch_id": trajectory.visits[0].stretch_id,
-        "instruction": instruction,
+        "instruction": pair.instruction,
+        "instruction_source": pair.source,
         "rooms": list(trajectory.rooms),
         "objects": list(trajectory.objects),
         "actions": list(trajectory.actions),

@@ -1,30 +1,37 @@
-"""What report.html shows of each video: a timeline, sample paths and when frames were dropped.
+"""What report.html shows: a sample of paths to check, and for each video a timeline and its longest path.
 
 A dropped frame is never shown. The detector has not seen it, or has found a person in it.
 """
 
 import base64
+import io
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, islice, zip_longest
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from lilymix.fingerprints import digest
 from lilymix.reports import render_report
+from lilymix.tours.instructions import route_of
 from lilymix.tours.labels.filters import DROP_REASONS
 from lilymix.tours.pipeline.collection import TourCollection
+from lilymix.tours.pipeline.frames_table import open_thumbnail
+from lilymix.tours.pipeline.pairs import Pair
+from lilymix.tours.pipeline.sketch import Sketch, sketch_walk
 from lilymix.tours.pipeline.store import StoredVideo
-from lilymix.tours.pipeline.totals import Totals, action_name
-from lilymix.tours.schema import ROOM_NODE, UNKNOWN
-from lilymix.tours.video.sources import TourSource
+from lilymix.tours.pipeline.totals import Totals
+from lilymix.tours.schema import UNKNOWN, UNNAMED
 
 # Shared among all videos, so that a browser still opens the report of thousands.
 THUMBNAIL_BYTES = 36_000_000
 TIMELINE_COLUMNS = 400_000
-SAMPLE_PATHS = 3
+SAMPLE_PATHS = 20
+_THUMBNAIL_SIZE = 192
+_TYPICAL_THUMBNAIL_BYTES = 3500
 
 _ROOM_COLOURS = (
     "#4e79a7", "#f28e2b", "#ffbe7d", "#e15759", "#59a14f", "#b07aa1", "#9c755f", "#edc948", "#8cd17d", "#76b7b2",
@@ -46,39 +53,81 @@ class Timeline:
 
 
 @dataclass(frozen=True)
+class Stop:
+    """A room of a path, and the way into it."""
+
+    room: str
+    time: float  # of its key frame
+    landmarks: list[str]
+    way_in: str  # the measured turn, in words
+    thumbnail: str | None  # a data URI
+
+
+@dataclass(frozen=True)
+class PathView:
+    video_id: str
+    instruction: str
+    source: str
+    rejection: str | None
+    stops: list[Stop]
+    sketch: Sketch
+
+
+@dataclass(frozen=True)
 class VideoPage:
-    source: TourSource
+    video: StoredVideo
     split: str
     totals: Totals
     timeline: Timeline
-    paths: list[dict[str, Any]]  # rows of the pairs config, with the `times` of their room nodes
-    thumbnails: dict[float, str]  # data URIs by time
+    field_of_view: float
+    longest: PathView | None
     dropped: dict[str, float]  # by reason, the time of an example
 
 
-def describe_video(video: StoredVideo, split: str, frames: pa.Table, pairs: pa.Table, video_count: int) -> VideoPage:
+def describe_video(
+    video: StoredVideo, split: str, frames: pa.Table, pairs: Sequence[Pair], totals: Totals, video_count: int
+) -> VideoPage:
     """`video_count` is the size of the build, which sets this video's share of thumbnails and timeline detail."""
-    rows = pairs.select(["instruction", "rooms", "actions", "turn_angles", "node_kinds", "key_timestamps"]).to_pylist()
-    for row in rows:
-        nodes = zip(row["key_timestamps"], row["node_kinds"], strict=True)
-        row["times"] = [time for time, kind in nodes if kind == ROOM_NODE]
-    # The three longest paths whose thumbnails fit are shown, or failing that the shortest, as text.
-    images, allowance = video.thumbnails(), THUMBNAIL_BYTES // video_count
-    paths: list[dict[str, Any]] = []
-    for row in sorted(rows, key=lambda row: -len(row["rooms"])):
-        if len(paths) < SAMPLE_PATHS and (size := sum(len(images[time]) for time in row["times"])) <= allowance:
-            paths.append(row)
-            allowance -= size
-    shown = {time for row in paths for time in row["times"]}
-    uris = {time: "data:image/webp;base64," + base64.b64encode(images[time]).decode() for time in shown}
-    paths = paths or sorted(rows, key=lambda row: len(row["rooms"]))[:1]
+    pictures = THUMBNAIL_BYTES // video_count // _TYPICAL_THUMBNAIL_BYTES
+    fitting = [pair for pair in pairs if len(pair.trajectory.visits) <= pictures]
+    shown = max(fitting, key=lambda pair: len(pair.trajectory.visits), default=pairs[-1] if pairs else None)
+    longest = view_path(shown, video.thumbnails() if fitting else None) if shown else None
 
     drop_times = defaultdict(list)
     for row in frames.select(["drop_reason", "timestamp"]).drop_null().to_pylist():
         drop_times[row["drop_reason"]].append(row["timestamp"])
     dropped = {reason: times[len(times) // 2] for reason, times in drop_times.items()}
     timeline = draw_timeline(frames, min(max(TIMELINE_COLUMNS // video_count, 60), 1000))
-    return VideoPage(video.source, split, Totals.of_video(frames, pairs), timeline, paths, uris, dropped)
+    return VideoPage(video, split, totals, timeline, video.field_of_view(), longest, dropped)
+
+
+def sample_paths(collection: TourCollection, pages: Sequence[VideoPage]) -> list[PathView]:
+    """Twenty paths at random, from as many videos as there are."""
+    videos = sorted((page.video for page in pages if page.totals.pairs), key=lambda v: digest(v.source.video_id))
+    by_video = [
+        [(video, pair) for pair in sorted(collection.pairs(video.frames()), key=lambda pair: digest(pair.instruction))]
+        for video in videos[:SAMPLE_PATHS]
+    ]
+    in_turn = (chosen for row in zip_longest(*by_video) for chosen in row if chosen)
+    return [view_path(pair, video.thumbnails()) for video, pair in islice(in_turn, SAMPLE_PATHS)]
+
+
+def view_path(pair: Pair, thumbnails: pa.ChunkedArray | None) -> PathView:
+    trajectory, route, stops = pair.trajectory, route_of(pair.trajectory), []
+    for index, (visit, place) in enumerate(zip(trajectory.visits, route.places, strict=True)):
+        way_in = []
+        if index:
+            leg, angle = route.legs[index - 1], trajectory.turns[index - 1].angle
+            if leg.turn and angle is not None:
+                way_in.append(f"{leg.turn} {abs(angle):.0f}°" if leg.turn != "straight" else leg.turn)
+            way_in += ["backs out"] * leg.backs_out
+            way_in += [f"looks {place.side or 'in'}"] * (not place.entered)
+        way_in += [place.climb] if place.climb else []
+        landmarks = [f"{mark.name} ({mark.side})" if mark.side else mark.name for mark in place.landmarks]
+        uri = None if thumbnails is None else _data_uri(thumbnails[visit.key].as_py())
+        stops.append(Stop(visit.room, pair.tour.timestamps[visit.key], landmarks, ", ".join(way_in), uri))
+    sketch = sketch_walk(pair.tour, trajectory)
+    return PathView(trajectory.video_id, pair.instruction, pair.source, pair.rejection, stops, sketch)
 
 
 def draw_timeline(frames: pa.Table, most_columns: int) -> Timeline:
@@ -101,7 +150,14 @@ def draw_timeline(frames: pa.Table, most_columns: int) -> Timeline:
     )
 
 
-def render(name: str, collection: TourCollection, totals: Totals, videos: Sequence[VideoPage], **page: Any) -> str:
+def render(
+    name: str,
+    collection: TourCollection,
+    totals: Totals,
+    videos: Sequence[VideoPage],
+    sample: Sequence[PathView],
+    **page: Any,
+) -> str:
     """Unless `illustrated=True`, the page holds no footage and no folder's name; `link` leads to the one that does."""
     labels = collection.resolved.rooms.labels
     return render_report(
@@ -109,13 +165,14 @@ def render(name: str, collection: TourCollection, totals: Totals, videos: Sequen
         "report.html.jinja",
         name=name,
         totals=totals,
-        videos=sorted(videos, key=lambda video: video.source.video_id),
+        videos=sorted(videos, key=lambda page: page.video.source.video_id),
+        sample=sample,
         skipped=collection.skipped,
         settings=collection.resolved.public_settings(),
-        room_colours={label: _ROOM_COLOURS[index % len(_ROOM_COLOURS)] for index, label in enumerate(labels)},
+        room_colours={label: _ROOM_COLOURS[index % len(_ROOM_COLOURS)] for index, label in enumerate(labels)}
+        | {UNNAMED: "#c3c9d4"},
         reason_colours=_REASON_COLOURS,
         format_time=format_time,
-        describe_turn=_describe_turn,
         **page,
     )
 
@@ -125,8 +182,11 @@ def format_time(seconds: float) -> str:
     return f"{minutes}:{second:02d}" if minutes < 60 else f"{minutes // 60}:{minutes % 60:02d}:{second:02d}"
 
 
-def _describe_turn(action: int | None, angle: float | None) -> str:
-    return f"{action_name(action)} {abs(angle):.0f}°" if action and angle is not None else action_name(action)
+def _data_uri(jpeg: bytes) -> str:
+    image, packed = open_thumbnail(jpeg), io.BytesIO()
+    image.thumbnail((_THUMBNAIL_SIZE, _THUMBNAIL_SIZE))
+    image.save(packed, "WEBP", quality=60)
+    return "data:image/webp;base64," + base64.b64encode(packed.getvalue()).decode()
 
 
 def _bands(values: list[str | None]) -> dict[str, str]:

@@ -7,16 +7,17 @@ from lilymix.fingerprints import digest
 from lilymix.hub.locations import model_revision, public_name
 from lilymix.textfiles import read_all
 from lilymix.tours.encoder import EncoderWeights, locate_encoder
-from lilymix.tours.labels.person_detector import person_label
+from lilymix.tours.labels.detector import check_detector
 from lilymix.tours.labels.scenes import outdoor_classes
-from lilymix.tours.labels.vocabulary import OBJECTS, ROOMS, Vocabulary
-from lilymix.tours.settings import NO_DETECTOR, TourSettings
+from lilymix.tours.labels.vocabulary import OBJECTS, PAPER_ROOMS, ROOMS, Vocabulary
+from lilymix.tours.language.describer import check_describer
+from lilymix.tours.motion.tracking import FIELD_OF_VIEW
+from lilymix.tours.pipeline import stages
+from lilymix.tours.settings import NO_DETECTOR, NO_ROOM_MODEL, PAPER, TourSettings
 from lilymix.tours.templates import load_templates
 
-_MODELS = ("detector", "scene_model", "action_model")
+_MODELS = ("detector", "scene_model", "action_model", "describer")
 _FILES = ("rooms", "objects", "templates", "outdoor_labels")
-# Raise it with any change to how frames are labelled, so that resume state from before is not mixed with new rows.
-LABELLING_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class ResolvedSettings:
     objects: Vocabulary
     templates: tuple[str, ...]
     encoder: EncoderWeights
+    room_model: EncoderWeights | None  # None if there is none, or it is the encoder
     outdoor_classes: tuple[int, ...]
     revisions: dict[str, str | None]  # by the name of the model's setting
 
@@ -33,29 +35,66 @@ class ResolvedSettings:
     def from_settings(cls, settings: TourSettings) -> "ResolvedSettings":
         """Read and check every input, the user's own files first, before any long work."""
         rooms, objects, templates = read_all(
-            (Vocabulary.from_file, settings.rooms or None),
+            (_read_rooms, settings.rooms or None),
             (Vocabulary.from_file, settings.objects or None),
             (load_templates, settings.templates),
         )
-        rooms, objects, templates = rooms or ROOMS, objects or OBJECTS, tuple(templates or load_templates())
+        rooms, objects, templates = rooms or ROOMS, objects or OBJECTS, tuple(templates or ())
         models = {name: getattr(settings, name) for name in _MODELS}
         if settings.detector == NO_DETECTOR:
             del models["detector"]
         else:
-            person_label(settings.detector)
+            check_detector(settings.detector)
+        if settings.describer:
+            check_describer(settings.describer)
         outdoor = outdoor_classes(settings.scene_model, settings.outdoor_labels) if settings.scene_model else ()
         revisions: dict[str, str | None] = {name: model_revision(source) for name, source in models.items() if source}
         encoder = locate_encoder(settings.encoder)
         revisions["encoder"] = encoder.revision
-        return cls(settings, rooms, objects, templates, encoder, tuple(outdoor), revisions)
+        room_model = None if settings.room_model == NO_ROOM_MODEL else locate_encoder(settings.room_model)
+        if room_model and room_model.revision != encoder.revision:
+            revisions["room_model"] = room_model.revision
+        else:
+            room_model = None
+        return cls(settings, rooms, objects, templates, encoder, room_model, tuple(outdoor), revisions)
 
     def public_settings(self) -> dict[str, Any]:
         """The settings without local paths."""
         values = asdict(self.settings) | {"encoder": self.encoder.name}
+        values["room_model"] = self.room_model.name if self.room_model else NO_ROOM_MODEL
         return values | {name: public_name(values[name]) for name in _MODELS + _FILES if values[name]}
 
+    def stage_inputs(self) -> dict[str, dict[str, str]]:
+        """For each stage, a digest of each thing that it depends on, by the name of its setting."""
+        values = asdict(self.settings) | {
+            name: self.revisions.get(name) for name in (*_MODELS, "encoder", "room_model")
+        }
+        values |= {"rooms": self.rooms, "objects": self.objects, "outdoor_labels": self.outdoor_classes}
+        sampling = ("fps", "folder_fps")
+        filters = ("encoder", "detector", "person_threshold", "scene_model", "outdoor_labels", "outdoor_threshold")
+        names = {
+            stages.MOTION: (*sampling, "actions", "action_model", "field_of_view"),
+            stages.FEATURES: (*sampling, "encoder"),
+            stages.FILTERS: (*sampling, *filters),
+            stages.ROOMS: ("rooms", "objects", "room_model"),
+        }
+        return {
+            stage: {stages.CODE: str(stages.VERSIONS[stage]), **{name: digest(values[name]) for name in own}}
+            for stage, own in names.items()
+        }
+
     def labelling_digest(self) -> str:
-        """Changes with whatever changes a video's frames. Templates and the seed only change its pairs."""
-        ignored = {*_MODELS, *_FILES, "seed"}
-        numbers = {name: value for name, value in self.public_settings().items() if name not in ignored}
-        return digest(LABELLING_VERSION, numbers, self.rooms, self.objects, self.outdoor_classes, self.revisions)
+        """Changes with whatever changes a video's frames. Templates, describer and seed change only its pairs."""
+        return digest(self.stage_inputs())
+
+    def first_release_digest(self) -> str:
+        """What 0.1.0 named a video's stored table by under these settings. Its features still hold."""
+        settings = self.public_settings() | {"field_of_view": self.settings.field_of_view or FIELD_OF_VIEW}
+        kept = ("fps", "folder_fps", "encoder", "person_threshold", "outdoor_threshold", "actions", "field_of_view")
+        revisions = {name: value for name, value in self.revisions.items() if name not in ("room_model", "describer")}
+        rooms = self.rooms if self.settings.rooms else PAPER_ROOMS
+        return digest(3, {name: settings[name] for name in kept}, rooms, self.objects, self.outdoor_classes, revisions)
+
+
+def _read_rooms(source: str) -> Vocabulary:
+    return PAPER_ROOMS if source == PAPER else Vocabulary.from_file(source)

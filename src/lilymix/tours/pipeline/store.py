@@ -1,8 +1,11 @@
 """A build's private state: the action model it trained, and one Parquet file for each finished video."""
 
+import json
 import shutil
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -15,12 +18,31 @@ from lilymix.hub.locations import model_revision
 from lilymix.hub.output import replace_file
 from lilymix.tours.action_model.examples import read_clip
 from lilymix.tours.action_model.training import train_default_model
+from lilymix.tours.motion.tracking import FIELD_OF_VIEW
+from lilymix.tours.pipeline import stages
 from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
-from lilymix.tours.schema import HASHES, cast_to_features
+from lilymix.tours.schema import FRAMES_FEATURES, HASHES, cast_to_features
 from lilymix.tours.settings import TourSettings
 from lilymix.tours.video.decoding import UnreadableVideo, os_errors_as_unreadable
 from lilymix.tours.video.hashes import kept_frame_hashes
 from lilymix.tours.video.sources import TourSource
+
+_INPUTS = b"stage_inputs"
+
+
+@dataclass(frozen=True)
+class EarlierWork:
+    """What an earlier run left of a video: the stages that still hold, and the settings that changed the others."""
+
+    file: Path | None = None
+    valid: tuple[str, ...] = ()
+    changed: tuple[str, ...] = ()
+
+    def columns(self) -> stages.Columns:
+        if self.file is None:
+            return {}
+        table = pq.read_table(self.file, columns=[name for stage in self.valid for name in stages.COLUMNS[stage]])
+        return {name: table[name] for name in table.column_names}
 
 
 @dataclass(frozen=True)
@@ -36,26 +58,29 @@ class StoredVideo:
         except (OSError, pa.ArrowInvalid):
             return False
 
-    def write(self, table: pa.Table) -> None:
-        # The id is left out because it changes when the video is renamed or another file gets its stem.
+    def write(self, table: pa.Table, resolved: ResolvedSettings) -> None:
+        """The table has no id, which changes when the video is renamed or another file gets its stem."""
         sink = pa.BufferOutputStream()
-        pq.write_table(table.drop_columns("video_id"), sink)
+        pq.write_table(table.replace_schema_metadata({_INPUTS: json.dumps(resolved.stage_inputs())}), sink)
         self.file.parent.mkdir(parents=True, exist_ok=True)
         replace_file(self.file, sink.getvalue().to_pybytes())
 
     def frames(self) -> pa.Table:
         """Its rows of the frames config."""
-        table = self._read()
+        table = self._read([name for name in FRAMES_FEATURES if name != "video_id"])
         return cast_to_features(table.append_column("video_id", pa.repeat(self.source.video_id, len(table))))
 
     def hashes(self) -> np.ndarray:
         return kept_frame_hashes(self._read([HASHES, "visit_id"]))
 
-    def thumbnails(self) -> dict[float, bytes]:
-        """WebP images by timestamp."""
-        return dict(zip(*self._read(["timestamp", "thumbnail"]).drop_null().to_pydict().values(), strict=True))
+    def thumbnails(self) -> pa.ChunkedArray:
+        """A JPEG for each row; null where the filters dropped it."""
+        return self._read(["thumbnail"])["thumbnail"]
 
-    def _read(self, columns: list[str] | None = None) -> pa.Table:
+    def field_of_view(self) -> float:
+        return self._read(["field_of_view"])["field_of_view"][0].as_py()
+
+    def _read(self, columns: list[str]) -> pa.Table:
         with pq.ParquetFile(self.file) as file:
             return file.read(columns)
 
@@ -69,6 +94,33 @@ class VideoStore:
         """Where the tour's rows belong. The name follows the content, so moving a video costs nothing."""
         return StoredVideo(source, self._videos / f"{content_key(source)}-{labelling_digest}.parquet")
 
+    def earlier_work(self, video: StoredVideo, resolved: ResolvedSettings) -> EarlierWork:
+        """Of this video's tables under other settings, the one that leaves least to redo."""
+        found, wanted = [EarlierWork()], resolved.stage_inputs()
+        for file in self._files_by_content[video.file.name.partition("-")[0]]:
+            try:
+                recorded = json.loads((pq.read_schema(file).metadata or {}).get(_INPUTS, "{}"))
+            except (OSError, pa.ArrowInvalid):
+                continue
+            if file.stem.endswith(resolved.first_release_digest()):
+                recorded = {stages.FEATURES: wanted[stages.FEATURES]}
+            valid = tuple(stage for stage in stages.COLUMNS if recorded.get(stage) == wanted[stage])
+            changed = {
+                name if stage in recorded else stages.CODE
+                for stage, inputs in wanted.items()
+                for name, value in inputs.items()
+                if recorded.get(stage, {}).get(name) != value
+            }
+            found.append(EarlierWork(file, valid, tuple(sorted(changed))))
+        return max(found, key=lambda work: (len(work.valid), len(work.changed) > 0))
+
+    @cached_property
+    def _files_by_content(self) -> dict[str, list[Path]]:
+        files = defaultdict(list)
+        for file in sorted(self._videos.glob("*.parquet")):
+            files[file.name.partition("-")[0]].append(file)
+        return files
+
     def pin_action_model(self, resolved: ResolvedSettings, sources: Sequence[TourSource]) -> dict[str, str | None]:
         """The revisions, with that of the build's own action model, which is trained if there is none yet."""
         if resolved.settings.action_model:
@@ -79,9 +131,9 @@ class VideoStore:
 
     def remove_superseded(self, videos: Sequence[StoredVideo]) -> None:
         """Delete these videos' rows under other settings. Other videos' stay, in case they are named again."""
-        current = {video.file.name.partition("-")[0]: video.file.name for video in videos}
-        for file in self._videos.iterdir():
-            if file.suffix == ".tmp" or current.get(file.name.partition("-")[0], file.name) != file.name:
+        current = {video.file.name.partition("-")[0]: video.file.stem for video in videos}
+        for file in [*self._videos.iterdir(), *self._videos.parent.glob("described/*")]:
+            if file.suffix == ".tmp" or not file.name.startswith(current.get(file.name.partition("-")[0], "")):
                 file.unlink()
 
     def discard_if_unused(self) -> None:
@@ -103,7 +155,9 @@ class VideoStore:
         # Sorted by id, one channel's or one house's videos would come first.
         clips = map(clip, sorted(sources, key=lambda source: digest(source.video_id)))
         try:
-            train_default_model(clips, unfinished, field_of_view=settings.field_of_view, seed=settings.seed)
+            train_default_model(
+                clips, unfinished, field_of_view=settings.field_of_view or FIELD_OF_VIEW, seed=settings.seed
+            )
         except LilymixError:
             if len(failures) == len(sources):
                 raise no_readable_video_error(failures) from None

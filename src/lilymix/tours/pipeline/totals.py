@@ -1,13 +1,14 @@
 """Count what a build found."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lilymix.tours.schema import ACTION_NAMES, UNKNOWN
+from lilymix.tours.schema import ACTION_NAMES, TEMPLATE, UNKNOWN
 
 
 @dataclass
@@ -21,13 +22,15 @@ class Totals:
     drop_reasons: dict[str, int] = field(default_factory=Counter)
     actions: dict[str, int] = field(default_factory=Counter)  # room-to-room steps of the pairs
     action_sources: dict[str, int] = field(default_factory=Counter)
+    instruction_sources: dict[str, int] = field(default_factory=Counter)
+    rejections: dict[str, int] = field(default_factory=Counter)  # the describer's texts that were not used, by fault
 
     @property
     def kept(self) -> int:
         return sum(self.rooms.values())
 
     @classmethod
-    def of_video(cls, frames: pa.Table, pairs: pa.Table) -> "Totals":
+    def of_video(cls, frames: pa.Table, pairs: pa.Table, rejections: Iterable[str | None] = ()) -> "Totals":
         kept = frames.select(["room", "visit_id", "stretch_id"]).drop_null()
         return cls(
             videos=1,
@@ -39,6 +42,8 @@ class Totals:
             drop_reasons=Counter(frames["drop_reason"].drop_null().to_pylist()),
             actions=Counter(map(action_name, pc.list_flatten(pairs["actions"]).to_pylist())),
             action_sources=Counter(pc.list_flatten(pairs["action_sources"]).to_pylist()),
+            instruction_sources=Counter(pairs["instruction_source"].fill_null(TEMPLATE).to_pylist()),
+            rejections=Counter(filter(None, rejections)),
         )
 
     def video_record(self, video_id: str, split: str) -> dict[str, Any]:
@@ -60,7 +65,7 @@ class Totals:
         cause = (
             f"the kept frames show one room only ({', '.join(self.rooms)})"
             if len(self.rooms) == 1
-            else "no video goes from one room to another without a cut between them"
+            else "no camera walks from one room to another without a cut, or a gap in the kept frames, between them"
         )
         also = f" {self.frames - self.kept} of {self.frames} frames were dropped ({dropped})." if dropped else ""
         return f"A path needs two rooms in one uncut stretch, but {cause}.{also}"

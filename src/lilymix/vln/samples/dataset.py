@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from lilymix.textfiles import StrPath, check_names
-from lilymix.tours.instructions import draw_instruction
+from lilymix.tours.instructions import AnyInstruction, DescribedInstruction, draw_instruction
 from lilymix.tours.trajectories import sample_trajectory
 from lilymix.vln.domains import TourDomain, domain_weights, open_domains
 from lilymix.vln.pretraining_config import PAPER_PATHS_PER_VIDEO
@@ -17,6 +17,7 @@ from lilymix.vln.samples.pairs import Sample
 
 # The sampler draws indices with replacement. From this many times the run's paths, it seldom draws one twice.
 INDICES_PER_PATH, MAX_INDICES = 16, 2**23
+DESCRIBED_RATE = 0.5  # of the paths for which `pairs` holds a describer's text
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +80,10 @@ class PretrainingDataset:
             other = domain.train[rng.integers(len(domain.train))]
         tours = {video: domain.dataset.tour(video) for video in (videos[chosen], other)}
         trajectory = sample_trajectory(tours[videos[chosen]], rng)
-        instruction = draw_instruction(trajectory, domain.dataset.templates, rng)
+        instruction: AnyInstruction = draw_instruction(trajectory, domain.dataset.templates, rng)
+        if (text := domain.dataset.described(videos[chosen], trajectory.visits)) and rng.random() < DESCRIBED_RATE:
+            instruction = DescribedInstruction(text, trajectory.rooms)
+        # In half of the training paths left is right, so that a turn must be read from the angles, not recalled.
+        mirrored = not self.held_out and bool(rng.integers(2))
         foreign = node_contents(sample_trajectory(tours[other], rng)) if len(tours) > 1 else ()
-        return Sample(trajectory, instruction, foreign, tours, rng)
+        return Sample(trajectory, instruction.mirrored() if mirrored else instruction, foreign, tours, rng, mirrored)

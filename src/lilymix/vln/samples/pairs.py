@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from lilymix.models.lily.processing_lily import path_layout, tour_nodes, with_mean_token
-from lilymix.tours.instructions import Instruction
+from lilymix.tours.instructions import AnyInstruction
 from lilymix.tours.tour import Tour
 from lilymix.tours.trajectories import Trajectory
 from lilymix.vln.samples import negatives
@@ -22,10 +22,11 @@ class Sample:
     """A true path with its instruction, and what its negatives and masks are drawn from."""
 
     trajectory: Trajectory
-    instruction: Instruction
+    instruction: AnyInstruction
     foreign: Nodes  # a path through another video; empty if there is none
     tours: Mapping[str, Tour]  # by video id
     rng: np.random.Generator
+    mirrored: bool = False  # whether the instruction is that of the mirror image, and the angles must be negated
 
     def vision_labels(self) -> np.ndarray:
         """(N, C) the class distribution of each token of the MASKED pair."""
@@ -55,6 +56,8 @@ def make_pairs(sample: Sample, tasks: Collection[str]) -> list[Pair]:
                 drawn.append((PairKind.SHUFFLED_ROOMS, wrong.text, path))
             drawn.append((PairKind.SHUFFLED_NODES, text, negatives.shuffle_nodes(path, rng)))
             drawn.append((PairKind.SWAPPED_NODES, text, negatives.swap_nodes(path, sample.foreign, rng)))
+        if (wrong := sample.instruction.flip_turn(rng)) is not None:
+            drawn.append((PairKind.FLIPPED_TURN, wrong.text, path))
     elif "judgment" in tasks:
         drawn.append((PairKind.SHUFFLED_NODES, text, negatives.shuffle_nodes(path, rng)))
     if "judgment" in tasks:
@@ -81,10 +84,11 @@ def _in_true_layout(
     counts = [1 if key_frames_only else min(len(node.frames) for node in position) for position in positions]
     tour, true_nodes = sample.tours[sample.trajectory.video_id], sample.trajectory.nodes
     frames = [list(node.frames[:count]) for node, count in zip(true_nodes, counts, strict=True)]
+    side = -1 if sample.mirrored else 1
     true_path = tour_nodes(
         [tour.features[rows] for rows in frames],
-        [tour.headings[rows] for rows in frames],
-        [node.heading for node in true_nodes],
+        [side * tour.headings[rows] for rows in frames],
+        [side * node.heading for node in true_nodes],
         [node.turn_known for node in true_nodes],
     )
     layout = path_layout(true_path)

@@ -1,0 +1,64 @@
+"""The facts of a path that an instruction may state. What is None or empty is not known, and goes unsaid."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, TypeVar, cast
+
+from lilymix.tours.labels.landmarks import Landmark
+
+Direction = Literal["straight", "left", "right", "around"]
+Word = TypeVar("Word", bound=str | None)
+SIDES = ("left", "right")
+
+STAIRS = ("stairs", "staircase", "stairway")
+CORRIDORS = ("hallway", "hall", "corridor", "aisle")
+
+
+@dataclass(frozen=True)
+class Place:
+    room: str
+    landmarks: tuple[Landmark, ...] = ()  # the most prominent first
+    entered: bool = True  # false if the camera only looked in
+    side: str | None = None  # "left" or "right": where such a room lies
+    climb: str | None = None  # "up" or "down", on stairs
+
+    @property
+    def is_stairs(self) -> bool:
+        return self.room.lower() in STAIRS
+
+
+@dataclass(frozen=True)
+class Leg:
+    """The way from entering one room to entering the next."""
+
+    turn: Direction | None = None
+    slight: bool = False  # a turn of under 45 degrees
+    backs_out: bool = False  # the camera left the room the way it came
+
+
+@dataclass(frozen=True)
+class Route:
+    """`legs[i]` leads from `places[i]` to `places[i + 1]`."""
+
+    places: tuple[Place, ...]
+    legs: tuple[Leg, ...]
+
+    def with_turn_flipped(self, index: int) -> "Route":
+        legs = list(self.legs)
+        legs[index] = replace(legs[index], turn=opposite(legs[index].turn))
+        return Route(self.places, tuple(legs))
+
+    def mirrored(self) -> "Route":
+        """The same walk through the mirror image of the house."""
+        places = (
+            replace(
+                place,
+                side=opposite(place.side),
+                landmarks=tuple(replace(landmark, side=opposite(landmark.side)) for landmark in place.landmarks),
+            )
+            for place in self.places
+        )
+        return Route(tuple(places), tuple(replace(leg, turn=opposite(leg.turn)) for leg in self.legs))
+
+
+def opposite(word: Word) -> Word:
+    return cast(Word, {"left": "right", "right": "left"}.get(str(word), word))

@@ -16,23 +16,22 @@ from lilymix.demo.walks import GroundTruthVisit, GroundTruthWalk, plan_walk, wri
 from lilymix.hub.stored import open_dataset
 from lilymix.tours.build import build_tours
 from lilymix.tours.dataset import TourDataset
+from lilymix.tours.instructions import TURN_AROUND_DEGREES
 from lilymix.tours.motion.turns import angle_to_action, net_angle
-from lilymix.tours.schema import KIND, ROOM_NODE
+from lilymix.tours.schema import KIND, ROOM_NODE, UNNAMED
 from lilymix.tours.settings import TourSettings
 from lilymix.tours.tour import Tour, Visit
 
 OUTPUT = Path(__file__).parent / "output" / "house_turns"
-SYNONYMS = {"lounge": "living room", "family room": "living room"}
 
 
 def true_visit(tour: Tour, visit: Visit, walk: GroundTruthWalk) -> GroundTruthVisit:
     """The true visit that overlaps a found one most, among those of the same room if there are any."""
     times = tour.timestamps[list(visit.frames)]
-    room = SYNONYMS.get(visit.room, visit.room)
 
     def fit(true: GroundTruthVisit) -> tuple[bool, int]:
         overlap = int(((times >= true.start) & (times < true.end)).sum())
-        return overlap > 0 and true.room == room, overlap
+        return overlap > 0 and true.room == visit.room, overlap
 
     return max(walk.visits, key=fit)
 
@@ -54,24 +53,26 @@ def score(folder: Path, walks: dict[str, GroundTruthWalk]) -> dict[str, list[boo
         found = Counter()
         for visit in tour.visits:
             true = matches[video_id, tour.timestamps[visit.key]] = true_visit(tour, visit, walk)
-            found[true] += SYNONYMS.get(visit.room, visit.room) == true.room
-            count("found visits named rightly", SYNONYMS.get(visit.room, visit.room) == true.room)
+            found[true] += visit.room == true.room
+            if visit.room != UNNAMED:
+                count("named visits named rightly", visit.room == true.room)
         for true in walk.visits:
             count("true visits found", found[true] > 0)
     for split in stored.configs["pairs"]:
         for row in stored.load("pairs", split).remove_columns("node_features"):
             nodes = [index for index, kind in enumerate(row["node_kinds"]) if kind == ROOM_NODE]
-            for action, (a, b) in zip(row["actions"], pairwise(nodes), strict=True):
+            for action, angle, (a, b) in zip(row["actions"], row["turn_angles"], pairwise(nodes), strict=True):
                 before, after = (matches[row["video_id"], row["key_timestamps"][node]] for node in (a, b))
                 turned = after.heading - before.heading
                 # A step between two parts of one true visit has no true action, and counts as wrong.
                 true_action = angle_to_action(net_angle(turned)) if after.start > before.start else -1
-                count("actions true", action == true_action)
+                about_turn = true_action != -1 and abs(net_angle(turned)) > TURN_AROUND_DEGREES
                 count("actions stated", action is not None)
-                if true_action != -1:
-                    count("actions true, between two true visits", action == true_action)
-                if true_action != -1 and abs(turned) >= 180:
-                    count("actions true, camera turned 180 degrees or more", action == true_action)
+                if action is not None:  # an about-turn is the same on either side
+                    right = abs(angle) > TURN_AROUND_DEGREES if about_turn else action == true_action
+                    count("stated actions true", right)
+                    if about_turn:
+                        count("stated about-turns true", right)
                 by_key_frames = angle_to_action(net_angle(row["key_headings"][b] - row["key_headings"][a]))
                 count("baseline: turn between key frames true", by_key_frames == true_action)
     return results

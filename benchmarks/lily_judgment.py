@@ -27,16 +27,21 @@ FIRST_TRAINING_HOUSE, FIRST_UNSEEN_HOUSE = 0, 1000
 MEASURES = {
     f"AUC, {kind.name.lower().replace('_', ' ')}": f"judgment_auc_{kind.name.lower()}" for kind in JUDGMENT_NEGATIVES
 }
-MEASURES["Ranking accuracy, 1 of 7"] = "ranking_accuracy"
+MEASURES["Ranking accuracy, 1 of up to 8"] = "ranking_accuracy"
+MEASURES["True above one turn flipped"] = "turn_accuracy"
 
 
-def house_dataset(output: Path, name: str, first: int, count: int, settings: TourSettings) -> Path:
+def house_dataset(
+    output: Path, name: str, first: int, count: int, settings: TourSettings, walk_seed: int | None = None
+) -> Path:
     films = output / "videos"
     films.mkdir(parents=True, exist_ok=True)
     videos = [films / f"house_{seed:02}.mp4" for seed in range(first, first + count)]
     for seed, video in enumerate(videos, first):
         if not video.exists():
-            write_tour(make_house(seed), unfinished := films / "unfinished.mp4", seed)
+            write_tour(
+                make_house(seed), unfinished := films / "unfinished.mp4", seed if walk_seed is None else walk_seed
+            )
             unfinished.replace(video)
     return build_tours(videos, output / name, settings).path
 

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from lilymix.tours.labels.rooms import synonym_log_probs
+from lilymix.tours.labels.room_naming import room_log_probs
 from lilymix.tours.labels.vocabulary import ROOMS
 from lilymix.tours.pipeline.labelling import FrameLabeller
 from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
@@ -26,6 +26,12 @@ WHOLE_PERSON_SECONDS = [10, 15, 26, 35, 42, 54, 57, 63, 66]
 
 def frames_of(path: Path) -> list[np.ndarray]:
     return [frame.rgb() for source in find_sources(path) for frame in read_frames(source, rate=1)]
+
+
+def drop_reasons(labeller: FrameLabeller, images: list[np.ndarray]) -> np.ndarray:
+    images, reasons = labeller.prepare(images)
+    labeller.filter(images, labeller.encoder.embed(images), reasons)
+    return reasons
 
 
 def cut_out(frame: np.ndarray, empty: np.ndarray) -> Image.Image:
@@ -60,21 +66,18 @@ def main() -> None:
         print(f"| {what} | {hits.sum()} of {len(hits)} | {100 * hits.mean():.1f}% |", flush=True)
 
     def reasons(images: list[np.ndarray]) -> np.ndarray:
-        return labeller.label(images).drop_reasons
+        return drop_reasons(labeller, images)
 
     print("| Frames | Count | Share |\n|---|---:|---:|")
     row("House fronts dropped as `outdoor`", reasons(frames_of(data / "photos/frontal")) == "outdoor")
     photos = [
         (room, image) for room in ("bathroom", "bedroom", "kitchen") for image in frames_of(data / "photos" / room)
     ]
-    labels = labeller.label([image for _, image in photos])
-    row("Room photos dropped", labels.drop_reasons.astype(bool))
-    truth = np.array([ROOMS.kinds[ROOMS.labels.index(room)] for room, _ in photos])
+    row("Room photos dropped", reasons([image for _, image in photos]).astype(bool))
+    scores = room_log_probs(labeller.encoder, labeller.encoder.embed([image for _, image in photos]), ROOMS.labels)
     row(
-        "Room photos named correctly, each alone",
-        synonym_log_probs(labels.room_probs, np.array(ROOMS.kinds)).argmax(1) == truth,
+        "Room photos named correctly by the encoder", np.array(ROOMS.labels)[scores.argmax(1)] == [r for r, _ in photos]
     )
-    row("The same by the likeliest of the 12 labels", np.array(ROOMS.kinds)[labels.room_probs.argmax(1)] == truth)
 
     clip = frames_of(data / "not_tours/people_come_and_go.mp4")
     found = reasons(clip) == "person"

@@ -37,15 +37,17 @@ from lilymix.tours.video.frames import tracked_frames
 from lilymix.tours.video.sources import find_sources
 
 OUTPUT = Path(__file__).parent / "output" / "tours_speed"
-# One minute: a hand-held walk, a rendered walk, and a person who comes and goes.
+# Two minutes of real footage: two hand-held walks, a drone indoors and in a garden, and a person who comes and goes.
 SCENES = [
-    ("tours/office_loop.mp4", 0, 30),
-    ("tours/scanned_house.mp4", 0, 15),
+    ("tours/office_loop.mp4", 0, 40),
+    ("posed/walk.mp4", 0, 35),
+    ("tours_dense/villa_flythrough.mp4", 5, 35),
     ("not_tours/people_come_and_go.mp4", 5, 20),
 ]
+LAP_MINUTES = 2
 
 
-def write_minute(data: Path, path: Path) -> None:
+def write_lap(data: Path, path: Path) -> None:
     """Scale the scenes to 720p and blend them up to 30 fps, at 2.5 Mbit/s with B-frames as a video site would."""
     with av.open(str(path), "w") as output:
         stream = output.add_stream("libx264", rate=30, options={"preset": "veryfast", "g": "150"})
@@ -139,32 +141,36 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=os.environ.get("LILYMIX_TEST_DATA", "../shared/data"))
     parser.add_argument("--minutes", type=int, default=10)
     parser.add_argument("--baseline_seconds", type=int, default=8, help="The baseline runs this much and is scaled.")
+    parser.add_argument("--room_model", default=TourSettings.room_model)
+    parser.add_argument("--detector", default=TourSettings.detector)
     parser.add_argument("--action_model", type=Path, help="By default one is trained first, outside the timing.")
     arguments = parser.parse_args()
 
     OUTPUT.mkdir(parents=True, exist_ok=True)
-    minute, video, dataset = OUTPUT / "minute.mp4", OUTPUT / "tour.mp4", OUTPUT / "youtube-vln"
-    if not minute.exists():
-        write_minute(arguments.data, OUTPUT / "unfinished.mp4")
-        (OUTPUT / "unfinished.mp4").rename(minute)
-    repeat(minute, video, arguments.minutes)
+    lap, video, dataset = OUTPUT / "lap.mp4", OUTPUT / "tour.mp4", OUTPUT / "youtube-vln"
+    if not lap.exists():
+        write_lap(arguments.data, OUTPUT / "unfinished.mp4")
+        (OUTPUT / "unfinished.mp4").rename(lap)
+    repeat(lap, video, arguments.minutes // LAP_MINUTES)
     if arguments.action_model is None:
         store = VideoStore(OUTPUT)
-        store.pin_action_model(ResolvedSettings.from_settings(TourSettings()), find_sources(minute))
+        store.pin_action_model(ResolvedSettings.from_settings(TourSettings()), find_sources(lap))
         arguments.action_model = store.action_model
-    settings = TourSettings(action_model=str(arguments.action_model))
+    settings = TourSettings(
+        action_model=str(arguments.action_model), room_model=arguments.room_model, detector=arguments.detector
+    )
     labeller = FrameLabeller(ResolvedSettings.from_settings(settings))
 
     with mock.patch.object(collection, "FrameLabeller", return_value=labeller):
         shutil.rmtree(dataset, ignore_errors=True)
-        build_tours(minute, dataset, settings)  # also the warm-up
-        peak_at_one_minute = peak_gigabytes()
+        build_tours(lap, dataset, settings)  # also the warm-up
+        peak_at_one_lap = peak_gigabytes()
         built = []
         ours = timed(lambda: built.append(build_tours(video, dataset, settings)))
     peak = peak_gigabytes()
     least = timed(lambda: floor(video, labeller.encoder))
     precision = labeller.encoder.dtype
-    labeller.encoder = labeller.detector = None
+    del labeller.encoder, labeller.room_model, labeller.detector
     baseline = Baseline(arguments.action_model)
     plain = timed(lambda: baseline.run(video, arguments.baseline_seconds))
     plain *= 60 * arguments.minutes / arguments.baseline_seconds
@@ -177,7 +183,7 @@ def main() -> None:
         ("Floor", least),
     ]:
         print(f"| {name} | {spent[0]:.0f} | {spent[1]:.0f} | {spent[0] / ours[0]:.2f} | {spent[1] / ours[1]:.2f} |")
-    print(f"Peak memory: {peak_at_one_minute:.2f} GB after one minute, {peak:.2f} GB after {arguments.minutes}")
+    print(f"Peak memory: {peak_at_one_lap:.2f} GB after {LAP_MINUTES} minutes, {peak:.2f} GB after {arguments.minutes}")
     published = sum(file.stat().st_size for file in dataset.glob("data/*/*.parquet"))
     state = max(file.stat().st_size for file in work_folder(dataset).glob("videos/*.parquet"))
     print(f"Disk: {published / 1e6:.2f} MB published, {state / 1e6:.2f} MB of resume state")

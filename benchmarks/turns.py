@@ -1,6 +1,6 @@
-"""Accuracy of turns on a real walk with true poses, and of the cut rule on spliced footage.
+"""Accuracy of turns and of the direction of travel on a real walk with true poses.
 
-python -m benchmarks.turns [--data ../shared/data] [--model DIR] [--parts posed cuts]
+python -m benchmarks.turns [--data ../shared/data] [--model DIR]
 """
 
 import argparse
@@ -9,7 +9,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import cv2
 import numpy as np
 import torch
 from PIL import Image
@@ -18,13 +17,16 @@ from lilymix.models.inverse_action import InverseActionModel
 from lilymix.tours.action_model.examples import read_clip
 from lilymix.tours.action_model.poses import read_headings
 from lilymix.tours.action_model.training import train_default_model
-from lilymix.tours.motion.heading import MIN_CONFIDENCE, HeadingTrack
-from lilymix.tours.motion.turns import angle_to_action
-from lilymix.tours.schema import UNKNOWN
+from lilymix.tours.motion.heading import HeadingTrack
+from lilymix.tours.motion.matching import MIN_CONFIDENCE
+from lilymix.tours.motion.turns import angle_to_action, wrap
+from lilymix.tours.schema import MOVING, UNKNOWN
 from lilymix.tours.video.sources import find_sources
-from tests.support.motion import dissolve, fade, follow, walk
+from tests.support.motion import follow
 
 Images = list[np.ndarray]
+MOVING_SPEED, STANDING_SPEED = 0.15, 0.1  # m/s
+HELD_ASIDE_SECONDS = 22  # the thresholds of travel were chosen on the walk before this
 
 
 def read_clips(path: Path) -> dict[str, list[tuple[float, np.ndarray]]]:
@@ -76,7 +78,7 @@ def posed(model: InverseActionModel, images: Images, truth: np.ndarray) -> None:
     actions = torch.cat([output.logits.argmax(dim=1) for output in outputs]).tolist()
     agree = np.mean([action == angle_to_action(turn) for action, turn in zip(actions, turns, strict=True)])
     print(f"| The same, by its largest logit | {len(turns)} | {agree:.1%} | | {1 - agree:.1%} | |\n")
-    print(f"Default: {1000 * seconds / len(images):.1f} ms of CPU a frame.\n")
+    print(f"Default: {1000 * seconds / len(images):.1f} ms of CPU a frame, and a lens of {default.field_of_view}.\n")
 
 
 def unrelated(model: InverseActionModel, photos: Path) -> None:
@@ -89,58 +91,50 @@ def unrelated(model: InverseActionModel, photos: Path) -> None:
     print(f"Photos of different houses: {sources.count(UNKNOWN)} of {len(sources)} turns are unknown.\n", flush=True)
 
 
-def cuts(model: InverseActionModel, continuous: list[Images], slides: list[Images], splices: int) -> None:
-    print("| Footage | Trials | Cut |\n|---|---:|---:|")
-    for name, clips, fps in (("5", continuous + slides, 5), ("1", [clip[::5] for clip in continuous], 1)):
-        found = sum(int(follow(model, clip, fps).stretch_ids[-1]) for clip in clips)
-        print(f"| Seconds of footage as it is, at {name} fps | {sum(map(len, clips)) // fps} | {found} |", flush=True)
-    edits = {
-        "Hard cut": lambda a, b: [*a[-4:], *b[:4]],
-        "Fade through black": lambda a, b: fade(a[-6:], b[:6]),
-        "Dissolve of 0.6 s": lambda a, b: dissolve(a[-7:], b[:7], 2),
-        "Dissolve of 1 s": lambda a, b: dissolve(a[-8:], b[:8], 4),
-        "Dissolve of 2 s": lambda a, b: dissolve(a, b, 9),
-        "Hard cut at one frame a second": lambda a, b: [image for image in a[::5] + b[::5] for _ in range(5)],
-    }
-    for name, edit in edits.items():
-        random, found = np.random.default_rng(0), 0
-        for _ in range(splices):
-            # From one clip to another, or to a part of the same walk at least ten seconds away.
-            first, second = (continuous[index] for index in random.integers(len(continuous), size=2))
-            i = random.integers(len(first) - 12)
-            j = random.choice(
-                [j for j in range(len(second) - 12) if first is not second or abs(j - i - 12) > 50] or [0]
+def true_travel(poses: np.ndarray, fps: float) -> tuple[np.ndarray, np.ndarray]:
+    """The level speed and the bearing of each step between (N, 4, 4) camera-to-world matrices."""
+    right = poses[:, :3, 0]
+    down = np.linalg.eigh(right.T @ right)[1][:, 0]
+    down *= np.sign(down @ poses[:, :3, 1].mean(axis=0))
+    right = right[1:] - np.outer(right[1:] @ down, down)
+    x, y = ((np.diff(poses[:, :3, 3], axis=0) * axis).sum(axis=1) for axis in (right, np.cross(right, down)))
+    return np.hypot(x, y) * fps, np.degrees(np.arctan2(x, y))
+
+
+def travel(model: InverseActionModel, images: Images, poses: np.ndarray) -> None:
+    print("| Walk | Part | Moving steps | With a bearing | Of those, within 45° | Median error | False moves |")
+    print("|---|---|---:|---:|---:|---:|---:|")
+    runs = {"Forwards": (1, 5, 1), "Reversed": (-1, 5, 1), "`--fps 5`": (1, 1, 1), "`--fps 5`, reversed": (-1, 1, 1)}
+    for name, (order, every, stride) in (runs | {"One picture a second": (1, 1, 5)}).items():
+        found = follow(model, images[:: order * stride], fps=5 / stride, every=every).travel
+        frames = np.arange(len(images))[:: order * stride * every]
+        speeds, bearings = true_travel(poses[frames], 5 / stride / every)
+        errors, moves = np.abs(wrap(found.bearings[1:] - bearings)), np.array(found.motions[1:]) == MOVING
+        for part, own in {"whole": frames[1:] >= 0, "held aside": frames[1:] > 5 * HELD_ASIDE_SECONDS}.items():
+            moving, standing = own & (speeds > MOVING_SPEED), own & (speeds < STANDING_SPEED)
+            given = errors[moving & moves]
+            print(
+                f"| {name} | {part} | {moving.sum()} | {len(given) / moving.sum():.1%} | {(given < 45).mean():.1%} | "
+                f"{np.median(given):.0f}° | {moves[standing].sum()} of {standing.sum()} |"
             )
-            found += bool(follow(model, edit(first[i : i + 12], second[j : j + 12])).stretch_ids[-1])
-        print(f"| {name} | {splices} | {found} |", flush=True)
+        print(f"The walk is level; its steepest climb reads {np.nanmax(np.abs(np.append(found.climbs, 0))):.0f}°.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="The folder with the real samples.")
     parser.add_argument("--model", help="By default, the model that a build of tours/ would train.")
-    parser.add_argument("--parts", nargs="+", choices=("posed", "cuts"), default=("posed", "cuts"))
-    parser.add_argument("--splices", type=int, default=20)
     args = parser.parse_args()
-    tours = read_clips(args.data / "tours")
     with tempfile.TemporaryDirectory() as folder:
         if args.model is None:
             started = time.process_time()
-            train_default_model(tours.values(), folder)
+            train_default_model(read_clips(args.data / "tours").values(), folder)
             print(f"Trained on tours/ in {time.process_time() - started:.0f} s of CPU.\n")
         model = InverseActionModel.from_pretrained(args.model or folder)
         images = [image for _, image in read_clips(args.data / "posed" / "walk.mp4")["walk"]]
-        if "posed" in args.parts:
-            posed(model, images, read_headings(args.data / "posed" / "poses.txt"))
-            unrelated(model, args.data / "photos")
-        if "cuts" in args.parts:
-            clips = {name: [image for _, image in clip] for name, clip in tours.items()}
-            continuous = [images, clips.pop("office_loop"), clips.pop("scanned_house"), walk(0, 0, 250)[0]]
-            size = images[0].shape[1::-1]
-            continuous = [
-                [cv2.resize(image, size, interpolation=cv2.INTER_AREA) for image in clip] for clip in continuous
-            ]
-            cuts(model, continuous, list(clips.values()), args.splices)
+        travel(model, images, np.loadtxt(args.data / "posed" / "poses.txt").reshape(-1, 4, 4))
+        posed(model, images, read_headings(args.data / "posed" / "poses.txt"))
+        unrelated(model, args.data / "photos")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,68 @@
+"""Does the demo's Lily prefer an instruction to the same one with every left and right swapped?
+
+It runs the demo's tour steps, and scores the rows of `pairs` that say left or right, in houses that Lily never saw.
+
+python -m benchmarks.lily_turns
+"""
+
+import argparse
+import re
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.lily_judgment import FIRST_UNSEEN_HOUSE, house_dataset
+from lilymix.demo.run import DemoSettings, pretraining_config, tour_settings
+from lilymix.hub.stored import open_dataset
+from lilymix.vln.checkpoints.initialization import load_lily
+from lilymix.vln.pretrain import pretrain
+
+SIDE = re.compile(r"\b(left|right)\b")
+
+
+def swapped(text: str) -> str:
+    return SIDE.sub(lambda side: "right" if side[0] == "left" else "left", text)
+
+
+@torch.inference_mode()
+def preferred(lily: Path, dataset: Path) -> np.ndarray:
+    """For each pair that names a side, whether its own instruction scores higher."""
+    model, processor = load_lily(lily)
+    stored = open_dataset(dataset)
+    rows = [
+        row
+        for split in stored.configs["pairs"]
+        for row in stored.load("pairs", split)
+        if SIDE.search(row["instruction"])
+    ]
+    true, false = (
+        model.eval()(**processor(pairs=rows, text=[change(row["instruction"]) for row in rows])).ranking_logits
+        for change in (str, swapped)
+    )
+    return (true > false).numpy()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--unseen_houses", type=int, default=12)
+    parser.add_argument("--seeds", type=int, default=3, help="Of the training; the houses stay.")
+    parser.add_argument("--output", type=Path, default=Path("benchmarks/output/lily_turns"))
+    args = parser.parse_args()
+
+    demo = DemoSettings()
+    training = house_dataset(args.output, "demo-vln", 0, demo.houses, tour_settings(demo), walk_seed=demo.seed)
+    unseen = house_dataset(args.output, "unseen-vln", FIRST_UNSEEN_HOUSE, args.unseen_houses, tour_settings(demo))
+    for seed in range(args.seeds):
+        lily = pretrain(
+            training, pretraining_config(DemoSettings(output_dir=str(args.output / f"seed{seed}"), seed=seed))
+        )
+        right = preferred(lily.output_dir, unseen)
+        print(
+            f"Seed {seed}: {right.sum()} of {len(right)} pairs, {right.mean():.1%}. "
+            f"With one turn flipped, in the demo's held-out house: {lily.metrics['turn_accuracy']:.1%}."
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -6,8 +6,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from lilymix.models.lily.observation_lily import angle_between
 from lilymix.textfiles import read_json, read_lines
-from lilymix.vln.agents.environment import angle_between
 from lilymix.vln.matterport.graphs import Graphs
 from lilymix.vln.matterport.objects import BoundingBoxes
 from lilymix.vln.matterport.views import VIEW_HEADINGS, VIEW_STEP, box_direction

@@ -27,6 +27,7 @@ from lilymix.models.lily import LilyForPathRanking as LilyForPathRanking
 from lilymix.models.lily import LilyForPreTraining as LilyForPreTraining
 from lilymix.models.lily import LilyModel as LilyModel
 from lilymix.models.lily import LilyProcessor as LilyProcessor
+from lilymix.models.lily import Navigator as Navigator
 from lilymix.models.policy import DiffusionPolicy as DiffusionPolicy
 from lilymix.models.policy import DiffusionPolicyConfig as DiffusionPolicyConfig
 from lilymix.models.policy import DiscretePolicy as DiscretePolicy

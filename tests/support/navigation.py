@@ -110,9 +110,57 @@ def write_rxr(task, folder):
     return folder
 
 
+def write_maze(folder, width=WIDTH, encoder=ENCODER):
+    """One building with loops, uneven edges and random views, three objects a viewpoint, and a `val_unseen`."""
+    rng = np.random.RandomState(0)
+    cells = {f"v{x}{y}": np.array([x, y, 0]) for x in range(4) for y in range(4)}
+    positions = {name: (4 * cell + rng.uniform(-1, 1, 3)).tolist() for name, cell in cells.items()}
+    edges = [(a, b) for a, b in itertools.combinations(cells, 2) if np.abs(cells[a] - cells[b]).sum() == 1]
+    write_graph(folder / "connectivity", "maze", positions, edges)
+    with h5py.File(folder / "views.hdf5", "w") as views:
+        views.attrs["encoder"] = encoder
+        for name in cells:
+            views[f"maze_{name}"] = rng.randn(36, width).astype(np.float32)
+    records = [
+        {"scan": "maze", "path_id": n, "path": edge, "heading": n, "instructions": [f"Walk to the {ROOMS[n % 4]}."]}
+        for n, edge in enumerate(edges[::2])
+    ]
+    write_json(folder / "R2R_val_unseen.json", records)
+    with h5py.File(folder / "objects.hdf5", "w") as objects:
+        objects.attrs["encoder"] = encoder
+        for name in cells:
+            objects[f"maze_{name}"] = rng.randn(3, 6).astype(np.float32)
+            geometry = {"directions": rng.uniform(0, 1, (3, 2)), "sizes": rng.uniform(10, 400, (3, 2))}
+            objects[f"maze_{name}"].attrs.update(obj_ids=["1", "2", "3"], **geometry)
+    box = {"name": "x", "visible_pos": [12], "bbox2d": [[0, 0, 64, 48]]}
+    write_json(folder / "BBoxes.json", {f"maze_{name}": dict.fromkeys("123", box) for name in cells})
+    write_json(folder / "REVERIE_val_unseen.json", [r | {"id": f"{r['path_id']}_1", "objId": 1} for r in records])
+    return folder
+
+
 def open_environment(task, objects=False):
     stores = [open_features(task / name) for name in ("views.hdf5", "objects.hdf5")[: 1 + objects]]
     return Environment(Graphs(task / "connectivity"), *stores)
+
+
+def step_through(navigator, env, query):
+    """Play the simulator for a `Navigator`. Gives the walk and each decision."""
+    graph, walk, decisions = env.graphs[query.scan], [query.start], []
+    navigator.reset(query.instruction, query.heading)
+    while not decisions or not decisions[-1].stop:
+        here, objects = graph.index[walk[-1]], None
+        neighbours = {graph.viewpoints[node]: graph.positions[node] for node in graph.neighbours[here][::-1]}
+        if env.objects is not None:
+            seen = env.objects.at(query.scan, walk[-1])
+            rows = zip(seen.object_ids, seen.features, seen.headings, seen.elevations, seen.boxes, strict=True)
+            objects = {
+                name: {"features": features, "direction": angles, "size": (box[2:] - box[:2]) * (640, 480)}
+                for name, features, *angles, box in rows
+            }
+        views = env.views.at(query.scan, walk[-1]).features
+        decisions.append(navigator.step(walk[-1], graph.positions[here], views, neighbours, objects))
+        walk += decisions[-1].route
+    return walk, decisions
 
 
 def task_values(task, name="r2r"):

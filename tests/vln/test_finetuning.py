@@ -25,7 +25,14 @@ from lilymix.vln.task_data import FinetuningData
 from tests.support.folders import contents
 from tests.support.navigation import task_data, task_flags, task_values, write_json
 
-QUICK = {"learning_rate": 5e-3, "disable_tqdm": True, "eval_steps": 0.5, "logging_strategy": "no"}
+QUICK = {
+    "learning_rate": 5e-3,
+    "per_device_train_batch_size": 16,
+    "feature_dropout": 0.0,
+    "disable_tqdm": True,
+    "eval_steps": 0.5,
+    "logging_strategy": "no",
+}
 
 
 def train(task, output, data=None, start=None, **settings):

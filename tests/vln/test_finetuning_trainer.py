@@ -35,18 +35,20 @@ def unmoved_by_training(trainer):
 
 def test_every_parameter_that_navigation_uses_moves(task, args):
     reverie = TaskData(**task_values(task, "reverie"))
-    trainer = NavigationTrainer(model=task / "lily", args=args, train_dataset=NavigationDataset.from_task(reverie))
+    trainer = NavigationTrainer(
+        model=task / "lily", args=args.replace(rollout_share=1.0), train_dataset=NavigationDataset.from_task(reverie)
+    )
     # Words never attend to views, so the text stream ends at its keys and values, and nothing is pooled.
     unused = ("lily.text_layers.1.", "lily.cross_layers.0.text.", "lily.text_pooler.", "lily.visual_pooler.")
     expected = [name for name, _ in trainer.model.named_parameters() if name.startswith(unused)]
     expected = [name for name in expected if "text.query_key_value" not in name]
-    assert trainer.model.object_head is not None
+    assert trainer.model.object_head is not None and trainer.model.map_head is not None
     assert [name for name in unmoved_by_training(trainer) if not is_softmax_shift(name)] == expected
 
 
 def is_softmax_shift(name):
     """A bias that is added to all the logits of a softmax, and so has no gradient but for rounding."""
-    return name.endswith(("score.2.bias", "score.3.bias", "ranking_head.bias"))
+    return name.endswith(("object_head.score.2.bias", "object_head.score.3.bias", "ranking_head.bias"))
 
 
 def test_every_parameter_of_the_ranker_moves_and_it_selects_paths(task, data, args, tmp_path):
@@ -81,7 +83,7 @@ def test_compute_loss_returns_the_models_outputs_on_request(task, data, args):
     trainer = NavigationTrainer(task / "lily", args.replace(rollout_share=0.0), NavigationDataset.from_task(data))
     batch = next(iter(trainer.get_train_dataloader()))
     loss, outputs = trainer.compute_loss(trainer.model, batch, return_outputs=True)
-    assert len(outputs.logits) == 16 * 3  # two moves and a stop for each instruction
+    assert len(outputs.logits) == 32 * 3  # two moves and a stop for each instruction
     torch.testing.assert_close(trainer.compute_loss(trainer.model, batch), loss)
 
 

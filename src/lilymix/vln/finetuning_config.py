@@ -11,8 +11,10 @@ from lilymix.vln.metrics import LOWER_IS_BETTER
 
 HEADS = ("navigation", "ranking")
 GPU_EPOCHS = 30
-CPU_STEPS = 3000
-LEARNING_RATES = {"base": 1e-5, "small": 1e-3}
+CPU_STEPS = {"navigation": 4000, "ranking": 3000}
+BASE_LEARNING_RATE = 1e-5
+SMALL_LEARNING_RATES = {"navigation": 3e-3, "ranking": 1e-3}
+WEIGHT_DECAYS = {"navigation": 0.1, "ranking": 0.01}
 
 
 @dataclass
@@ -32,22 +34,26 @@ class FinetuningConfig(RunConfig):
         None, "Of a new model. By default base on a GPU, else small.", choices=("small", "base")
     )
     text_model: str | None = option(None, "The BERT that a new model takes its words from.")
-    rollout_share: float = option(0.25, "Navigation: the share of batches learned from the agent's own walks.")
-    max_walk_steps: int = option(15, "Navigation: the most steps in a walk.")
+    use_map: bool = option(True, "Navigation: attend to whole panoramas, keep a map, and go back where that helps.")
+    rollout_share: float = option(0.5, "Navigation: the share of batches that also learn from the agent's own walks.")
+    feature_dropout: float = option(0.4, "Navigation: the share of feature channels that an episode goes without.")
+    max_walk_steps: int = option(15, "Navigation: the most moves in a walk.")
     masked_share: float | None = option(
         None, "Steps with the masked losses first, as a share of the main steps. By default 0.25 for ranking, else 0."
     )
     views_per_node: int | None = option(
         None, "Ranking: views or regions at a viewpoint. By default 100 on a GPU, else 3."
     )
-    num_train_epochs: float | None = option(None, "By default 30, and on a CPU at most 3,000 steps.")
-    learning_rate: float | None = option(None, "By default 1e-5, or 1e-3 for a model under 256 wide.")
+    num_train_epochs: float | None = option(
+        None, "By default 30, and on a CPU at most 4,000 steps, or 3,000 for ranking."
+    )
+    learning_rate: float | None = option(None, "By default 1e-5; under 256 wide, 3e-3, or 1e-3 for ranking.")
     per_device_train_batch_size: int | None = option(
-        None, "Instructions in a batch. By default 16, or 4 for ranking on a GPU."
+        None, "Instructions in a batch. By default 32; for ranking 16, or 4 on a GPU."
     )
     per_device_eval_batch_size: int = option(64, "Instructions evaluated together.")
     warmup_steps: float = option(0.05, "Steps of warm-up, or their share if under 1.")
-    weight_decay: float = option(0.01, "AdamW's weight decay.")
+    weight_decay: float | None = option(None, "AdamW's weight decay. By default 0.1, or 0.01 for ranking.")
     eval_strategy: str = option("steps", "With `steps`, the best checkpoint is kept; with `no`, the last.")
     eval_steps: float = option(0.2, "Steps between evaluations, or their share if under 1.")
     save_steps: float = option(0.2, "Steps between checkpoints, or their share if under 1.")
@@ -58,6 +64,8 @@ class FinetuningConfig(RunConfig):
             raise ValueError(f"head is {self.head!r}; choose from {', '.join(HEADS)}.")
         if not 0 <= self.rollout_share <= 1:
             raise ValueError(f"rollout_share is {self.rollout_share}; it must be from 0 to 1.")
+        if not 0 <= self.feature_dropout < 1:
+            raise ValueError(f"feature_dropout is {self.feature_dropout}; it must be at least 0 and below 1.")
         if self.masked_share is not None and not 0 <= self.masked_share < math.inf:
             raise ValueError(f"masked_share is {self.masked_share}; it must be 0 or more.")
         for name in ("max_walk_steps", "views_per_node", "num_train_epochs"):
@@ -76,7 +84,7 @@ class FinetuningConfig(RunConfig):
             self.greater_is_better: bool | None = self.greater_is_better or False
         super().__post_init__()
         if self.per_device_train_batch_size is None:
-            self.per_device_train_batch_size = 4 if self.head == "ranking" and not self.use_cpu else 16
+            self.per_device_train_batch_size = 32 if self.head == "navigation" else 16 if self.use_cpu else 4
 
     @property
     def best_metric(self) -> str:
@@ -86,11 +94,18 @@ class FinetuningConfig(RunConfig):
         if self.max_steps > 0:
             return self.max_steps
         steps = math.ceil((self.num_train_epochs or GPU_EPOCHS) * instructions / global_batch_size(self))
-        return min(steps, CPU_STEPS) if self.use_cpu and self.num_train_epochs is None else steps
+        return min(steps, CPU_STEPS[self.head]) if self.use_cpu and self.num_train_epochs is None else steps
 
     def schedule(self, instructions: int, size: str) -> dict[str, Any]:
         """Values for the fields that were left to the data and the model's size, and that keep the best checkpoint."""
-        rate = LEARNING_RATES[size] if self.learning_rate is None else self.learning_rate
-        values = {"max_steps": self.step_count(instructions), "num_train_epochs": 1, "learning_rate": rate}
+        default_rate = SMALL_LEARNING_RATES[self.head] if size == "small" else BASE_LEARNING_RATE
+        rate = default_rate if self.learning_rate is None else self.learning_rate
+        decay = WEIGHT_DECAYS[self.head] if self.weight_decay is None else self.weight_decay
+        values = {
+            "max_steps": self.step_count(instructions),
+            "num_train_epochs": 1,
+            "learning_rate": rate,
+            "weight_decay": decay,
+        }
         keep_best = {"load_best_model_at_end": True, "save_strategy": "steps", "save_steps": self.eval_steps}
         return values | ({} if self.eval_strategy == "no" else keep_best)

@@ -1,12 +1,10 @@
 """The Trainer of Lily's two decision heads. Evaluation runs the whole task and reports its official metrics."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from accelerate.utils import gather_object
 from torch import nn
 from torch.utils.data import DataLoader, SequentialSampler
@@ -19,17 +17,13 @@ from lilymix.models.lily import LilyForNavigation, LilyForPathRanking, LilyPreTr
 from lilymix.textfiles import StrPath
 from lilymix.vln.agents.collator import PathCollator
 from lilymix.vln.agents.dataset import NavigationDataset, NavigationExample, ShuffledEpochs
+from lilymix.vln.agents.imitation import training_inputs
 from lilymix.vln.agents.ranking import Ranker, ranked_queries
 from lilymix.vln.agents.search import Agent
-from lilymix.vln.agents.state import AgentState, observe
-from lilymix.vln.agents.teacher import dagger_labels, object_label, teacher_forcing
 from lilymix.vln.checkpoints.for_finetuning import init_for_finetuning
 from lilymix.vln.checkpoints.initialization import load_processor, size_of
 from lilymix.vln.evaluation.scoring import score_predictions
 from lilymix.vln.finetuning_config import FinetuningConfig
-
-# A training rollout may be this much longer than the true path: enough for a wrong turn and the way back.
-EXTRA_STEPS = 3
 
 
 class NavigationTrainer(Trainer):
@@ -87,6 +81,7 @@ class NavigationTrainer(Trainer):
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
         self.model.config.original_inputs = False  # from here on it knows this trainer's
+        self.model.config.max_walk_steps = self.args.max_walk_steps
         return super().train(*args, **kwargs)
 
     def _get_train_sampler(self, train_dataset: Any = None) -> SequentialSampler:
@@ -99,30 +94,11 @@ class NavigationTrainer(Trainer):
         return (outputs.loss, outputs) if return_outputs else outputs.loss
 
     def _decisions(self, items: Sequence[tuple[NavigationExample, int]]) -> dict[str, Any]:
-        """The navigation head's inputs and labels: by teacher forcing, or by DAgger in `rollout_share` of batches."""
+        """The navigation head's inputs and labels: teacher forcing, and DAgger too in `rollout_share` of batches."""
         agent = Agent(self.model, self.processing_class, self.env, self.args.max_walk_steps)
-        examples, seeds = zip(*items, strict=True)
-        starts = [
-            AgentState.start(self.env, e.query, min(agent.max_steps, len(e.path) - 1 + EXTRA_STEPS)) for e in examples
-        ]
+        roll_out = np.random.default_rng(items[0][1]).random() < self.args.rollout_share
         with self.accelerator.autocast():
-            memory = agent.encode([example.query for example in examples])
-        if np.random.default_rng(seeds[0]).random() < self.args.rollout_share:
-            # Projections cache their padded forms, so the rollout, which has no gradient, gets copies of its own.
-            detached = [replace(words, packed=words.packed.detach()) for words in memory]
-            labelled = map(dagger_labels, (end for end, _ in agent.roll_out(starts, detached, sample=True)), examples)
-        else:
-            labelled = map(teacher_forcing, starts, examples)
-        rows, states, actions = zip(
-            *((row, *step) for row, steps in enumerate(labelled) for step in steps), strict=True
-        )
-        objects = [object_label(state, examples[row]) for row, state in zip(rows, states, strict=True)]
-        labels, object_labels = torch.tensor([actions, objects], device=self.args.device)
-        return observe(states, rows, self.args.device) | {
-            "memory": memory,
-            "labels": labels,
-            "object_labels": object_labels,
-        }
+            return training_inputs(agent, items, roll_out, self.args.feature_dropout)
 
     def evaluation_loop(
         self, dataloader: DataLoader, *args: Any, metric_key_prefix: str = "eval", **kwargs: Any

@@ -28,7 +28,7 @@ from lilymix.textfiles import read_json
 from lilymix.vln.agents.environment import Environment
 from lilymix.vln.agents.fusion import SCORES, other_scores, scoring_record
 from lilymix.vln.agents.ranking import Ranker, best_candidate, ranked_queries, with_exploration
-from lilymix.vln.agents.search import MAX_STEPS, Agent
+from lilymix.vln.agents.search import Agent
 from lilymix.vln.checkpoints.initialization import load_lily, size_of
 from lilymix.vln.evaluation.scoring import score_predictions
 from lilymix.vln.matterport.annotations import Query, VLNEpisode, load_split
@@ -61,7 +61,7 @@ class PredictionSettings:
     output_dir: str = field(metadata={"help": "The files go in its subfolder SPLIT."})
     split: str = option("val_unseen", "The split to predict.")
     num_beams: int = option(1, "Navigation: above 1, search for this many paths and write them as candidates.")
-    max_walk_steps: int = option(MAX_STEPS, "Navigation: the most steps in a walk.")
+    max_walk_steps: int | None = option(None, "Navigation: the most moves in a walk. By default as in training.")
     candidates: str | None = option(None, "Ranking: the split's candidate file.")
     search_weight: float = option(0.0, "Ranking: the weight of the scores in the candidate file.")
     fuse: list[str] | None = option(None, "Ranking: other models' scores of the candidates.")
@@ -71,7 +71,7 @@ class PredictionSettings:
 
     def __post_init__(self) -> None:
         for name in ("num_beams", "max_walk_steps", "batch_size"):
-            if getattr(self, name) < 1:
+            if getattr(self, name) is not None and getattr(self, name) < 1:
                 raise LilymixError(f"{name} is {getattr(self, name)}; it must be 1 or more.")
         if self.fuse_weights is not None and len(self.fuse_weights) != len(self.fuse or ()):
             raise LilymixError("Give one number in --fuse_weights for each file in --fuse.")

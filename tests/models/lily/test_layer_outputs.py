@@ -6,7 +6,7 @@ import torch
 from transformers import BertForMaskedLM
 
 from lilymix.models.lily import LilyForNavigation, LilyForPathRanking, LilyForPreTraining, LilyModel
-from lilymix.models.lily.modeling_heads import MOVE
+from lilymix.models.lily.route_lily import MOVE
 from lilymix.vln.checkpoints.initialization import new_lily
 from tests.support.lily import random_path, save_tiny_bert, tiny_lily, tiny_processor
 

@@ -99,7 +99,7 @@ def test_a_saved_encoder_lists_only_the_code_beside_it(tmp_path):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "config.json").write_text('{"model_type": "lily", "format_version": 2}')
+    (tmp_path / "config.json").write_text('{"model_type": "lily", "format_version": 3}')
     with pytest.raises(ValueError, match="Upgrade lilymix"):
         AutoConfig.from_pretrained(tmp_path)
 

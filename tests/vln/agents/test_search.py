@@ -1,6 +1,6 @@
 import dataclasses
 import math
-from types import SimpleNamespace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,35 +8,35 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lilymix.hub.cards import RunRecord
 from lilymix.models.lily import LilyForNavigation, LilyForPathRanking, Node
-from lilymix.models.lily.modeling_heads import HISTORY, MOVE, RETURN, STOP
-from lilymix.training import save_model
+from lilymix.models.lily.map_lily import Map
+from lilymix.models.lily.navigator_lily import score_routes
+from lilymix.models.lily.route_lily import HISTORY, MOVE, RETURN, STOP, Route, decision_inputs
 from lilymix.vln.agents import ranking
 from lilymix.vln.agents.collator import choose_paths, shuffle_views
 from lilymix.vln.agents.dataset import NavigationExample, ShuffledEpochs
-from lilymix.vln.agents.environment import Environment
 from lilymix.vln.agents.fusion import other_scores
 from lilymix.vln.agents.ranking import Ranker
 from lilymix.vln.agents.search import Agent, exploration_path
-from lilymix.vln.agents.state import AgentState, observe
-from lilymix.vln.agents.teacher import dagger_labels, teacher_forcing
+from lilymix.vln.agents.teacher import teacher_forcing
 from lilymix.vln.matterport.annotations import Query, load_split
-from lilymix.vln.matterport.graphs import read_graph
 from lilymix.vln.matterport.predictions import Candidates
 from tests.support.lily import tiny_lily, tiny_processor
-from tests.support.navigation import POSITIONS, WORDS, open_environment, write_graph, write_json
-from tests.support.probe import python_snippets
+from tests.support.navigation import POSITIONS, WORDS, open_environment, write_json
 
 QUERY = Query("1_0", "house0123", "hub", math.pi / 2, "Walk to the kitchen.")
-HUB, N1, N2, E1, E2 = range(5)
-EXAMPLE = NavigationExample(QUERY, (HUB, N1, N2), frozenset([N2]))
+HUB, N1 = range(2)
 
 
-@pytest.fixture(scope="module")
-def agent(task):
+@pytest.fixture(scope="module", params=[True, False], ids=["map", "no map"])
+def agent(task, request):
     model = tiny_lily(
-        LilyForNavigation, words=WORDS, object_feature_size=6, cross_text_layers=(1, 2), cross_visual_layers=(0, 1)
+        LilyForNavigation,
+        words=WORDS,
+        use_map=request.param,
+        object_feature_size=6,
+        cross_text_layers=(1, 2),
+        cross_visual_layers=(0, 1),
     )
     return Agent(model, tiny_processor(WORDS), open_environment(task, objects=True))
 
@@ -47,11 +47,11 @@ def queries(task):
     return [load_split(task, name, "train")[row].query for name, row in [("r2r", 0), ("reverie", 13), ("r2r", 30)]]
 
 
-def walk_to(agent, *nodes, max_steps=15):
-    walk = AgentState.start(agent.env, QUERY, max_steps)
-    for node in nodes:
-        walk = walk.move(walk.options.index(node))
-    return walk
+def walk_to(agent, *names, max_steps=15, may_return=True):
+    route = Route(agent.env.observe(QUERY.scan, "hub"), QUERY.heading, max_steps, may_return)
+    for name in names:
+        route = route.extend(route.options.index(name), agent.env.observe(QUERY.scan, name))
+    return route
 
 
 def test_a_query_holds_no_goal():
@@ -65,7 +65,7 @@ def test_a_query_holds_no_goal():
 
 
 def test_options_show_what_lies_each_way_against_the_agents_heading(agent):
-    batch = observe([walk_to(agent), walk_to(agent, N1)], [0, 0], "cpu")
+    batch = decision_inputs([walk_to(agent), walk_to(agent, "n1")], [0, 0], False)
     assert batch["visual_features"][0, 1:5, :4].tolist() == np.eye(4).tolist()
     # Facing east: north is to the left, and south to the right.
     assert batch["visual_locations"][0, 1:5, 5].tolist() == pytest.approx([-1, 0, 1, 0], abs=1e-6)
@@ -77,24 +77,18 @@ def test_options_show_what_lies_each_way_against_the_agents_heading(agent):
 
 
 def test_a_walk_takes_no_edge_twice_and_ends_at_its_limit(agent):
-    assert N1 not in walk_to(agent, N1, HUB).options
-    assert walk_to(agent, N1, max_steps=1).options == [N1]
-
-
-def test_the_teacher_follows_the_path_and_leads_back_to_it(agent):
-    def targets(decisions):
-        return [walk.options[action] for walk, action in decisions]
-
-    assert targets(teacher_forcing(walk_to(agent), EXAMPLE)) == [N1, N2, N2]
-    assert targets(dagger_labels(walk_to(agent, E1, E2), EXAMPLE)) == [N1, HUB, E1]
+    assert "n1" not in walk_to(agent, "n1", "hub").options
+    assert walk_to(agent, "n1", max_steps=1).options == ["n1"]
 
 
 def test_padding_and_batch_neighbours_change_no_decision(agent, queries):
-    walks = [walk_to(agent, N1, N2), walk_to(agent), walk_to(agent, E1)]
+    walks = [walk_to(agent, "n1", "n2"), walk_to(agent), walk_to(agent, "e1")]
     rows = [0, 0, 2]
-    together = agent.model(**observe(walks, rows, "cpu"), memory=agent.encode(queries))
+    together = agent.model(**decision_inputs(walks, rows, agent.model.config.use_map), memory=agent.encode(queries))
     for place, (walk, row) in enumerate(zip(walks, rows, strict=True)):
-        alone = agent.model(**observe([walk], [0], "cpu"), memory=agent.encode([queries[row]]))
+        alone = agent.model(
+            **decision_inputs([walk], [0], agent.model.config.use_map), memory=agent.encode([queries[row]])
+        )
         count = len(walk.options)
         torch.testing.assert_close(together.logits[place, :count], alone.logits[0, :count], atol=1e-5, rtol=0)
         assert together.logits[place, count:].isinf().all()
@@ -106,13 +100,11 @@ def test_a_wide_beam_finds_every_path_with_its_exact_probability(agent, queries)
     assert {path[-1] for path in found.paths} == set(POSITIONS)
     assert list(found.scores) == sorted(found.scores, reverse=True)
     assert np.exp(found.scores).sum() == pytest.approx(1, abs=1e-3)
-    graph = agent.env.graphs[query.scan]
-    example = NavigationExample(query, tuple(graph.path_indices(found.paths[3], "")), frozenset())
-    walks, actions = zip(
-        *teacher_forcing(AgentState.start(agent.env, query, 15, may_return=False), example), strict=True
-    )
-    scores, _ = agent.decide(walks, [0] * len(walks), agent.encode([query]))
-    assert scores[range(len(walks)), actions].sum().item() == pytest.approx(found.scores[3], abs=1e-3)
+    graph, observe = agent.env.graphs[query.scan], partial(agent.env.observe, query.scan)
+    own = Map(Route(observe(query.start), query.heading, 15, may_return=False), 15)
+    routes, actions = zip(*teacher_forcing(own, found.paths[3], observe), strict=True)
+    scores = score_routes(agent.model, routes, [0] * len(routes), agent.encode([query]))[0].log_softmax(1)
+    assert scores[range(len(routes)), actions].sum().item() == pytest.approx(found.scores[3], abs=1e-3)
     explored = graph.path_indices(found.exploration, "")
     assert (explored[0], explored[-1], len(set(explored))) == (HUB, HUB, 9)
     assert len(agent.beam_search([query], 2)[0].paths) == 2
@@ -192,19 +184,3 @@ def test_a_whole_path_from_the_processor_is_refused_as_a_decision(agent):
     path = [Node(np.ones((1, agent.model.config.feature_size)))] * 2
     with pytest.raises(ValueError, match=r"needs token_kinds.*LilyForPathRanking"):
         agent.model(**agent.processor(text="Walk to the kitchen.", paths=[path]))
-
-
-def test_the_cards_example_has_the_inputs_that_an_agent_would_make(agent, tmp_path, monkeypatch):
-    save_model(tmp_path, str(tmp_path), agent.model, RunRecord(), agent.processor)
-    seen, forward = {}, LilyForNavigation.forward
-    monkeypatch.setattr(LilyForNavigation, "forward", lambda self, **kw: seen.update(kw) or forward(self, **kw))
-    (snippet,) = python_snippets((tmp_path / "README.md").read_text())
-    exec(snippet.replace(", trust_remote_code=True", ""), {})
-
-    places = {"hub": (0, 0, 0), "left": (-3, 0, 0), "right": (3, 0, 0)}
-    graph = read_graph(write_graph(tmp_path, "s", places, [("hub", "left"), ("hub", "right")]))
-    views = agent.env.views.at(QUERY.scan, "hub")
-    env = Environment({"s": graph}, SimpleNamespace(kind="views", at=lambda *place: views))
-    made = observe([AgentState.start(env, Query("1_0", "s", "hub", 0.0, ""), 15)], [0], "cpu")
-    for name in ("visual_locations", "node_ids", "token_kinds", "odometry"):
-        torch.testing.assert_close(seen[name], made[name])

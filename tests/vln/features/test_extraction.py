@@ -6,6 +6,7 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from lilymix.errors import LilymixError
+from lilymix.models.lily.observation_lily import nearest_view
 from lilymix.tours.encoder import ImageEncoder
 from lilymix.vln.features import extraction
 from lilymix.vln.features.extraction import ExtractionSettings, crop_object, extract_features
@@ -13,7 +14,7 @@ from lilymix.vln.features.store import open_features
 from lilymix.vln.matterport.objects import VisibleObject
 from lilymix.vln.matterport.panoramas import find_panoramas
 from lilymix.vln.matterport.skybox import render_view
-from lilymix.vln.matterport.views import box_direction, nearest_view
+from lilymix.vln.matterport.views import box_direction
 from tests.support.navigation import write_graph, write_json
 from tests.support.tours import save_tiny_encoder
 

@@ -93,7 +93,7 @@ def test_the_original_lmdb(tmp_path, protocol):
     assert np.exp(seen.class_logits[0]) == pytest.approx([0.25, 0.75], abs=1e-3)
     write_graph(tmp_path, "s")
     env = Environment(Graphs(tmp_path), store)
-    mean, north, _, south, _ = env.neighbours(env.graphs["s"], 0).features.tolist()
+    mean, north, _, south, _ = env.observe("s", env.graphs["s"].viewpoints[0]).features.tolist()
     assert (mean, north, south) == ([3, 4, 5], [1, 2, 3], [5, 6, 7])
 
 

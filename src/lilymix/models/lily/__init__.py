@@ -14,6 +14,7 @@ from .modeling_heads import LilyForNavigation, LilyForPathRanking
 from .modeling_lily import LilyModel
 from .modeling_lily import LilyPreTrainedModel as LilyPreTrainedModel
 from .modeling_pretraining import LilyForPreTraining
+from .navigator_lily import Navigator as Navigator
 from .processing_lily import LilyProcessor
 from .processing_lily import Node as Node
 from .processing_lily import encode_locations as encode_locations

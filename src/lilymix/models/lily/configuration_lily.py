@@ -4,7 +4,8 @@ from typing import Any
 
 from transformers import PreTrainedConfig
 
-FORMAT_VERSION = 1
+# Only a map agent is stored in format 2: older code would load it without its map, and walk badly in silence.
+FORMAT_VERSION = 2
 
 
 class LilyConfig(PreTrainedConfig):
@@ -32,6 +33,9 @@ class LilyConfig(PreTrainedConfig):
         views_per_node: The most views or regions of one viewpoint that the path ranker sees.
         original_inputs: A converted checkpoint that has not been trained here ranks by the original's conventions.
         max_walk_steps: The most moves that an agent makes in one walk.
+        use_map: The navigation head attends to whole panoramas, keeps a map and can go back to any place on it.
+        stop_threshold: A map agent stops once all its stops together are this likely. Higher explores more.
+        travel_cost: What a map agent takes from a logit for each metre of going back. Lower explores more.
     """
 
     model_type = "lily"
@@ -68,13 +72,16 @@ class LilyConfig(PreTrainedConfig):
     views_per_node: int = 100
     original_inputs: bool = False
     max_walk_steps: int = 15
+    use_map: bool = False
+    stop_threshold: float = 0.3
+    travel_cost: float = 0.1
 
     hidden_dropout_prob: float = 0.1
     attention_probs_dropout_prob: float = 0.1
     initializer_range: float = 0.02
     layer_norm_eps: float = 1e-12
     tie_word_embeddings: bool = True
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
 
     def __post_init__(self, **kwargs: Any) -> None:
         if self.format_version > FORMAT_VERSION:

@@ -1,6 +1,8 @@
 """Lily's two decision heads: ranking whole paths, and choosing one step at a time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,10 +14,10 @@ from .configuration_lily import LilyConfig
 from .layers_lily import LayerRecorder, Packing, Projections, Records
 from .losses_lily import IGNORE, ranking_loss
 from .modeling_lily import LilyModel, LilyOutput, LilyPreTrainedModel
-
-# What a visual token of the navigation head stands for. All but HISTORY are options.
-HISTORY, STOP, MOVE, RETURN = range(4)
-ODOMETRY_SIZE = 4
+from .modeling_map import LilyMapHead, MapChoices
+from .navigator_lily import Navigator
+from .processing_lily import LilyProcessor
+from .route_lily import HISTORY, MOVE, ODOMETRY_SIZE, RETURN
 
 
 @dataclass
@@ -83,8 +85,8 @@ class LilyForNavigationOutput(LilyOutput):
     """Logits for S decisions. They are minus infinity where a token is no option.
 
     Attributes:
-        loss: Cross-entropy of the actions plus that of the objects, each a mean over the labelled decisions.
-        logits: (S, N), for each visual token.
+        loss: The sum of the mean cross-entropies of the actions, the objects and the choices on a map.
+        logits: (S, N), for each visual token. A map agent's can be summed along a route, to compare routes.
         object_logits: (S, K), if objects were given.
     """
 
@@ -105,9 +107,9 @@ class LilyActionHead(nn.Module):
         self.norm = nn.LayerNorm(config.visual_hidden_size)
         self.score = _scorer(config.visual_hidden_size)
 
-    def embed(self, kinds: Tensor, odometry: Tensor) -> Tensor:
+    def embed(self, kinds: Tensor, odometry: Tensor, geometry: Tensor | float) -> Tensor:
         # Half the norm of a view's embedding: usable from the first step, without outweighing what was pre-trained.
-        return 0.5 * self.norm(self.kinds(kinds) + self.odometry(odometry.to(self.odometry.weight.dtype)))
+        return 0.5 * self.norm(self.kinds(kinds) + self.odometry(odometry.to(self.odometry.weight.dtype)) + geometry)
 
 
 class LilyObjectHead(nn.Module):
@@ -132,11 +134,12 @@ class LilyForNavigation(LilyPreTrainedModel):
     ```python
     from lilymix import LilyForNavigation
 
-    model = LilyForNavigation.from_pretrained("agent")  # its card builds the inputs of one decision
+    model = LilyForNavigation.from_pretrained("agent")  # `Navigator` walks with it
     ```
 
     A decision is a short visual sequence: one token for stopping, one for each neighbour, and one for each step so
     far. Views attend to words but words not to views, so an instruction is encoded once for a whole walk or search.
+    With `config.use_map` the tokens also attend to the whole panorama, and their logits rank the options of a `Map`.
     """
 
     _auto_class = "AutoModelForMultipleChoice"
@@ -146,7 +149,12 @@ class LilyForNavigation(LilyPreTrainedModel):
         self.lily = LilyModel(config)
         self.action_head = LilyActionHead(config)
         self.object_head = LilyObjectHead(config) if config.object_feature_size else None
+        self.map_head = LilyMapHead(config) if config.use_map else None
         self.post_init()
+
+    def navigator(self, processor: LilyProcessor) -> Navigator:
+        """This model as a `Navigator`, also where it was loaded as remote code."""
+        return Navigator(self, processor)
 
     def encode_instructions(
         self, input_ids: Tensor, attention_mask: Tensor | None = None, records: Records = None
@@ -154,6 +162,8 @@ class LilyForNavigation(LilyPreTrainedModel):
         """The keys and values of B instructions, for each co-attention layer."""
         words = Packing.of(input_ids, attention_mask)
         text = words.pack(self.lily.encode_text(input_ids, attention_mask, records))
+        if self.map_head is not None:
+            text = text + self.map_head.embed_words(words)
         memory = []
         for stage, cross_layer in enumerate(self.lily.cross_layers):
             if stage:
@@ -179,6 +189,11 @@ class LilyForNavigation(LilyPreTrainedModel):
         labels: Tensor | None = None,
         object_labels: Tensor | None = None,
         memory: list[Projections] | None = None,
+        geometry: Tensor | None = None,
+        panorama_features: Tensor | None = None,
+        panorama_orientations: Tensor | None = None,
+        panorama_mask: Tensor | None = None,
+        map_choices: MapChoices | None = None,
         **kwargs: Any,
     ) -> LilyForNavigationOutput:
         """Make S decisions about B instructions. Arguments not listed are `LilyModel`'s, with S visual rows.
@@ -192,6 +207,10 @@ class LilyForNavigation(LilyPreTrainedModel):
             labels: (S,), the token to choose, or -100.
             object_labels: (S,), the object to choose, or -100.
             memory: From `encode_instructions`, in place of `input_ids`. No text layer then runs, or is returned.
+            geometry: With a map, (S, N, 9): where each step lies against the start. `decision_inputs` makes it.
+            panorama_features: With a map, (S, V, feature_size), with `panorama_orientations` (S, V, 4), the sine and
+                cosine of each view's heading against the agent's and of its elevation, and `panorama_mask` (S, V).
+            map_choices: Labelled choices among these decisions' options.
         """
         recorder = LayerRecorder(self.config, **kwargs)
         if memory is None:
@@ -202,11 +221,16 @@ class LilyForNavigation(LilyPreTrainedModel):
             raise ValueError(
                 "LilyForNavigation chooses among steps, and needs token_kinds to say which tokens are the options. "
                 "The processor's output is a whole path: score that with LilyForPathRanking or LilyForPreTraining. "
-                "To navigate, use `lilymix vln predict`."
+                "To navigate, use `lilymix vln predict` or `Navigator`."
             )
         tokens, views = self.lily.embed_visual(visual_features, visual_locations, node_ids, visual_attention_mask)
         odometry = tokens.new_zeros(*views.mask.shape, ODOMETRY_SIZE) if odometry is None else odometry
-        tokens = tokens + self.action_head.embed(views.pack(token_kinds), views.pack(odometry))
+        placed: Tensor | float = 0.0
+        if self.map_head is not None:
+            if geometry is None:
+                raise ValueError("A map agent needs geometry and a panorama. `model.navigator(processor)` makes them.")
+            placed = self.map_head.geometry(views.pack(geometry).to(self.map_head.geometry.weight.dtype))
+        tokens = tokens + self.action_head.embed(views.pack(token_kinds), views.pack(odometry), placed)
         decisions, objects = views, None
         if object_features is not None:
             if self.object_head is None or object_locations is None or object_mask is None:
@@ -216,17 +240,49 @@ class LilyForNavigation(LilyPreTrainedModel):
             decisions = Packing.from_mask(torch.cat([views.mask, objects.mask], dim=1))
             tokens = decisions.pack(torch.cat([views.pad(tokens), objects.pad(embedded)], dim=1))
 
-        states = decisions.pad(self._encode_decisions(tokens, decisions, memory, instruction_ids, recorder.records))
+        look_around = None
+        if self.map_head is not None:
+            panorama = (panorama_features, panorama_orientations, panorama_mask)
+            look_around = self._look_around(decisions, token_kinds, visual_locations, object_locations, *panorama)
+        states = decisions.pad(
+            self._encode_decisions(tokens, decisions, memory, instruction_ids, look_around, recorder.records)
+        )
         object_logits, view_count = None, views.mask.shape[1]
         if self.object_head is not None and objects is not None:
             object_logits = _option_logits(self.object_head.score, states[:, view_count:], objects)
         options = Packing.from_mask(views.mask & (token_kinds != HISTORY))
         logits = _option_logits(self.action_head.score, states[:, :view_count], options)
-        loss = None if labels is None else _mean_cross_entropy(logits, labels)
+        if self.map_head is not None:
+            logits = logits + self.map_head.route_value(states[:, 0]).float()
+        losses = [] if labels is None else [_mean_cross_entropy(logits, labels)]
         if object_logits is not None and object_labels is not None:
-            loss = _mean_cross_entropy(object_logits, object_labels) + (0 if loss is None else loss)
+            losses.append(_mean_cross_entropy(object_logits, object_labels))
+        if map_choices is not None:
+            travel = 0.0 if self.map_head is None else self.map_head.travel_logits(map_choices.travel)
+            losses.append(_mean_cross_entropy(map_choices.option_logits(logits) + travel, map_choices.labels))
+        loss = torch.stack(losses).sum() if losses else None
         output = LilyForNavigationOutput(loss=loss, logits=logits, object_logits=object_logits)
         return output.with_layers(recorder.outputs(memory[0].packing, decisions))
+
+    def _look_around(
+        self,
+        decisions: Packing,
+        kinds: Tensor,
+        locations: Any,
+        object_locations: Any,
+        features: Any,
+        orientations: Any,
+        mask: Any,
+    ) -> Callable[[Tensor], Tensor]:
+        """The attention to these panoramas. Moves and objects prefer the views in their own direction."""
+        attention: Any = self.get_submodule("map_head.panorama")
+        directions = locations[..., 5:7] * (kinds >= MOVE)[..., None]
+        if object_locations is not None:
+            directions = torch.cat([directions, object_locations[..., 5:7]], dim=1)
+        views = attention.embed(self.lily.visual_embeddings, features, orientations)
+        return partial(
+            attention, packing=decisions, views=views, alignment=directions @ orientations[..., :2].mT, mask=mask
+        )
 
     def _encode_decisions(
         self,
@@ -234,6 +290,7 @@ class LilyForNavigation(LilyPreTrainedModel):
         decisions: Packing,
         memory: list[Projections],
         instruction_ids: Tensor | None,
+        look_around: Callable[[Tensor], Tensor] | None,
         records: Records,
     ) -> Tensor:
         count = len(memory[0].packing.mask)
@@ -249,6 +306,8 @@ class LilyForNavigation(LilyPreTrainedModel):
         visual = self.lily.run_stage("visual", 0, visual, decisions, records)
         for stage, (cross_layer, words) in enumerate(zip(self.lily.cross_layers, memory, strict=True), start=1):
             visual = cross_layer.visual(visual, cross_layer.visual.project(visual, grouped), words, records)
+            if stage == 1 and look_around is not None:  # by now a token knows what to look for
+                visual = look_around(visual)
             visual = self.lily.run_stage("visual", stage, visual, decisions, records)
         return visual
 

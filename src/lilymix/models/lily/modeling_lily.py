@@ -129,6 +129,7 @@ class LilyPreTrainedModel(PreTrainedModel):
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
         # Start afresh: entries kept from the checkpoint that this model began as name files that are not copied.
         self.config.auto_map = {"AutoModel": "modeling_lily.LilyModel"}
+        self.config.format_version = 2 if self.config.use_map else 1
         super().save_pretrained(save_directory, *args, **kwargs)
 
 

@@ -2,33 +2,20 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
 
 from lilymix.errors import LilymixError, check_all
 from lilymix.models.lily import Node
+from lilymix.models.lily.observation_lily import Observation, Views, angle_between
 from lilymix.vln.features.store import FeatureStore, ViewpointFeatures
 from lilymix.vln.matterport.graphs import Graph, Graphs
-from lilymix.vln.matterport.views import VIEW_STEP, nearest_view
-
-# A detected region belongs to a direction if it lies within this angle of it.
-REGION_ANGLE = math.radians(45)
+from lilymix.vln.matterport.views import VIEW_STEP
 
 
-@dataclass(frozen=True)
-class Neighbours:
-    """A viewpoint's D neighbours. Row 0 of each array is the viewpoint itself, and row 1 + i is neighbour i."""
-
-    nodes: np.ndarray  # (1 + D,)
-    features: np.ndarray  # (1 + D, F) float16: the whole panorama's mean, then what lies towards each neighbour
-    directions: np.ndarray  # (1 + D, 2): heading and elevation
-    offsets: np.ndarray  # (1 + D, 2): the step's length and rise
-
-
-def angle_between(headings: np.ndarray, heading: float) -> np.ndarray:
-    return np.abs((headings - heading + math.pi) % math.tau - math.pi)
+def _as_views(found: ViewpointFeatures) -> Views:
+    return Views(found.features, found.headings, found.elevations, found.boxes, found.object_ids)
 
 
 class Environment:
@@ -40,30 +27,25 @@ class Environment:
         if objects is not None and objects.kind != "objects":
             raise LilymixError(f"{objects.source} holds no obj_ids, so it is not a file of object features.")
         self.graphs, self.views, self.objects = graphs, views, objects
-        self._neighbours: dict[tuple[str, int], Neighbours] = {}
+        self._observations: dict[tuple[str, str], Observation] = {}
 
     def check_covers(self, scans: Iterable[str]) -> None:
         stores = [self.views] if self.objects is None else [self.views, self.objects]
         check_all(lambda job: job[1].check_covers(self.graphs[job[0]]), product(sorted(set(scans)), stores))
 
-    def neighbours(self, graph: Graph, node: int) -> Neighbours:
-        if (graph.scan, node) not in self._neighbours:
-            views = self.views.at(graph.scan, graph.viewpoints[node])
-            nodes = np.array([node, *graph.neighbours[node]])
-            directions = [graph.direction(node, other) for other in nodes]
-            features = [views.features.mean(0, dtype=np.float32), *(self._towards(views, *d) for d in directions[1:])]
-            steps = graph.positions[nodes] - graph.positions[node]
-            offsets = np.column_stack([np.linalg.norm(steps, axis=1), steps[:, 2]])
-            self._neighbours[graph.scan, node] = Neighbours(
-                nodes, np.array(features, dtype=np.float16), np.array(directions), offsets
+    def observe(self, scan: str, viewpoint: str, mirrored: bool = False) -> Observation:
+        """All that an agent is given at a viewpoint."""
+        if (scan, viewpoint) not in self._observations:
+            graph = self.graphs[scan]
+            nodes = [graph.index[viewpoint], *graph.neighbours[graph.index[viewpoint]]]
+            self._observations[scan, viewpoint] = Observation.of(
+                {graph.viewpoints[node]: graph.positions[node] for node in nodes},
+                _as_views(self.views.at(scan, viewpoint)),
+                None if self.objects is None else _as_views(self.objects.at(scan, viewpoint)),
+                regions=self.views.kind == "regions",
             )
-        return self._neighbours[graph.scan, node]
-
-    def _towards(self, views: ViewpointFeatures, heading: float, elevation: float) -> np.ndarray:
-        if self.views.kind == "views":
-            return views.features[nearest_view(heading, elevation)]
-        angles = angle_between(views.headings, heading)
-        return views.features[angles <= max(REGION_ANGLE, angles.min())].mean(0, dtype=np.float32)
+        observation = self._observations[scan, viewpoint]
+        return observation.mirrored if mirrored else observation
 
     def select_views(self, views: ViewpointFeatures, heading: float, count: int) -> np.ndarray | slice:
         """At most `count` rows: the level views nearest a heading before any that look up or down."""

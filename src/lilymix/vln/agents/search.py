@@ -1,26 +1,26 @@
-"""Greedy navigation and beam search with `LilyForNavigation`. An agent gets `Query`s, which hold no goal."""
+"""Single runs and beam search with `LilyForNavigation`. An agent gets `Query`s, which hold no goal."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 
 from lilymix.models.lily import LilyForNavigation, LilyProcessor
 from lilymix.models.lily.layers_lily import Projections
+from lilymix.models.lily.navigator_lily import encode_instructions, score_options, score_routes, start_map
+from lilymix.models.lily.observation_lily import Observation
+from lilymix.models.lily.route_lily import Route
 from lilymix.vln.agents.environment import Environment
 from lilymix.vln.agents.ranking import refuse_nan
-from lilymix.vln.agents.state import AgentState, observe
 from lilymix.vln.matterport.annotations import Query
 from lilymix.vln.matterport.predictions import NO_OBJECT, Candidates, Prediction
-
-# R2R's and REVERIE's true paths take at most 9.
-MAX_STEPS = 15
 
 
 @dataclass(frozen=True)
 class Hypothesis:
-    state: AgentState
+    route: Route
     log_probability: float
     object_id: str | None = None
 
@@ -29,71 +29,66 @@ class Agent:
     """Each method takes one batch of queries."""
 
     def __init__(
-        self, model: LilyForNavigation, processor: LilyProcessor, env: Environment, max_steps: int = MAX_STEPS
+        self, model: LilyForNavigation, processor: LilyProcessor, env: Environment, max_steps: int | None = None
     ) -> None:
         self.model, self.processor, self.env = model, processor, env
-        self.max_steps = min(max_steps, model.config.max_nodes - 1)
+        self.max_steps = min(max_steps or model.config.max_walk_steps, model.config.max_nodes - 1)
 
     def encode(self, queries: Sequence[Query]) -> list[Projections]:
-        text = self.processor.encode_text([query.instruction for query in queries])
-        input_ids, attention_mask = (torch.from_numpy(array).to(self.model.device) for array in text.values())
-        return self.model.encode_instructions(input_ids, attention_mask)
+        return encode_instructions(self.model, self.processor, [query.instruction for query in queries])
 
-    @torch.no_grad()
-    def decide(
-        self, states: Sequence[AgentState], instruction_ids: Sequence[int], memory: list[Projections]
-    ) -> tuple[torch.Tensor, list[str | None]]:
-        """Log probabilities (S, N) of the actions, and the object that the agent would name if it stopped."""
-        output = self.model(**observe(states, instruction_ids, self.model.device), memory=memory)
-        objects: list[str | None] = [None] * len(states)
-        if output.object_logits is not None:
-            for row, best in enumerate(output.object_logits.argmax(1).tolist()):
-                visible = states[row].objects
-                objects[row] = visible.object_ids[best] if visible and visible.object_ids else NO_OBJECT
-        return refuse_nan(output.logits.log_softmax(1).cpu()), objects
+    def _start(self, query: Query) -> Observation:
+        self.env.graphs[query.scan].path_indices([query.start], f"Instruction {query.instr_id}")
+        return self.env.observe(query.scan, query.start)
 
-    def roll_out(
-        self, starts: Sequence[AgentState], memory: list[Projections], sample: bool = False
-    ) -> list[tuple[AgentState, str | None]]:
-        """Walk until each stops, by the likeliest or by sampled actions. Gives each last state and its object."""
-        active, finished = dict(enumerate(starts)), {}
-        while active:
-            log_probabilities, objects = self.decide(list(active.values()), list(active), memory)
-            actions = log_probabilities.exp().multinomial(1)[:, 0] if sample else log_probabilities.argmax(1)
-            moving = {}
-            for (row, state), action, object_id in zip(active.items(), actions.tolist(), objects, strict=True):
-                if action == 0:
-                    finished[row] = (state, object_id)
-                else:
-                    moving[row] = state.move(action)
-            active = moving
-        return [finished[row] for row in range(len(starts))]
+    def _named(self, object_id: str | None) -> str | None:
+        return object_id if self.env.objects is None else object_id or NO_OBJECT
 
     @torch.no_grad()
     def navigate(self, queries: Sequence[Query]) -> list[Prediction]:
-        """One walk for each query, with no search: the single-run protocol."""
-        starts = [AgentState.start(self.env, query, self.max_steps) for query in queries]
-        ends = self.roll_out(starts, self.encode(queries))
-        return [Prediction(q.instr_id, end.viewpoints, found) for q, (end, found) in zip(queries, ends, strict=True)]
+        """One walk for each query, with every step back in it: the single-run protocol."""
+        config, memory = self.model.config, self.encode(queries)
+        active = {row: start_map(config, self._start(q), q.heading, self.max_steps) for row, q in enumerate(queries)}
+        finished = {}
+        while active:
+            for (row, own), logits in zip(list(active.items()), score_options(self.model, active, memory), strict=True):
+                refuse_nan(torch.from_numpy(logits))
+                query, option = (
+                    queries[row],
+                    own.choose(own.probabilities(logits, config.travel_cost), config.stop_threshold),
+                )
+                own.walk_to(option)
+                if option.action:
+                    own.arrive(option.route.extend(option.action, self.env.observe(query.scan, option.viewpoint)))
+                else:
+                    finished[row] = Prediction(
+                        query.instr_id, tuple(own.path), self._named(own.object_ids[option.route])
+                    )
+                    del active[row]
+        return [finished[row] for row in range(len(queries))]
 
     @torch.no_grad()
     def beam_search(self, queries: Sequence[Query], num_beams: int) -> list[Candidates]:
         """Up to `num_beams` likely paths for each query, without loops and each with an end of its own."""
         memory = self.encode(queries)
-        beams = [Beam(AgentState.start(self.env, q, self.max_steps, may_return=False), num_beams) for q in queries]
+        starts = [Route(self._start(query), query.heading, self.max_steps, may_return=False) for query in queries]
+        beams = [
+            Beam(start, num_beams, partial(self.env.observe, q.scan)) for start, q in zip(starts, queries, strict=True)
+        ]
         while rows := [row for row, beam in enumerate(beams) for _ in beam.active]:
-            scores, objects = self.decide([h.state for beam in beams for h in beam.active], rows, memory)
+            logits, objects = score_routes(self.model, [h.route for beam in beams for h in beam.active], rows, memory)
+            scores = refuse_nan(logits.log_softmax(1))
             bounds = np.cumsum([0, *(len(beam.active) for beam in beams)])
             for beam, start, end in zip(beams, bounds, bounds[1:], strict=False):
-                beam.advance(scores[start:end].tolist(), objects[start:end])
+                beam.advance(scores[start:end].tolist(), list(map(self._named, objects[start:end])))
         return [beam.candidates(query.instr_id) for beam, query in zip(beams, queries, strict=True)]
 
 
 class Beam:
     """One query's search. Of two hypotheses at one viewpoint only the likelier stays, so the candidates differ."""
 
-    def __init__(self, start: AgentState, width: int) -> None:
-        self.width = width
+    def __init__(self, start: Route, width: int, observe: Callable[[str], Observation]) -> None:
+        self.width, self.observe = width, observe
         self.active = [Hypothesis(start, 0.0)]
         self.stopped: list[Hypothesis] = []
         self.visited: list[tuple[str, ...]] = []
@@ -101,27 +96,29 @@ class Beam:
     def advance(self, log_probabilities: Sequence[Sequence[float]], objects: Sequence[str | None]) -> None:
         moves = []
         for hypothesis, scores, object_id in zip(self.active, log_probabilities, objects, strict=True):
-            state, so_far = hypothesis.state, hypothesis.log_probability
-            self.visited.append(state.viewpoints)
-            self.stopped.append(Hypothesis(state, so_far + scores[0], object_id))
-            moves += [(so_far + scores[action], state, action) for action in range(1, len(state.options))]
-        ends: dict[int, Hypothesis] = {}
+            route, so_far = hypothesis.route, hypothesis.log_probability
+            self.visited.append(route.viewpoints)
+            self.stopped.append(Hypothesis(route, so_far + scores[0], object_id))
+            moves += [(so_far + scores[action], route, action) for action in range(1, len(route.options))]
+        ends: dict[str, Hypothesis] = {}
         for hypothesis in sorted(self.stopped, key=lambda h: -h.log_probability):
-            ends.setdefault(hypothesis.state.path[-1], hypothesis)
+            ends.setdefault(hypothesis.route.viewpoints[-1], hypothesis)
         self.stopped = list(ends.values())[: self.width]
 
         # Every further step lowers a score, so a walk that is already below the last candidate can be dropped.
         floor = self.stopped[-1].log_probability if len(self.stopped) == self.width else -np.inf
-        best: dict[int, Hypothesis] = {}
-        for score, state, action in sorted(moves, key=lambda move: -move[0]):
-            if score > floor and len(best) < self.width and state.options[action] not in best:
-                best[state.options[action]] = Hypothesis(state.move(action), score)
+        best: dict[str, Hypothesis] = {}
+        for score, route, action in sorted(moves, key=lambda move: -move[0]):
+            if score > floor and len(best) < self.width and route.options[action] not in best:
+                best[route.options[action]] = Hypothesis(
+                    route.extend(action, self.observe(route.options[action])), score
+                )
         self.active = list(best.values())
 
     def candidates(self, instr_id: str) -> Candidates:
         return Candidates(
             instr_id,
-            tuple(hypothesis.state.viewpoints for hypothesis in self.stopped),
+            tuple(hypothesis.route.viewpoints for hypothesis in self.stopped),
             exploration_path(self.visited),
             tuple(round(hypothesis.log_probability, 4) for hypothesis in self.stopped),
             tuple(h.object_id for h in self.stopped if h.object_id is not None) or None,

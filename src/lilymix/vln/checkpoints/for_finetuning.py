@@ -5,7 +5,10 @@ import logging
 from typing import Any
 
 import numpy as np
+import torch
+from transformers import BertModel
 
+from lilymix.hub.locations import load_pretrained, public_name
 from lilymix.models.lily import (
     LilyForNavigation,
     LilyForPathRanking,
@@ -13,15 +16,19 @@ from lilymix.models.lily import (
     LilyPreTrainedModel,
     LilyProcessor,
 )
+from lilymix.pca import principal_directions
 from lilymix.vln.agents.dataset import NavigationDataset
 from lilymix.vln.agents.environment import Environment
 from lilymix.vln.checkpoints.initialization import (
+    TEXT_MODELS,
     adapt_to_features,
     centre_features,
     load_lily,
     new_lily,
     resize_vision_head,
 )
+from lilymix.vln.checkpoints.small_model import init_identity_attention
+from lilymix.vln.features.captions import PREFIX
 from lilymix.vln.finetuning_config import FinetuningConfig
 
 logger = logging.getLogger(__name__)
@@ -32,21 +39,25 @@ CENTRING_VIEWPOINTS = 500
 def init_for_finetuning(args: FinetuningConfig, dataset: NavigationDataset) -> tuple[Any, LilyProcessor, list[str]]:
     """A model with `args.head` that takes the dataset's features, its processor, and notes on what is new in it."""
     cls: Any = LilyForNavigation if args.head == "navigation" else LilyForPathRanking
-    env, views = dataset.env, dataset.env.views
+    env, views, use_map = dataset.env, dataset.env.views, args.use_map and args.head == "navigation"
     if args.model_name_or_path is None:
         size = args.model_size or ("small" if args.use_cpu else "base")
         model, processor = new_lily(size, args.text_model, feature_size=views.feature_size, encoder_name=views.encoder)
         notes = [f"It started as a new {size} Lily, without pre-training on tours."]
         logger.info("Starting from a new %s Lily. --model_name_or_path starts from a pre-trained one.", size)
     else:
-        model, processor = load_lily(args.model_name_or_path, cls)
+        model, processor = load_lily(args.model_name_or_path, cls, use_map=use_map)
         notes = adapt_to_features(model, views.feature_size, views.encoder)
     if notes:
         examples = dataset.examples[:: max(1, len(dataset) // CENTRING_VIEWPOINTS)]
         goals = [views.at(e.query.scan, env.graphs[e.query.scan].viewpoints[e.path[-1]]) for e in examples]
         centre_features(model, np.concatenate([goal.features for goal in goals]))
 
+    if args.model_name_or_path is None and size == "small" and args.head == "navigation":
+        _init_small_agent(model, processor, dataset, args.text_model or TEXT_MODELS[size])
+
     config = copy.deepcopy(model.config)
+    config.use_map = use_map
     config.views_per_node = args.views_per_node or (3 if args.use_cpu else 100)
     objects = (env.objects.feature_size, env.objects.encoder) if env.objects else (0, None)
     same_objects = objects == (config.object_feature_size, config.object_encoder_name)
@@ -58,6 +69,25 @@ def init_for_finetuning(args: FinetuningConfig, dataset: NavigationDataset) -> t
     model = cls(config)
     model.load_state_dict(weights, strict=False)
     return model, processor, notes
+
+
+@torch.no_grad()
+def _init_small_agent(
+    model: LilyForPreTraining, processor: LilyProcessor, dataset: NavigationDataset, text_model: str
+) -> None:
+    """Keep the principal components of the words that the instructions use, and give captions the same ones."""
+    vectors = load_pretrained(BertModel, text_model).get_input_embeddings().weight
+    ids = np.concatenate(processor.tokenize([example.query.instruction for example in dataset.examples]))
+    weights = torch.from_numpy(np.bincount(ids, minlength=len(vectors)) + 1e-4).sqrt().float()
+    weights /= weights.sum()
+    centred = vectors - weights @ vectors
+    directions = principal_directions(centred * weights.sqrt()[:, None], model.config.hidden_size)
+    words = centred @ directions
+    scale = model.config.initializer_range / (weights @ words.square()).mean().sqrt()
+    model.lily.text_embeddings.words.weight.copy_(scale * words)
+    if dataset.env.views.encoder == PREFIX + public_name(text_model):
+        model.lily.visual_embeddings.features.weight.copy_(directions.T)
+    init_identity_attention(model)
 
 
 def masked_model(model: LilyPreTrainedModel, args: FinetuningConfig, env: Environment) -> LilyForPreTraining:

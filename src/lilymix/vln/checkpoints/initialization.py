@@ -1,6 +1,8 @@
 """A new Lily of a named size, a stored one, and fitting either to an image encoder's features."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -82,17 +84,38 @@ def make_processor(tokenizer: Any, config: LilyConfig) -> LilyProcessor:
     return LilyProcessor(tokenizer, min(MAX_TEXT_LENGTH, config.max_position_embeddings), config.max_nodes)
 
 
-def load_lily(source: StrPath, cls: Any = LilyForPreTraining) -> tuple[Any, LilyProcessor]:
-    """A stored Lily as `cls`, in float32, with its processor. Heads may be new; the encoder must be whole."""
+def load_lily(source: StrPath, cls: Any = LilyForPreTraining, **settings: Any) -> tuple[Any, LilyProcessor]:
+    """A stored Lily as `cls`, in float32, with its processor. Heads may be new; the encoder must be whole.
+
+    `settings` replace those of its config.
+    """
     model_type = load_pretrained(AutoConfig, source, trust_remote_code=False).model_type
     if model_type != LilyConfig.model_type:
         raise LilymixError(
             f"{source} is a {model_type} model, not Lily. Give the output of `lilymix vln pretrain` or `vln convert`."
         )
-    model, loaded = load_pretrained(cls, source, dtype=torch.float32, output_loading_info=True)
+    with _without_load_report():
+        model, loaded = load_pretrained(cls, source, dtype=torch.float32, output_loading_info=True, **settings)
     if missing := sorted(key for key in loaded["missing_keys"] if key.startswith(f"{model.base_model_prefix}.")):
         raise LilymixError(f"{source} lacks {len(missing)} of Lily's weights, such as {missing[0]}. Save it again.")
+    if heads := sorted({key.partition(".")[0].replace("_", " ") for key in loaded["missing_keys"]}):
+        logger.info("Starting from %s. New, and still to be trained: its %s.", source, " and ".join(heads))
     return model, load_processor(source)
+
+
+@contextmanager
+def _without_load_report() -> Iterator[None]:
+    """Leave out transformers' table of missing and unused weights, unless it explains sizes that do not fit."""
+
+    def keep(record: logging.LogRecord) -> bool:
+        return "LOAD REPORT" not in record.getMessage() or "MISMATCH" in record.getMessage()
+
+    reporter = logging.getLogger("transformers.modeling_utils")
+    reporter.addFilter(keep)
+    try:
+        yield
+    finally:
+        reporter.removeFilter(keep)
 
 
 def load_processor(source: StrPath) -> LilyProcessor:

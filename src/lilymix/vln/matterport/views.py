@@ -12,10 +12,6 @@ VIEW_HEADINGS = VIEW_STEP * (np.arange(VIEW_COUNT) % 12)
 VIEW_ELEVATIONS = VIEW_STEP * (np.arange(VIEW_COUNT) // 12 - 1)
 
 
-def nearest_view(heading: float, elevation: float) -> int:
-    return round(heading / VIEW_STEP) % 12 + 12 * (1 + max(-1, min(1, round(elevation / VIEW_STEP))))
-
-
 def view_rays(view: int, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """World directions (..., 3) through the points (x, y) of a view, given in pixels from its top left corner."""
     heading, elevation = VIEW_HEADINGS[view], VIEW_ELEVATIONS[view]

@@ -1,0 +1,92 @@
+"""The weights that a map agent has beyond the navigation head's, and its loss over a whole map."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .configuration_lily import LilyConfig
+from .layers_lily import Packing
+from .map_lily import TRAVEL_SIZE
+from .modeling_lily import LilyVisualEmbeddings
+from .route_lily import GEOMETRY_SIZE
+
+WORD_WAVES = 8
+# How strongly the first attention head prefers the views that lie in a token's own direction. The last does not.
+DIRECTION_BIAS = 4.0
+
+
+@dataclass(frozen=True)
+class MapChoices:
+    """M choices among the O options of a map. Indices are into the flattened (S, N) logits, and -1 is padding.
+
+    Attributes:
+        route_tokens: (S, R), the actions that make up each decision's route.
+        option_tokens: (M, O).
+        travel: (M, O, 5), from `Map.travel`.
+        labels: (M,), the option to choose.
+    """
+
+    route_tokens: Tensor
+    option_tokens: Tensor
+    travel: Tensor
+    labels: Tensor
+
+    def option_logits(self, logits: Tensor) -> Tensor:
+        """(M, O): each option's logit plus those of its route."""
+        steps = logits.flatten()[self.route_tokens].masked_fill(self.route_tokens < 0, 0.0)
+        summed = logits + steps.sum(1, keepdim=True)
+        return summed.flatten()[self.option_tokens].masked_fill(self.option_tokens < 0, -torch.inf)
+
+
+class LilyPanoramaAttention(nn.Module):
+    """Tokens attend to all views of the present viewpoint. The embedded views are their own keys and values."""
+
+    def __init__(self, config: LilyConfig) -> None:
+        super().__init__()
+        width, self.heads = config.visual_hidden_size, config.visual_num_attention_heads
+        self.view_norm = nn.LayerNorm(width)
+        self.query = nn.Linear(width, width)
+        self.output = nn.Linear(width, width)
+        self.norm = nn.LayerNorm(width)
+
+    def embed(self, embeddings: LilyVisualEmbeddings, features: Tensor, orientations: Tensor) -> Tensor:
+        """(S, K, F) and (S, K, 4) -> (S, K, width), by the encoder's own projections."""
+        weight, bias = embeddings.features.weight, embeddings.features.bias
+        centred = features.to(weight.dtype) - embeddings.feature_mean
+        projected = functional.linear(centred, weight * embeddings.feature_scale, bias)
+        return self.view_norm(projected + embeddings.orientation(orientations.to(weight.dtype)))
+
+    def forward(self, states: Tensor, packing: Packing, views: Tensor, alignment: Tensor, mask: Tensor) -> Tensor:
+        """Update packed `states` (T, width). `alignment` (S, N, K) is the cosine between a token and a view."""
+        queries, keys = (
+            x.unflatten(2, (self.heads, -1)).transpose(1, 2) for x in (packing.pad(self.query(states)), views)
+        )
+        strength = torch.linspace(DIRECTION_BIAS, 0, self.heads, device=states.device)[:, None, None]
+        bias = (strength * alignment[:, None]).masked_fill(~mask[:, None, None], -1e4)
+        context = functional.scaled_dot_product_attention(
+            queries, keys.to(queries.dtype), keys.to(queries.dtype), bias.to(queries.dtype)
+        )
+        return self.norm(states + self.output(packing.pack(context.transpose(1, 2)).flatten(1)))
+
+
+class LilyMapHead(nn.Module):
+    def __init__(self, config: LilyConfig) -> None:
+        super().__init__()
+        self.word_progress = nn.Linear(WORD_WAVES, config.hidden_size, bias=False)
+        self.geometry = nn.Linear(GEOMETRY_SIZE, config.visual_hidden_size, bias=False)
+        self.panorama = LilyPanoramaAttention(config)
+        self.route_value = nn.Linear(config.visual_hidden_size, 1)
+        self.travel = nn.Sequential(nn.Linear(TRAVEL_SIZE, 16), nn.GELU(), nn.Linear(16, 1, bias=False))
+
+    def embed_words(self, words: Packing) -> Tensor:
+        """(T, hidden_size): how far through its instruction each word is."""
+        share = words.pack(words.mask.cumsum(1) / words.mask.sum(1, keepdim=True))
+        waves = (share[:, None] * math.pi * torch.arange(1, WORD_WAVES + 1, device=share.device)).cos()
+        return self.word_progress(waves.to(self.word_progress.weight.dtype))
+
+    def travel_logits(self, travel: Tensor) -> Tensor:
+        """(..., TRAVEL_SIZE) -> (...). The gain lets these few weights keep up with logits summed along a route."""
+        return 3 * self.travel(travel.to(self.route_value.weight.dtype))[..., 0].float()

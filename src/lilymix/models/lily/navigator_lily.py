@@ -1,0 +1,232 @@
+"""Running a fine-tuned agent one step at a time, on the caller's own observations."""
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from transformers import AutoConfig, AutoModelForMultipleChoice, AutoProcessor
+
+from .layers_lily import Projections
+from .map_lily import Map, Option
+from .observation_lily import PANORAMA_ELEVATIONS, PANORAMA_HEADINGS, Observation, Views
+from .processing_lily import WHOLE_IMAGE, LilyProcessor
+from .route_lily import Route, decision_inputs
+
+Inputs = dict[str, torch.Tensor]
+# A viewpoint that is reported this far from where it was before is another place under the same id.
+POSITION_TOLERANCE = 1.0
+
+
+def encode_instructions(model: Any, processor: LilyProcessor, instructions: Sequence[str]) -> list[Projections]:
+    text = processor.encode_text(instructions)
+    return model.encode_instructions(*(torch.from_numpy(array).to(model.device) for array in text.values()))
+
+
+@torch.no_grad()
+def score_routes(
+    model: Any,
+    routes: Sequence[Route],
+    instruction_ids: Sequence[int],
+    memory: list[Projections],
+    augment: Callable[[Inputs], Inputs] = dict,
+) -> tuple[torch.Tensor, list[str | None]]:
+    """Logits (S, N) of each route's actions, and the object that the agent would name at its end, if it sees one."""
+    inputs = {
+        name: x.to(model.device) for name, x in decision_inputs(routes, instruction_ids, model.config.use_map).items()
+    }
+    output = model(**augment(inputs), memory=memory, return_dict=True)
+    objects: list[str | None] = [None] * len(routes)
+    if output.object_logits is not None:
+        for row, best in enumerate(output.object_logits.argmax(1).tolist()):
+            visible = routes[row].observation.objects
+            objects[row] = visible.object_ids[best] if visible and visible.object_ids else None
+    return output.logits.cpu(), objects
+
+
+@torch.no_grad()
+def score_options(
+    model: Any, maps: Mapping[int, Map], memory: list[Projections], augment: Callable[[Inputs], Inputs] = dict
+) -> list[np.ndarray]:
+    """Score the latest route of each map, keyed by its instruction, and give the logits (O,) of all its options."""
+    logits, objects = score_routes(model, [own.route for own in maps.values()], list(maps), memory, augment)
+    for own, row, object_id in zip(maps.values(), logits.tolist(), objects, strict=True):
+        own.record(row, object_id)
+    scores = np.array([own.scores[option.route][option.action] for own in maps.values() for option in own.options])
+    if model.map_head is not None:
+        travel = torch.from_numpy(np.concatenate([own.travel() for own in maps.values()]))
+        scores += model.map_head.travel_logits(travel.to(model.device)).cpu().numpy()
+    return np.split(scores, np.cumsum([len(own.options) for own in maps.values()])[:-1])
+
+
+def start_map(config: Any, observation: Observation, heading: float, max_moves: int) -> Map:
+    max_moves = min(max_moves, config.max_nodes - 1)
+    return Map(Route(observation, heading, max_moves), max_moves, config.use_map)
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What to do next.
+
+    Attributes:
+        route: The viewpoints to walk through. Unless `stop` is true, call `step` again at the last of them.
+        stop: Whether the walk ends after `route`, which may then be empty.
+        probabilities: Of going to each known viewpoint; the present one means stopping, here or further back.
+        object_id: REVERIE: the object picked at the stop, if one is visible there.
+    """
+
+    route: list[str]
+    stop: bool
+    probabilities: dict[str, float]
+    object_id: str | None = None
+
+
+class Navigator:
+    """Steps an agent through your own simulator or robot, with the decisions of `lilymix vln predict`.
+
+    ```python
+    import numpy as np
+    from lilymix import Navigator
+
+    navigator = Navigator.from_pretrained("agent")
+    navigator.reset("Leave the kitchen and stop in the bedroom.", heading=0.0)
+    views = np.random.randn(36, navigator.model.config.feature_size)  # yours come from the agent's encoder
+    decision = navigator.step("kitchen", (0, 0, 1.5), views, {"hall": (2, 0, 1.5), "porch": (0, -3, 1.5)})
+    print(decision.route, decision.stop, decision.probabilities)
+    ```
+
+    Positions are metres with z up. A heading is atan2(dx, dy) in radians, as in R2R: 0 is +y, and right is positive.
+    """
+
+    def __init__(self, model: Any, processor: LilyProcessor) -> None:
+        self.model, self.processor = model.eval(), processor
+        self._memory: list[Projections] | None = None
+        self._heading = 0.0
+        self._walk: tuple[Map, Option] | None = None  # the map, and the option that was last chosen on it
+
+    @classmethod
+    def from_pretrained(cls, name_or_path: str | os.PathLike[str], device: str = "cpu", **kwargs: Any) -> Self:
+        """Load an agent from a folder or the Hub. `kwargs`, such as `revision`, are those of transformers."""
+        kwargs.setdefault("trust_remote_code", False)
+        if (saved_as := AutoConfig.from_pretrained(name_or_path, **kwargs).architectures) != ["LilyForNavigation"]:
+            raise ValueError(f"{name_or_path} holds {saved_as}, not an agent. Train one with `lilymix vln finetune`.")
+        model = AutoModelForMultipleChoice.from_pretrained(name_or_path, **kwargs)
+        return cls(model.to(device), AutoProcessor.from_pretrained(name_or_path, **kwargs))
+
+    @torch.no_grad()
+    def reset(self, instruction: str, heading: float = 0.0) -> None:
+        """Begin a walk, facing `heading`, with an empty map."""
+        if not isinstance(instruction, str) or not instruction.strip():
+            raise ValueError(f"The instruction is {instruction!r}; give a text.")
+        self._heading = float(_numbers(heading, (), "heading"))
+        self._memory, self._walk = encode_instructions(self.model, self.processor, [instruction]), None
+
+    def step(
+        self,
+        viewpoint: str,
+        position: ArrayLike,
+        views: ArrayLike,
+        neighbours: Mapping[str, ArrayLike],
+        objects: Mapping[str, Mapping[str, ArrayLike]] | None = None,
+    ) -> Decision:
+        """Look around and decide. A step that is refused changes nothing.
+
+        Args:
+            viewpoint: Where the agent stands: anywhere at first, and then the end of the last route.
+            position: (3,).
+            views: (36, F). View i looks at heading 30 x (i mod 12) and elevation 30 x (i div 12 - 1) degrees in the
+                building's frame, whichever way the agent faces.
+            neighbours: The position of each viewpoint that one step reaches.
+            objects: REVERIE: for each visible object its `features` (G,), its `direction` (heading, elevation) and
+                the `size` (width, height) of its box in a 640 x 480 view.
+        """
+        if self._memory is None:
+            raise RuntimeError("No walk is under way. Call reset(instruction) first, and again after each stop.")
+        config = self.model.config
+        observation = _observation(config, viewpoint, position, views, neighbours, objects)
+        if self._walk is None:
+            own = start_map(config, observation, self._heading, config.max_walk_steps)
+        else:
+            own, chosen = self._walk
+            _check_place(own, chosen, observation)
+            own.arrive(chosen.route.extend(chosen.action, observation))
+        (logits,) = score_options(self.model, {0: own}, self._memory)
+        if np.isnan(logits).any():
+            self._memory = None
+            raise RuntimeError("The model's scores are not numbers: its training diverged.")
+        probabilities = own.probabilities(logits, config.travel_cost)
+        by_viewpoint: dict[str, float] = {}
+        for option, probability in zip(own.options, probabilities.tolist(), strict=True):
+            name = option.viewpoint if option.action else viewpoint
+            by_viewpoint[name] = by_viewpoint.get(name, 0.0) + probability
+        chosen = own.choose(probabilities, config.stop_threshold)
+        self._walk = own, chosen
+        if chosen.action:
+            return Decision(own.walk_to(chosen), False, by_viewpoint)
+        self._memory = None
+        return Decision(own.walk_to(chosen), True, by_viewpoint, own.object_ids[chosen.route])
+
+
+def _numbers(value: Any, shape: tuple[int, ...], name: str, dtype: type = np.float64) -> np.ndarray:
+    try:
+        array = np.asarray(value.detach().cpu().double() if torch.is_tensor(value) else value, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be numbers of shape {shape}.") from error
+    if array.shape != shape:
+        raise ValueError(f"{name} has the shape {array.shape}; this agent takes {shape}.")
+    if not (np.abs(array) <= np.finfo(dtype).max).all():
+        raise ValueError(f"{name} holds values that are not finite, or too large.")
+    return array.astype(dtype)
+
+
+def _observation(config: Any, viewpoint: str, position: Any, views: Any, neighbours: Any, objects: Any) -> Observation:
+    if not isinstance(neighbours, Mapping) or viewpoint in neighbours:
+        raise ValueError("neighbours must map each other viewpoint that one step reaches to its position.")
+    positions = {
+        name: _numbers(at, (3,), f"The position of {name!r}")
+        for name, at in {viewpoint: position, **neighbours}.items()
+    }
+    # Feature files hold float16, and the agent learned from those.
+    features = _numbers(views, (len(PANORAMA_HEADINGS), config.feature_size), "views", np.float16)
+    panorama = Views(features, PANORAMA_HEADINGS, PANORAMA_ELEVATIONS, np.tile(WHOLE_IMAGE, (len(features), 1)))
+    if (objects is not None) != bool(config.object_feature_size):
+        need = "picks an object. Give objects=, or {} where none is visible" if objects is None else "takes no objects"
+        raise ValueError(f"This agent {need}.")
+    return Observation.of(
+        positions, panorama, None if objects is None else _objects(objects, config.object_feature_size)
+    )
+
+
+def _objects(objects: Any, width: int) -> Views:
+    fields = {"features": (width, np.float16), "direction": (2, np.float32), "size": (2, np.float32)}
+    if not isinstance(objects, Mapping) or not all(
+        isinstance(found, Mapping) and fields.keys() <= found.keys() for found in objects.values()
+    ):
+        raise ValueError(f"objects must map each id to a dict with {', '.join(fields)}.")
+    features, directions, sizes = (
+        np.array(
+            [_numbers(found[key], (size,), f"{key} of object {name!r}", dtype) for name, found in objects.items()],
+            dtype,
+        ).reshape(-1, size)
+        for key, (size, dtype) in fields.items()
+    )
+    half = sizes / (640, 480) / 2
+    return Views(features, directions[:, 0], directions[:, 1], np.hstack([0.5 - half, 0.5 + half]), tuple(objects))
+
+
+def _check_place(own: Map, chosen: Option, observation: Observation) -> None:
+    viewpoint = observation.viewpoints[0]
+    if viewpoint != chosen.viewpoint:
+        raise ValueError(
+            f"The last route ends at viewpoint {chosen.viewpoint!r}, not at {viewpoint!r}. Step there, or call reset."
+        )
+    seen = chosen.route.observation
+    moved = math.dist(seen.positions[seen.viewpoints.index(viewpoint)], observation.positions[0])
+    if moved > POSITION_TOLERANCE:
+        raise ValueError(
+            f"Viewpoint {viewpoint!r} is {moved:.1f} m from where it was seen. Give all positions in one fixed frame."
+        )

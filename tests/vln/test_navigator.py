@@ -1,0 +1,111 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from lilymix import LilyConfig, LilyForNavigation, Navigator, PredictionSettings, TaskData, predict
+from lilymix.hub.cards import RunRecord
+from lilymix.training import save_model
+from lilymix.vln.matterport.annotations import load_split
+from lilymix.vln.matterport.predictions import NO_OBJECT, read_candidates, read_predictions
+from tests.support.lily import tiny_lily, tiny_processor
+from tests.support.navigation import ENCODER, WIDTH, WORDS, step_through, task_values, write_maze
+from tests.support.probe import python_snippets
+
+RELEASED = Path(__file__).parents[1] / "fixtures" / "v1" / "agent"
+VIEWS, NEIGHBOURS = np.ones((36, WIDTH)), {"b": (0, 3, 0)}
+REVERIE = {"object_feature_size": 6, "object_encoder_name": ENCODER}
+
+
+def save_agent(folder, **settings):
+    model = tiny_lily(LilyForNavigation, words=WORDS, encoder_name=ENCODER, **{"use_map": True} | settings)
+    save_model(folder, str(folder), model, RunRecord(), tiny_processor(WORDS))
+    return str(folder)
+
+
+def navigator_that_moves(**settings):
+    model = tiny_lily(LilyForNavigation, words=WORDS, use_map=True, stop_threshold=1.0, max_walk_steps=1, **settings)
+    navigator = model.navigator(tiny_processor(WORDS))
+    navigator.reset("Walk to the kitchen.")
+    return navigator
+
+
+@pytest.mark.parametrize(("name", "settings"), [("r2r", {}), ("r2r", {"use_map": False}), ("reverie", REVERIE)])
+def test_it_walks_as_predict_does(tmp_path, name, settings):
+    data = TaskData(**task_values(write_maze(tmp_path), name))
+    agent = save_agent(tmp_path / "agent", stop_threshold=0.9, max_walk_steps=5, **settings)
+    expected = read_predictions(predict(data, PredictionSettings(agent, str(tmp_path / "walks"))).files[0])
+    navigator, env = Navigator.from_pretrained(agent), data.open_environment(True)
+    for episode in load_split(data.annotations, name, "val_unseen"):
+        walk, decisions = step_through(navigator, env, episode.query)
+        assert tuple(walk) == expected[episode.instr_id].path
+        assert (decisions[-1].object_id or NO_OBJECT) == (expected[episode.instr_id].object_id or NO_OBJECT)
+        assert all(sum(decision.probabilities.values()) == pytest.approx(1) for decision in decisions)
+    assert max(len(prediction.path) for prediction in expected.values()) > 3
+    assert name == "r2r" or len({prediction.object_id for prediction in expected.values()}) > 1
+
+
+def test_a_released_agent_predicts_what_it_predicted_then(tmp_path):
+    config = LilyConfig.from_pretrained(RELEASED)
+    data = TaskData(**task_values(write_maze(tmp_path, config.feature_size, config.encoder_name)))
+    expected = json.loads((RELEASED.parents[1] / "agent_in_maze.json").read_text())
+    walks = read_predictions(predict(data, PredictionSettings(str(RELEASED), str(tmp_path / "walks"))).files[0])
+    assert [" ".join(prediction.path) for prediction in walks.values()] == expected["walks"]
+    found = predict(data, PredictionSettings(str(RELEASED), str(tmp_path / "search"), num_beams=4)).files[1]
+    scores = [entry.scores for entry in read_candidates(found).values()]
+    np.testing.assert_allclose(scores, expected["search_scores"], atol=1e-3)
+
+
+def test_only_a_map_agent_is_stored_in_a_format_that_older_code_refuses(tmp_path):
+    for use_map, version in (True, 2), (False, 1):
+        assert LilyConfig.from_pretrained(save_agent(tmp_path, use_map=use_map)).format_version == version
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"views": VIEWS[:12]}, r"views has the shape \(12, 16\); this agent takes \(36, 16\)"),
+        ({"views": VIEWS * np.nan}, "views holds values that are not finite"),
+        ({"views": ["a kitchen"] * 36}, "views must be numbers"),
+        ({"position": (0, 3)}, r"The position of 'b' has the shape \(2,\)"),
+        ({"position": (0, 0, 0)}, "3.0 m from where it was seen"),
+        ({"viewpoint": "c"}, "ends at viewpoint 'b', not at 'c'"),
+        ({"neighbours": ["a"]}, "neighbours must map"),
+        ({"objects": {}}, "takes no objects"),
+    ],
+)
+def test_a_bad_step_is_refused_and_the_walk_goes_on(changes, message):
+    navigator = navigator_that_moves()
+    assert navigator.step("a", (0, 0, 0), VIEWS, NEIGHBOURS).route == ["b"]
+    step = {"viewpoint": "b", "position": (0, 3, 0), "views": VIEWS, "neighbours": {"a": (0, 0, 0)}}
+    with pytest.raises(ValueError, match=message):
+        navigator.step(**step | changes)
+    assert navigator.step(**step).stop
+
+
+def test_a_step_needs_a_reset_before_it_and_after_a_stop():
+    walking = navigator_that_moves()
+    assert walking.step("a", (0, 0, 0), VIEWS, {}).probabilities == {"a": 1}
+    for navigator in (walking, Navigator(walking.model, walking.processor)):
+        with pytest.raises(RuntimeError, match="Call reset"):
+            navigator.step("a", (0, 0, 0), VIEWS, NEIGHBOURS)
+
+
+@pytest.mark.parametrize(("objects", "message"), [(None, "Give objects="), ({"1": np.ones(6)}, "a dict with features")])
+def test_a_reverie_agent_needs_its_objects(objects, message):
+    with pytest.raises(ValueError, match=message):
+        navigator_that_moves(**REVERIE).step("a", (0, 0, 0), VIEWS, NEIGHBOURS, objects)
+
+
+def test_a_model_that_cannot_walk_is_refused(task):
+    with pytest.raises(ValueError, match="not an agent"):
+        Navigator.from_pretrained(task / "lily")
+
+
+@pytest.mark.parametrize("settings", [{}, REVERIE])
+def test_the_cards_example_walks(tmp_path, settings):
+    (snippet,) = python_snippets(Path(save_agent(tmp_path, **settings), "README.md").read_text())
+    exec(snippet.replace(", trust_remote_code=True", ""), names := {})
+    assert names["decision"].stop and names["walk"][0] == "kitchen"
+    assert names["decision"].object_id == ("lamp" if settings else None)

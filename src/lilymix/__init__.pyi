@@ -41,6 +41,8 @@ from lilymix.robots.settings import RobotsSettings as RobotsSettings
 from lilymix.tours.build import build_tours as build_tours
 from lilymix.tours.builder import YouTubeVLNBuilder as YouTubeVLNBuilder
 from lilymix.tours.dataset import TourDataset as TourDataset
+from lilymix.tours.export import TourExportSettings as TourExportSettings
+from lilymix.tours.export import export_tours as export_tours
 from lilymix.tours.fetch import FetchSettings as FetchSettings
 from lilymix.tours.fetch import fetch_tours as fetch_tours
 from lilymix.tours.settings import TourSettings as TourSettings

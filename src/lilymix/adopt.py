@@ -22,6 +22,7 @@ from lilymix.robots.dataset import KIND as ROBOTS
 from lilymix.robots.domain import SPLITS, Domain, EpisodeList
 from lilymix.robots.statistics import Moments, Statistics
 from lilymix.textfiles import StrPath
+from lilymix.tours.export import KIND as TOUR_STEPS
 from lilymix.tours.pipeline.pairs import pairs_table
 from lilymix.tours.pipeline.totals import Totals
 from lilymix.tours.schema import ADDED_COLUMNS, FRAMES_FEATURES, PAIRS_FEATURES, cast_to_features
@@ -50,6 +51,8 @@ def adopt_dataset(source: StrPath, output_dir: StrPath) -> StoredDataset:
     stored = open_unchecked(source)
     if not (changed := stored.changed_files()):
         raise LilymixError(f"{source} is as lilymix wrote it, so there is nothing to adopt.")
+    if stored.kind == TOUR_STEPS:
+        raise LilymixError(f"{source} is an export, which `load_dataset` reads as it is. It cannot be adopted.")
     with OutputFolder(output_dir, stored.kind, inputs=[stored.path]) as output:
         writer = DatasetWriter(output)
         try:

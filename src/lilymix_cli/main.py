@@ -14,6 +14,7 @@ COMMANDS = {
     "demo": "Run everything on simulated houses and robots; needs no data",
     "tours fetch": "Download house tours from a list of ids or URLs",
     "tours build": "Turn videos into navigation paths with instructions",
+    "tours export": "Write the paths' frames, instructions and next actions for a vision-language model",
     "actions train": "Train the model that tells the turn between two frames",
     "vln pretrain": "Pre-train Lily on tours",
     "vln convert": "Convert an original Lily, Airbert or ViLBERT checkpoint",

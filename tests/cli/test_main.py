@@ -27,7 +27,16 @@ def test_help_lists_every_command_without_importing_lilymix(python):
 
 def test_commands_that_need_no_model_import_no_torch(python, artefacts, tmp_path):
     robots, out = artefacts / "robots", ["--output_dir", tmp_path / "out"]
-    light = ["tours fetch", "robots build", "vln annotations", "vln score", "vln report", "adopt", "push"]
+    light = [
+        "tours fetch",
+        "tours export",
+        "robots build",
+        "vln annotations",
+        "vln score",
+        "vln report",
+        "adopt",
+        "push",
+    ]
     commands = [[*command.split(), "--help"] for command in light] + [
         ["robots", "inspect", robots],
         ["robots", "audit", robots, "--output_dir", tmp_path / "audit"],

@@ -101,3 +101,15 @@ def remove_if_empty(folders: Iterable[Path]) -> None:
     for folder in folders:
         with contextlib.suppress(OSError):
             folder.rmdir()
+
+
+def link_tree(source: Path, target: Path) -> None:
+    """Stage finished work that must outlive a failed commit. Where the disk has links it takes no second space."""
+    shutil.copytree(source, target, copy_function=_link, dirs_exist_ok=True)
+
+
+def _link(file: str, target: str) -> None:
+    try:
+        Path(target).hardlink_to(file)
+    except OSError:
+        shutil.copyfile(file, target)

@@ -17,6 +17,7 @@ from lilymix.fingerprints import digest, file_stamp
 from lilymix.hub.cards import RunRecord, render_card
 from lilymix.hub.output import CARD, OutputFolder
 from lilymix.hub.push import LEROBOT_KIND, LEROBOT_VERSION
+from lilymix.hub.switch import link_tree
 from lilymix.hub.weights_file import normalize_weights
 from lilymix.imitation.export import open_inputs
 from lilymix.imitation.lerobot.features import Features, check_alike, choose_cameras, shared_features
@@ -140,7 +141,7 @@ def _write(parts: Sequence[Part], features: Features, work: Path, stage: Path, n
             progress.update(size)
     if not all(np.isfinite(summary.mean).all() for summary in summaries.values()):
         raise LilymixError("Some episodes hold NaN or infinite values. Pass the --episodes of `lilymix robots audit`.")
-    shutil.copytree(work / "files", stage, copy_function=_link, dirs_exist_ok=True)
+    link_tree(work / "files", stage)
 
     count = parts[-1].first_episode + int(parts[-1].repeats.sum())
     info = {
@@ -170,14 +171,6 @@ def _number_tasks(parts: Sequence[Part]) -> dict[str, int]:
             for task in table["task"].unique().to_pylist():
                 tasks.setdefault(task, len(tasks))
     return tasks
-
-
-def _link(file: str, target: str) -> None:
-    """The parts stay until the commit is whole, and where the disk has links they take no second space."""
-    try:
-        Path(target).hardlink_to(file)
-    except OSError:
-        shutil.copyfile(file, target)
 
 
 def _write_origins(parts: Sequence[Part], path: Path) -> None:

@@ -1,0 +1,166 @@
+"""`tours export`: frames, instructions and next actions, for a vision-language model."""
+
+import logging
+import shutil
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import Literal
+
+from tqdm.auto import tqdm
+
+from lilymix.errors import LilymixError, format_list
+from lilymix.fingerprints import digest
+from lilymix.hub.cards import RunRecord, render_card
+from lilymix.hub.dataset_writer import DatasetWriter
+from lilymix.hub.output import CARD, OutputFolder
+from lilymix.options import option
+from lilymix.textfiles import StrPath, check_names
+from lilymix.tours.dataset import TourDataset
+from lilymix.tours.exports.episodes import video_episodes
+from lilymix.tours.exports.frames import FrameJob, write_frames
+from lilymix.tours.exports.messages import MESSAGES_FEATURES, message_tables
+from lilymix.tours.exports.navila import ANNOTATIONS, write_navila
+from lilymix.tours.video.sources import find_sources
+from lilymix.workers import ordered_map
+
+logger = logging.getLogger(__name__)
+
+KIND = "tour-steps"
+
+
+@dataclass
+class TourExportSettings:
+    """What `export_tours` writes.
+
+    ```python
+    from lilymix import TourExportSettings
+
+    settings = TourExportSettings(format="navila", image_size=384)
+    ```
+    """
+
+    format: Literal["messages", "navila"] = option("messages", "A `datasets` folder in chat form, or NaVILA's files.")
+    history: int = option(3, "For messages, the earlier frames in an example. NaVILA's loader picks its own.")
+    image_size: int = option(512, "The long side of a frame, at most.")
+    skip_missing: bool = option(False, "Leave out videos that are missing or have changed, instead of stopping.")
+    num_proc: int | None = option(None, "Processes. By default every core, when there is enough work.")
+
+    def __post_init__(self) -> None:
+        check_names([self.format], ("messages", "navila"), "format", "tours export")
+        for name, least in ("history", 0), ("image_size", 64), ("num_proc", 1):
+            if (value := getattr(self, name)) is not None and value < least:
+                raise LilymixError(f"--{name} is {value}. It must be at least {least}.")
+
+
+@dataclass(frozen=True)
+class TourExport:
+    path: Path
+    actions: dict[str, Counter[str]]  # examples by split and action
+    unknown: int  # steps that were left out for want of an action
+    skipped: dict[str, str]  # the cause, by video id
+
+
+def export_tours(
+    dataset: StrPath,
+    videos: Iterable[StrPath] | StrPath,
+    output_dir: StrPath,
+    settings: TourExportSettings | None = None,
+) -> TourExport:
+    """Write an example for each step of the dataset's paths: the instruction, the frames so far, and the next action.
+
+    ```python
+    from lilymix import export_tours
+
+    print(export_tours("youtube-vln", "sources/tours", "steps").actions)
+    ```
+
+    A frame that the build dropped is never written. An interrupted export resumes.
+
+    Args:
+        videos: Where the dataset's videos are. Copies in another size or codec will do.
+    """
+    tours, settings = TourDataset(dataset), settings or TourExportSettings()
+    sources, built = {source.video_id: source for source in find_sources(videos)}, tours.metadata["settings"]
+    writes = (CARD, *ANNOTATIONS.values()) if settings.format == "navila" else (CARD,)
+    with OutputFolder(output_dir, KIND, writes, [dataset]) as output:
+        work, jobs, skipped = output.private / "frames", {}, {}
+        for video in video_episodes(tours):
+            if source := sources.get(video.video_id):
+                name = digest(video, source.content_sample(), built, settings.image_size)
+                jobs[video.video_id] = FrameJob(source, frozenset(video.rows), video.hashes, work / name)
+            else:
+                skipped[video.video_id] = f"{video.video_id} is not among the videos."
+        _check(tours, bool(jobs), skipped, settings)
+        fingerprint = digest(tours.digest, [job.folder.name for job in jobs.values()], replace(settings, num_proc=None))
+        if output.is_current(fingerprint):
+            result = _count(output, tours, skipped)
+        else:
+            write = partial(write_frames, built["fps"], built["folder_fps"], settings.image_size)
+            causes = tqdm(ordered_map(write, [*jobs.values()], settings.num_proc), "Decoding", len(jobs), disable=None)
+            changed = {name: cause for name, cause in zip(jobs, causes, strict=True) if cause}
+            _check(tours, len(jobs) > len(changed), changed, settings)
+            result = _count(output, tours, skipped | changed)
+            folders = {name: job.folder for name, job in jobs.items() if name not in changed}
+            # Only decoding tells that a video has changed, so an export that left one out is never taken as current.
+            _write(output, tours, folders, settings, result, None if changed else fingerprint)
+        shutil.rmtree(work, ignore_errors=True)
+    return result
+
+
+def _check(tours: TourDataset, has_videos: bool, skipped: Mapping[str, str], settings: TourExportSettings) -> None:
+    causes = format_list([cause.rstrip(".") for cause in skipped.values()], 20)
+    if skipped and not (has_videos and settings.skip_missing):
+        way_out = ", or leave them out with --skip_missing" if has_videos else ""
+        raise LilymixError(f"{causes}. Give the videos that {tours.name} was built from{way_out}.")
+    if skipped:
+        logger.warning("Left out: %s.", causes)
+    if not has_videos:
+        raise LilymixError(
+            f"No path of {tours.name} has a step whose direction of travel is known. If its `frames` config has no "
+            "`motion` column, build it again with `lilymix tours build`."
+        )
+
+
+def _count(output: OutputFolder, tours: TourDataset, skipped: dict[str, str]) -> TourExport:
+    actions: dict[str, Counter[str]] = {}
+    unknown = 0
+    for video in video_episodes(tours):
+        if video.video_id not in skipped:
+            steps = [action for episode in video.episodes for action in episode.actions]
+            actions.setdefault(video.split, Counter()).update(action.name for action in steps if action)
+            unknown += steps.count(None)
+    return TourExport(output.path, actions, unknown, skipped)
+
+
+def _write(
+    output: OutputFolder,
+    tours: TourDataset,
+    frames: Mapping[str, Path],
+    settings: TourExportSettings,
+    result: TourExport,
+    fingerprint: str | None,
+) -> None:
+    built, writer = tours.metadata["settings"], DatasetWriter(output)
+    found = (video for video in video_episodes(tours) if video.video_id in frames)
+    for split, videos in groupby(tqdm(found, "Writing", len(frames), disable=None), lambda video: video.split):
+        own = ((video, frames[video.video_id]) for video in videos)
+        if settings.format == "navila":
+            write_navila(split, own, output.stage)
+        else:
+            tables = (table for pair in own for table in message_tables(*pair, settings.history, built["fps"]))
+            writer.add_tables("default", split, MESSAGES_FEATURES, tables)
+    run = RunRecord(
+        {"dataset": tours.name, "videos": len(frames), "person detector": built["detector"]},
+        {"format": settings.format, "image_size": settings.image_size},
+        {f"{split} examples": dict(counts.most_common()) for split, counts in result.actions.items()},
+        [f"Videos that were missing or had changed: {format_list(result.skipped, 20)}."] if result.skipped else [],
+    )
+    if settings.format == "navila":
+        (output.stage / CARD).write_text(render_card(KIND, output.name, run), encoding="utf-8")
+        output.commit(fingerprint)
+    else:
+        writer.commit({"history": settings.history}, run, fingerprint=fingerprint)

@@ -1,0 +1,1 @@
+"""The steps of `tours export`: next actions, frames, and each format."""

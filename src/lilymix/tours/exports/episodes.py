@@ -41,7 +41,8 @@ def video_episodes(dataset: TourDataset) -> Iterator[VideoEpisodes]:
     fps = dataset.metadata["settings"]["fps"]
     for split in dataset.splits:
         for video_id, walks in groupby(dataset.walks(split), attrgetter("video_id")):
-            episodes, hashes = [], {}
+            episodes: list[WalkEpisode] = []
+            hashes: dict[int, int] = {}
             for walk in walks:
                 rows = np.rint(walk.frames["timestamp"].to_numpy() * fps).astype(int).tolist()
                 if episode := _episode(walk, rows, max(1, round(fps))):

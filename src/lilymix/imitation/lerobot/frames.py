@@ -25,7 +25,7 @@ class ExportedEpisode:
 
     steps: Steps
     tasks: list[str]
-    frames: dict[str, Iterator[Image.Image]]
+    frames: dict[str, Iterator[np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class DomainReader:
 
     def frame_sizes(self) -> dict[str, Size]:
         episodes = self.read(self.domain.episodes["train"].at([0]), {})  # the files are open while this lives
-        return {key: next(frames).size[::-1] for key, frames in next(episodes).frames.items()}
+        return {key: next(frames).shape[:2] for key, frames in next(episodes).frames.items()}
 
     def read(self, listed: EpisodeList, sizes: dict[str, Size]) -> Iterator[ExportedEpisode]:
         columns = [*dict.fromkeys(self.cameras.values())]
@@ -58,7 +58,7 @@ class DomainReader:
                 if episode and self.source:
                     frames[key] = _checked(episode.frames[self.source.cameras[column]], kept, stored, sizes.get(key))
                 else:
-                    frames[key] = stored.images(kept, sizes.get(key))
+                    frames[key] = stored.arrays(kept, sizes.get(key))
             yield ExportedEpisode(steps, own["task"].to_pylist(), frames)
 
     def _find(self, recorded: Iterator[Episode], steps: Steps, number: int) -> tuple[Episode, np.ndarray]:
@@ -73,9 +73,9 @@ class DomainReader:
         raise changed_source(self.source.path, f"episode {number} is missing or has other steps")
 
 
-def _checked(frames: Frames, kept: np.ndarray, stored: Frames, size: Size | None) -> Iterator[Image.Image]:
+def _checked(frames: Frames, kept: np.ndarray, stored: Frames, size: Size | None) -> Iterator[np.ndarray]:
     """The source's frames, of which three are stored again as the build stored them, and compared."""
-    for step, image in enumerate(frames.images(kept, size)):
+    for step, image in enumerate(frames.arrays(kept, size)):
         if step in (0, len(kept) // 2, len(kept) - 1):
             (then,) = stored.images([step])
             now = Image.open(io.BytesIO(*frames.jpegs(kept[[step]], then.size[::-1])))

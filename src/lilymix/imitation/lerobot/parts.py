@@ -13,7 +13,6 @@ import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from PIL import Image
 
 from lilymix.hub.output import replace_file
 from lilymix.imitation.lerobot.features import Features, pixel_format
@@ -54,10 +53,10 @@ class VideoWriter:
         self.stream = self.container.add_stream(ENCODER, rate, ENCODER_OPTIONS)
         (self.stream.height, self.stream.width), self.stream.pix_fmt = size, pixel_format(size)
 
-    def write(self, images: Iterable[Image.Image]) -> np.ndarray:
+    def write(self, images: Iterable[np.ndarray]) -> np.ndarray:
         """(N, 3) some of their pixels, from 0 to 1."""
         pixels = []
-        for step, image in enumerate(map(np.asarray, images)):
+        for step, image in enumerate(images):
             self.container.mux(self.stream.encode(av.VideoFrame.from_ndarray(image, "rgb24")))
             if step % _FRAMES_PER_SAMPLE == 0:
                 rows, columns = (max(1, side // _PIXELS_PER_SIDE) for side in image.shape[:2])

@@ -28,6 +28,10 @@ class Frames(ABC):
     def images(self, steps: Iterable[int], size: Size | None = None) -> Iterator[Image.Image]:
         """RGB images of the given steps, which must rise, at `size` or as recorded."""
 
+    def arrays(self, steps: Iterable[int], size: Size | None = None) -> Iterator[np.ndarray]:
+        """The same as (H, W, 3) uint8."""
+        return map(np.asarray, self.images(steps, size))
+
     def jpegs(self, steps: Iterable[int], size: Size) -> Iterator[bytes]:
         return map(encode_jpeg, self.images(steps, size))
 

@@ -140,12 +140,15 @@ class VideoFrames(Frames):
         self.cursor, self.clip, self.rows, self.episode = cursor, clip, rows, episode
 
     def images(self, steps: Iterable[int], size: Size | None = None) -> Iterator[Image.Image]:
+        return map(Image.fromarray, self.arrays(steps, size))
+
+    def arrays(self, steps: Iterable[int], size: Size | None = None) -> Iterator[np.ndarray]:
         numbers = self._frame_numbers()
         height, width = size or (None, None)
         scaler = av.video.reformatter.VideoReformatter()
         for step in steps:
             frame = self.cursor.frame(int(numbers[step]))
-            yield Image.fromarray(scaler.reformat(frame, width, height, "rgb24", interpolation="AREA").to_ndarray())
+            yield scaler.reformat(frame, width, height, "rgb24", interpolation="AREA").to_ndarray()
 
     def check(self) -> None:
         if self.clip.path.exists():  # it may still be on the Hub

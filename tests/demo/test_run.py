@@ -47,10 +47,10 @@ def test_a_rerun_reuses_everything(demo, cli):
     assert (contents(folder), (folder / "lily" / "model.safetensors").stat().st_mtime_ns) == before
 
 
-def test_the_readmes_python_runs_beside_the_demos_output(demo, python):
-    snippets = python_snippets((ROOT / "README.md").read_text(encoding="utf-8"))
+def test_the_quick_starts_python_runs_beside_the_demos_output(demo, python):
+    snippets = python_snippets((ROOT / "docs/quickstart.md").read_text(encoding="utf-8"))
     printed = python("-c", "\n".join(snippets), cwd=demo[0])
-    assert "tensor(" in printed and "careful" in printed
+    assert "tensor(" in printed and "Idle" in printed
 
 
 def test_the_policy_pages_commands_and_python_run_in_a_copy_of_the_demos_output(demo, cli, tmp_path, monkeypatch):

@@ -30,6 +30,13 @@ def test_lily_learns_and_the_random_operator_loses_its_weight(demo):
     assert max(mixture.weights, key=mixture.weights.get) == "careful"
 
 
+def test_the_map_agent_follows_instructions_in_unseen_houses_and_its_report_is_named(demo):
+    folder, said = demo
+    assert json.loads((folder / "r2r" / "agent" / "config.json").read_text())["use_map"]
+    assert int(re.search(r"reached the goal of (\d+)%", said)[1]) > 40
+    assert said.rstrip().count(str(folder / "r2r" / "report" / "report.html")) == 1
+
+
 def test_it_ends_with_the_simulation_notice_instructions_weights_and_commands(demo):
     _, said = demo
     assert "simulated" in said

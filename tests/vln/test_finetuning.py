@@ -23,7 +23,7 @@ from lilymix.vln.matterport.predictions import read_candidates, read_predictions
 from lilymix.vln.predict import PredictionSettings, predict
 from lilymix.vln.task_data import FinetuningData
 from tests.support.folders import contents
-from tests.support.navigation import task_data, task_flags, task_values, write_json
+from tests.support.navigation import task_data, task_flags, task_values, write_json, write_rxr
 
 QUICK = {
     "learning_rate": 5e-3,
@@ -125,6 +125,13 @@ def test_the_commands_train_predict_and_score_reverie(cli, task, tmp_path):
     assert score_file(*files, task / "connectivity", task / "BBoxes.json").metrics["rgspl"] == 100
     first = read_json(tmp_path / "test" / "predictions.json")[0]
     assert (first["instr_id"], first["predObjId"], first["trajectory"][-1]) == ("41_1_0", 1, ["n2", 0.0, 0.0])
+
+
+@pytest.mark.slow
+def test_an_agent_learns_to_follow_rxr_paths_that_are_not_the_shortest(task, tmp_path):
+    data = task_data(task, annotations=str(write_rxr(task, tmp_path)), task="rxr")
+    metrics = train(task, tmp_path / "agent", data, max_steps=250, metric_for_best_model="ndtw").metrics
+    assert metrics["tl"] > 15  # the shortest way is 8 m, and the true path 16
 
 
 def test_predictions_do_not_depend_on_the_true_path(task, agent, found, tmp_path):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from lilymix import LilyConfig, LilyForNavigation, Navigator, PredictionSettings, TaskData, predict
+from lilymix.errors import LilymixError
 from lilymix.hub.cards import RunRecord
 from lilymix.training import save_model
 from lilymix.vln.matterport.annotations import load_split
@@ -44,6 +45,15 @@ def test_it_walks_as_predict_does(tmp_path, name, settings):
         assert all(sum(decision.probabilities.values()) == pytest.approx(1) for decision in decisions)
     assert max(len(prediction.path) for prediction in expected.values()) > 3
     assert name == "r2r" or len({prediction.object_id for prediction in expected.values()}) > 1
+
+
+def test_predict_takes_another_stop_threshold_for_a_map_agent_only(tmp_path):
+    data, agent = TaskData(**task_values(write_maze(tmp_path))), save_agent(tmp_path / "agent", max_walk_steps=2)
+    settings = [PredictionSettings(agent, str(tmp_path / "walks"), stop_threshold=value) for value in (0.0, 1.0)]
+    at_once, never = (predict(data, each).metrics["tl"] for each in settings)
+    assert at_once == 0 and never > 4
+    with pytest.raises(LilymixError, match="single run of a map agent"):
+        predict(data, PredictionSettings(str(RELEASED), str(tmp_path / "walks"), travel_cost=0.0))
 
 
 def test_a_released_agent_predicts_what_it_predicted_then(tmp_path):

@@ -3,10 +3,12 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tqdm.auto import tqdm
 
 from lilymix.demo.arm import FAULTS, write_demonstrations
+from lilymix.demo.captioned_houses import write_captioned_houses
 from lilymix.demo.houses import make_house
 from lilymix.demo.walks import write_tour
 from lilymix.errors import LilymixError
@@ -22,8 +24,14 @@ from lilymix.robots.build import build_robots
 from lilymix.robots.settings import RobotsSettings
 from lilymix.tours.build import BuiltTours, build_tours
 from lilymix.tours.settings import NO_ROOM_MODEL, TourSettings
+from lilymix.vln.features.extraction import ExtractionSettings, extract_features
+from lilymix.vln.finetuning import finetune
+from lilymix.vln.finetuning_config import FinetuningConfig
+from lilymix.vln.predict import PredictionSettings, predict
 from lilymix.vln.pretrain import PretrainingResult, pretrain
 from lilymix.vln.pretraining_config import PretrainingConfig
+from lilymix.vln.report import ReportResult, report_predictions
+from lilymix.vln.task_data import FinetuningData
 
 logger = logging.getLogger(__name__)
 
@@ -44,9 +52,16 @@ class DemoSettings:
     episodes: int = option(40, "How many demonstrations each operator gives.")
     pretraining_steps: int = option(300, "How long Lily trains.")
     seed: int = option(0, "Seeds the houses, the operators and the training.")
+    finetuning_steps: int = option(120, "How long the agent trains.")
 
     def __post_init__(self) -> None:
-        for name, least in {"houses": 2, "episodes": 5, "pretraining_steps": 1, "seed": 0}.items():
+        for name, least in {
+            "houses": 2,
+            "episodes": 5,
+            "pretraining_steps": 1,
+            "finetuning_steps": 1,
+            "seed": 0,
+        }.items():
             if getattr(self, name) < least:
                 raise LilymixError(f"--{name} is {getattr(self, name)}; it must be at least {least}.")
 
@@ -59,36 +74,40 @@ class DemoResult:
     lily: PretrainingResult
     audit: AuditResult
     mixture: MixtureWeights
+    walks: ReportResult
 
 
 def run_demo(settings: DemoSettings) -> DemoResult:
-    """Write sources/, youtube-vln/, lily/, robots/, audit/ and mix/. Each step reuses what an earlier run finished.
+    """Write sources/, youtube-vln/, lily/, r2r/, robots/, audit/ and mix/. A rerun reuses finished work.
 
     ```python
     from lilymix import DemoSettings, run_demo
 
-    print(run_demo(DemoSettings(houses=2, episodes=5, pretraining_steps=2)).mixture.weights)
+    print(run_demo(DemoSettings(houses=2, episodes=5, pretraining_steps=2, finetuning_steps=2)).mixture.weights)
     ```
     """
     folder, seed = Path(settings.output_dir).expanduser(), settings.seed
     sources = folder / "sources"
 
-    logger.info("[1/5] Simulating %d house tours and three robot operators", settings.houses)
+    logger.info("[1/6] Simulating %d house tours and three robot operators", settings.houses)
     _write_sources(sources, settings)
 
-    logger.info("[2/5] tours build: labelling the videos and writing instructions")
+    logger.info("[2/6] tours build: labelling the videos and writing instructions")
     tours = build_tours([sources / "tours"], folder / "youtube-vln", tour_settings(settings))
 
-    logger.info("[3/5] vln pretrain: training a small Lily")
+    logger.info("[3/6] vln pretrain: training a small Lily")
     lily = pretrain([tours.path], pretraining_config(settings))
 
-    logger.info("[4/5] robots build and audit: one domain for each operator, and its faulty episodes")
+    logger.info("[4/6] vln finetune, predict and report: an agent with a map, from captions of other houses")
+    walks = _navigate(folder, settings)
+
+    logger.info("[5/6] robots build and audit: one domain for each operator, and its faulty episodes")
     build_robots([str(sources / "arm")], folder / "robots", RobotsSettings(split_by=["operator"], seed=seed))
     audit = audit_robots(folder / "robots", folder / "audit")
 
-    logger.info("[5/5] mix learn: weighing the operators")
+    logger.info("[6/6] mix learn: weighing the operators")
     mixture = learn_mixture(folder / "robots", LearnConfig(output_dir=str(folder / "mix"), seed=seed))
-    return DemoResult(sources, tours, _sample_instructions(tours.path), lily, audit, mixture)
+    return DemoResult(sources, tours, _sample_instructions(tours.path), lily, audit, mixture, walks)
 
 
 def tour_settings(settings: DemoSettings) -> TourSettings:
@@ -114,6 +133,28 @@ def _write_sources(folder: Path, settings: DemoSettings) -> None:
             write_tour(house, output.stage / "tours" / f"house_{index:02d}.mp4", settings.seed)
         write_demonstrations(output.stage / "arm", settings.seed, settings.episodes, faults=FAULTS)
         output.commit(fingerprint)
+
+
+def _navigate(folder: Path, settings: DemoSettings) -> ReportResult:
+    """Fine-tune the pre-trained Lily in captioned houses that no tour shows, and report its walks in further ones."""
+    sources, root = folder / "r2r" / "sources", folder / "r2r"
+    first, count = (settings.seed + 1) * settings.houses, settings.houses
+    with OutputFolder(sources, "demo-captioned-houses", writes=()) as output:
+        if not output.is_current(fingerprint := digest(count, settings.seed)):
+            seeds = range(first, first + count + count // 2)
+            write_captioned_houses(output.stage, seeds[:count], seeds[count:], settings.seed)
+            output.commit(fingerprint)
+    graphs, agent = str(sources / "connectivity"), str(root / "agent")
+    features = extract_features(sources / "captions", ExtractionSettings(graphs, str(root / "features"))).files[0]
+    data = FinetuningData("r2r", str(sources / "R2R"), graphs, str(features))
+    short: dict[str, Any] = {
+        "max_steps": settings.finetuning_steps,
+        "per_device_train_batch_size": 16,
+        "eval_strategy": "no",
+    }
+    finetune(data, FinetuningConfig(agent, model_name_or_path=str(folder / "lily"), seed=settings.seed, **short))
+    predictions = predict(data, PredictionSettings(agent, str(root / "walks"))).files[0]
+    return report_predictions(predictions, data.annotations, graphs, root / "report")
 
 
 def _sample_instructions(dataset: Path, count: int = 3) -> list[str]:

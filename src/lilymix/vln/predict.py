@@ -62,6 +62,8 @@ class PredictionSettings:
     split: str = option("val_unseen", "The split to predict.")
     num_beams: int = option(1, "Navigation: above 1, search for this many paths and write them as candidates.")
     max_walk_steps: int | None = option(None, "Navigation: the most moves in a walk. By default as in training.")
+    stop_threshold: float | None = option(None, "Map agent: stop once stopping is this likely. By default the model's.")
+    travel_cost: float | None = option(None, "Map agent: the cost of a metre of going back. By default the model's.")
     candidates: str | None = option(None, "Ranking: the split's candidate file.")
     search_weight: float = option(0.0, "Ranking: the weight of the scores in the candidate file.")
     fuse: list[str] | None = option(None, "Ranking: other models' scores of the candidates.")
@@ -73,10 +75,18 @@ class PredictionSettings:
         for name in ("num_beams", "max_walk_steps", "batch_size"):
             if getattr(self, name) is not None and getattr(self, name) < 1:
                 raise LilymixError(f"{name} is {getattr(self, name)}; it must be 1 or more.")
+        if not (0 <= (self.stop_threshold or 0) <= 1 and 0 <= (self.travel_cost or 0) < math.inf):
+            raise LilymixError("stop_threshold must be from 0 to 1, and travel_cost 0 or more.")
         if self.fuse_weights is not None and len(self.fuse_weights) != len(self.fuse or ()):
             raise LilymixError("Give one number in --fuse_weights for each file in --fuse.")
         if not all(map(math.isfinite, [self.search_weight, *(self.fuse_weights or ())])):
             raise LilymixError("The weights of fused scores must be finite numbers.")
+
+    @property
+    def exploration(self) -> dict[str, float]:
+        """What replaces the settings in a map agent's config."""
+        given = {"stop_threshold": self.stop_threshold, "travel_cost": self.travel_cost}
+        return {name: value for name, value in given.items() if value is not None}
 
 
 @dataclass(frozen=True)
@@ -88,6 +98,8 @@ class PredictionResult:
 
 def _model_class(config: LilyConfig, settings: PredictionSettings) -> Any:
     source, saved_as = settings.model_name_or_path, (config.architectures or ["LilyModel"])[0]
+    if settings.exploration and (not config.use_map or settings.num_beams > 1):
+        raise LilymixError("--stop_threshold and --travel_cost steer the single run of a map agent. Leave them out.")
     if saved_as == LilyForNavigation.__name__:
         if settings.candidates or settings.fuse or settings.search_weight:
             raise LilymixError(f"{source} is a navigation model. Only a ranking model takes candidates and scores.")
@@ -197,7 +209,7 @@ class _Predictor:
 def _prepare(data: TaskData, settings: PredictionSettings, episodes: Sequence[VLNEpisode]) -> _Predictor:
     source = settings.model_name_or_path
     cls = _model_class(load_pretrained(AutoConfig, source, trust_remote_code=False), settings)
-    model, processor = load_lily(source, cls)
+    model, processor = load_lily(source, cls, **settings.exploration)
     navigates = cls is LilyForNavigation
     if not navigates and not model.ranking_head.weight.any():
         raise LilymixError(f"{source} has never learned to rank paths. Train it with `vln finetune --head ranking`.")
@@ -236,7 +248,7 @@ def predict(data: TaskData, settings: PredictionSettings) -> PredictionResult:
 
     processes = Processes()
     predictor.model.to(processes.device).eval()
-    search = (settings.num_beams, settings.max_walk_steps, processes.device.type)
+    search = (settings.num_beams, settings.max_walk_steps, settings.exploration, processes.device.type)
     inputs = (model_revision(settings.model_name_or_path), environment_digest(env), queries, predictor.candidates)
     folder, size = output.private / "pieces" / digest(inputs, search), INSTRUCTIONS_PER_PIECE
     pieces = {folder / f"{at}.json": queries[at : at + size] for at in range(0, len(queries), size)}

@@ -23,12 +23,17 @@ def main(argv: list[str]) -> None:
     for instruction in result.instructions:
         say(f"  {instruction}")
     say(f"\nLily's held-out loss went from {lily.first_loss:.2f} to {lily.best_loss:.2f} in {lily.steps} steps.")
+    walks = result.walks
+    say(
+        f"As an agent with a map, it reached the goal of {walks.metrics['sr']:.0f}% of "
+        f"{sum(walks.outcomes.values())} instructions in unseen houses."
+    )
     say(f"\n{'Operator':<10}{'By size':>9}{'Weight':>9}  Episodes left out")
     sizes = result.mixture.sizes
     for name, weight in result.mixture.weights.items():
         left_out = result.audit.episodes.summary(name) or "none"
         say(f"{name:<10}{sizes[name] / sum(sizes.values()):>9.1%}{weight:>9.1%}  {left_out}")
-    say(f"\nWrote youtube-vln/, lily/, robots/, audit/ and mix/ in {folder}.")
+    say(f"\nWrote youtube-vln/, lily/, r2r/, robots/, audit/ and mix/ in {folder}.")
     say(f"\n{YOUR_OWN_FILES}\n\nOpen these reports:")
-    for report in (result.tours.report, *(folder / name / "report.html" for name in ("audit", "mix"))):
+    for report in (result.tours.report, walks.report, *(folder / name / "report.html" for name in ("audit", "mix"))):
         say(f"  {report}")

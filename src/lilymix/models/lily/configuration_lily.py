@@ -73,7 +73,7 @@ class LilyConfig(PreTrainedConfig):
     original_inputs: bool = False
     max_walk_steps: int = 15
     use_map: bool = False
-    stop_threshold: float = 0.3
+    stop_threshold: float = 0.2
     travel_cost: float = 0.1
 
     hidden_dropout_prob: float = 0.1

@@ -50,7 +50,7 @@ def weights(folder):
 
 @pytest.fixture(scope="module")
 def agent(task, tmp_path_factory):
-    return train(task, tmp_path_factory.mktemp("agent"), max_steps=150)
+    return train(task, tmp_path_factory.mktemp("agent"), max_steps=240, rollout_share=0.15)
 
 
 @pytest.fixture(scope="module")

@@ -103,7 +103,9 @@ def test_the_commands_train_predict_and_score_reverie(cli, task, tmp_path):
         "--model_name_or_path",
         task / "lily",
         "--max_steps",
-        200,
+        450,
+        "--rollout_share",
+        0.15,
         "--output_dir",
         tmp_path / "agent",
     )

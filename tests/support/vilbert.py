@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from tests.support.lily import random_path, tiny_processor
+from tests.support.lily import random_path, tiny_processor, tiny_tokenizer
 
 CONFIG = {
-    "vocab_size": 119,
+    "vocab_size": len(tiny_tokenizer()),
     "hidden_size": 12,
     "num_hidden_layers": 5,
     "num_attention_heads": 2,

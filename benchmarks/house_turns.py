@@ -83,6 +83,7 @@ def main() -> None:
     parser.add_argument("--first", type=int, default=0, help="the first house's seed")
     parser.add_argument("--houses", type=int, default=12)
     parser.add_argument("--action_model", help="by default the build trains one")
+    parser.add_argument("--room_model", default=TourSettings.room_model)
     args = parser.parse_args()
 
     (OUTPUT / "videos").mkdir(parents=True, exist_ok=True)
@@ -97,7 +98,7 @@ def main() -> None:
             seconds.append(time.process_time() - start)
     folder = OUTPUT / f"youtube-vln-{args.first}-{args.houses}"
     videos = [OUTPUT / "videos" / f"{name}.mp4" for name in walks]
-    build_tours(videos, folder, TourSettings(action_model=args.action_model))
+    build_tours(videos, folder, TourSettings(action_model=args.action_model, room_model=args.room_model))
 
     print("| Measure | Right | Of | Per cent |\n|---|---|---|---|")
     for name, results in score(folder, walks).items():

@@ -7,14 +7,16 @@ python -m benchmarks.lily_turns
 
 import argparse
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from benchmarks.lily_judgment import FIRST_UNSEEN_HOUSE, house_dataset
+from benchmarks.lily_judgment import FIRST_UNSEEN_HOUSE, MEASURES, house_dataset, score
 from lilymix.demo.run import DemoSettings, pretraining_config, tour_settings
 from lilymix.hub.stored import open_dataset
+from lilymix.hub.work_folder import work_folder
 from lilymix.vln.checkpoints.initialization import load_lily
 from lilymix.vln.pretrain import pretrain
 
@@ -52,16 +54,16 @@ def main() -> None:
 
     demo = DemoSettings()
     training = house_dataset(args.output, "demo-vln", 0, demo.houses, tour_settings(demo), walk_seed=demo.seed)
-    unseen = house_dataset(args.output, "unseen-vln", FIRST_UNSEEN_HOUSE, args.unseen_houses, tour_settings(demo))
+    same_model = replace(tour_settings(demo), action_model=str(work_folder(training) / "action_model"))
+    unseen = house_dataset(args.output, "unseen-vln", FIRST_UNSEEN_HOUSE, args.unseen_houses, same_model)
     for seed in range(args.seeds):
         lily = pretrain(
             training, pretraining_config(DemoSettings(output_dir=str(args.output / f"seed{seed}"), seed=seed))
         )
         right = preferred(lily.output_dir, unseen)
-        print(
-            f"Seed {seed}: {right.sum()} of {len(right)} pairs, {right.mean():.1%}. "
-            f"With one turn flipped, in the demo's held-out house: {lily.metrics['turn_accuracy']:.1%}."
-        )
+        print(f"Seed {seed}: {right.sum()} of {len(right)} pairs, {right.mean():.1%}.")
+        metrics = score(lily.output_dir, unseen, 256)
+        print(*(f"  {title}: {metrics[name]:.3f}" for title, name in MEASURES.items()), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

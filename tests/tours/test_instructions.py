@@ -114,7 +114,7 @@ def test_a_flip_changes_one_turn_and_a_mirror_all_of_them(steps, seed):
     for true in (ours, DescribedInstruction(ours.text, rooms)):
         flipped = true.flip_turn(rng)
         assert (flipped is None) == (turns == 0)
-        for changed, count in [(flipped or true, min(turns, 1)), (true.mirrored(), turns)]:
+        for changed, count in [(flipped or true, min(turns, 1)), (ours.mirrored([True] * len(rooms)), turns)]:
             words = zip(*(re.findall(r"\w+", each.text) for each in (true, changed)), strict=True)
             assert [{old, new} for old, new in words if old != new] == [{"left", "right"}] * count
 
@@ -141,6 +141,12 @@ def test_a_room_that_is_only_looked_into_is_not_entered_whatever_the_template():
     bank = TemplateBank(["Leave the {room}, {turn} and enter the {room}."])
     for text in wordings(["hallway"] * 5 + ["office"] * 3, [0] * 5 + [60] * 3, bank, **motion):
         assert re.search("(look|glance|face)[a-z ]* the office (on|to) (your|the) right", text, re.IGNORECASE)
+
+
+def test_no_side_is_named_from_a_room_that_was_itself_only_looked_into():
+    rooms, headings = ["hallway"] * 5 + ["office"] * 2 + ["bedroom"] * 2, [0] * 5 + [60] * 2 + [-60] * 2
+    for text in wordings(rooms, headings, bearing=[0] * 5 + [-60] * 2 + [60] * 2):
+        assert re.findall("left|right", text) == ["right"]
 
 
 @pytest.mark.parametrize(("climb", "said"), [(33, {"up"}), (-33, {"down"}), (3, set()), (None, set())])

@@ -90,6 +90,12 @@ def test_the_last_room_survives_a_closing_title_card():
     assert [[visit.room for visit in visits] for visits in longest_paths(tour)] == [["kitchen", "office"]]
 
 
+def test_a_room_that_is_only_looked_into_keeps_the_heading_of_the_walk_past_it():
+    motion = {"motion": ["moving"] * 5 + ["standing"] * 3, "bearing": [0] * 5 + [None] * 3}
+    tour = Tour.from_table(frames_table(["hallway"] * 5 + ["office"] * 3, [10] * 5 + [70] * 3, **motion))
+    assert {node.heading for node in build_trajectory(tour, tour.visits, np.random.default_rng(0)).nodes} == {10}
+
+
 def test_an_unmeasured_step_marks_the_node_after_it():
     rooms = np.repeat(["kitchen", "office", "bedroom"], 4).tolist()
     tour = Tour.from_table(frames_table(rooms, heading_source=["tracking"] * 8 + ["unknown"] + ["tracking"] * 3))

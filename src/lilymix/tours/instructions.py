@@ -37,8 +37,6 @@ class AnyInstruction(Protocol):
 
     def flip_turn(self, rng: np.random.Generator) -> Self | None: ...
 
-    def mirrored(self) -> Self: ...
-
 
 @dataclass(frozen=True)
 class Instruction:
@@ -71,8 +69,8 @@ class Instruction:
         turns = [index for index, leg in enumerate(self.route.legs) if leg.turn in SIDES]
         return replace(self, route=self.route.with_turn_flipped(int(rng.choice(turns)))) if turns else None
 
-    def mirrored(self) -> "Instruction":
-        return replace(self, route=self.route.mirrored())
+    def mirrored(self, rooms: Sequence[bool]) -> "Instruction":
+        return replace(self, route=self.route.mirrored(rooms))
 
 
 @dataclass(frozen=True)
@@ -90,16 +88,13 @@ class DescribedInstruction:
 
     def flip_turn(self, rng: np.random.Generator) -> "DescribedInstruction | None":
         turns = [claim for claim in self._claims(checking.TURN) if claim.value in SIDES]
-        return self._flipped([turns[rng.integers(len(turns))]]) if turns else None
+        if not turns:
+            return None
+        turn = turns[rng.integers(len(turns))]
+        return self._with([turn], [opposite(turn.value)])
 
-    def mirrored(self) -> "DescribedInstruction":
-        return self._flipped([claim for claim in self._claims(checking.TURN, checking.SIDE) if claim.value in SIDES])
-
-    def _claims(self, *kinds: str) -> list[checking.Claim]:
-        return [claim for claim in checking.find_claims(self.text, self.rooms) if claim.kind in kinds]
-
-    def _flipped(self, claims: Sequence[checking.Claim]) -> "DescribedInstruction":
-        return self._with(claims, [opposite(claim.value) for claim in claims])
+    def _claims(self, kind: str) -> list[checking.Claim]:
+        return [claim for claim in checking.find_claims(self.text, self.rooms) if claim.kind == kind]
 
     def _with(self, claims: Sequence[checking.Claim], words: Sequence[str]) -> "DescribedInstruction":
         text = self.text
@@ -111,7 +106,7 @@ class DescribedInstruction:
 def route_of(trajectory: Trajectory) -> Route:
     """What may be said of a path."""
     legs = (_leg(*ends, turn) for ends, turn in zip(pairwise(trajectory.visits), trajectory.turns, strict=True))
-    return Route(tuple(map(_place, trajectory.visits)), tuple(legs))
+    return Route(tuple(map(_place, trajectory.visits, (None, *trajectory.visits))), tuple(legs))
 
 
 def draw_instruction(
@@ -164,8 +159,9 @@ def _draw(route: Route, templates: TemplateBank, rng: np.random.Generator, name_
     return Instruction(route, int(rng.integers(2**63)), template, name_every_room)
 
 
-def _place(visit: Visit) -> Place:
-    aside = visit.arrival.aside
+def _place(visit: Visit, before: Visit | None) -> Place:
+    # After looking into a room, a follower may face any way.
+    aside = visit.arrival.aside if before and before.arrival.entry is not Entry.LOOKED else None
     side = None if aside is None else SIDES[aside > 0]
     return Place(visit.room, visit.landmarks, visit.arrival.entry is not Entry.LOOKED, side, visit.climb)
 

@@ -91,7 +91,8 @@ def build_trajectory(tour: Tour, visits: Sequence[Visit], rng: np.random.Generat
     nodes = []
     for index, visit in enumerate(visits):
         # A room's nodes share one heading, so that each turn shows whole between two nodes.
-        heading = float(tour.headings[visit.key]) if visit.arrival.course is None else visit.arrival.course
+        passing = float(tour.headings[visit.key]) - (visit.arrival.aside or 0.0)
+        heading = passing if visit.arrival.course is None else visit.arrival.course
         centres = sorted({visit.key, *transitions.intersection(visit.frames)})
         for centre, frames in zip(centres, merge_neighbours(visit.frames, centres), strict=True):
             known = centre != centres[0] or index == 0 or turns[index - 1].action is not None

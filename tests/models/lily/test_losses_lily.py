@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from benchmarks.lily_baseline import pad_like_the_original, plain_loss
 from benchmarks.lily_speed import make_batch
-from lilymix.models.lily.losses_lily import judgment_loss, ranking_loss
+from lilymix.models.lily.losses_lily import judgment_loss, ranking_loss, turn_loss
 from tests.support.lily import random_path, tiny_lily, tiny_processor
 
 MEMBERS = torch.tensor([0, 0, 0, 0, 0, 1, 1, 2]) == torch.arange(3)[:, None]
@@ -58,3 +58,11 @@ def test_the_packed_step_has_the_loss_and_gradients_of_the_padded_baseline():
     ours, plain = model(**batch).loss, plain_loss(model, pad_like_the_original(batch, node_tokens=3))
     torch.testing.assert_close(ours, plain)
     torch.testing.assert_close(*(torch.autograd.grad(loss, model.parameters()) for loss in (ours, plain)))
+
+
+def test_the_turn_loss_reads_none_left_or_right_from_two_units_and_skips_unlabelled_pairs():
+    left, right, none = [9.0, -9], [-9.0, 9], [-9.0, -9]
+    units = torch.tensor([[left + right, none + none]] * 3)
+    labels = torch.tensor([[[1, 2], [0, 0]], [[-100] * 2] * 2, [[2, 2], [0, 0]]])
+    scores = turn_loss(units, labels, torch.tensor([[1, 1, 0], [0, 0, 1], [0, 1, 0]], dtype=torch.bool))
+    torch.testing.assert_close(scores, torch.tensor([[0, 1, 1], [18 / 4, 0.75, 1], [0, 0, 0]]), atol=1e-3, rtol=0)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from lilymix.tours.labels.room_naming import name_rooms
-from lilymix.tours.labels.rooms import NO_NAME, split_stretches, viterbi
+from lilymix.tours.labels.rooms import NO_NAME, find_visits, split_stretches, viterbi
 from lilymix.tours.labels.vocabulary import PAPER_ROOMS as ROOMS
 
 
@@ -68,6 +68,12 @@ def test_synonyms_make_one_visit_under_the_likeliest_name():
 
 def test_a_room_without_evidence_has_no_name():
     assert visits(("kitchen", 4, 0.9), ("office", 8, 0.15)) == [("kitchen", 4), (None, 8)]
+
+
+def test_a_tie_between_two_rooms_gives_no_name():
+    probs = np.full((6, 12), 0.001)
+    probs[:, [ROOMS.labels.index("kitchen"), ROOMS.labels.index("office")]] = 0.52, 0.47
+    assert [stay.label for stay in find_visits(probs, np.arange(6), np.full(6, "moving"), 1.0, ROOMS)] == [NO_NAME]
 
 
 def test_a_pan_on_the_spot_stays_in_one_room():

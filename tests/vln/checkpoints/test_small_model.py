@@ -1,9 +1,15 @@
 import numpy as np
 import torch
 
+from lilymix.models.lily import Node
 from lilymix.tours.tour import Tour
 from lilymix.vln.checkpoints.initialization import centre_features, new_lily
-from lilymix.vln.checkpoints.small_model import init_embeddings, init_unigram_bias, init_visual_projection
+from lilymix.vln.checkpoints.small_model import (
+    init_embeddings,
+    init_turns_and_order,
+    init_unigram_bias,
+    init_visual_projection,
+)
 from tests.support.frames import ROOMS, make_frames
 from tests.support.lily import save_tiny_bert, tiny_lily
 
@@ -37,3 +43,13 @@ def test_compressed_word_vectors_keep_the_distances_of_flat_data():
     init_embeddings(model, vectors)
     kept, original = torch.pdist(words), torch.pdist(vectors)
     torch.testing.assert_close(kept / kept.mean(), original / original.mean(), atol=1e-4, rtol=0)
+
+
+def test_a_turn_starts_nearer_to_its_own_word_than_to_the_opposite(tmp_path):
+    model, processor = new_lily("small", save_tiny_bert(tmp_path), feature_size=4)
+    init_turns_and_order(model, processor)
+    nodes = [Node(np.zeros((1, 4)), next_heading=turn) for turn in (-np.pi / 2, np.pi / 2)]
+    inputs = processor(["left", "right"], [[node] for node in nodes])
+    views = model.lily.visual_embeddings(inputs.visual_features, inputs.visual_locations, inputs.node_ids)[:, 0]
+    words = model.lily.text_embeddings.words(inputs.input_ids[:, 1])
+    assert (views @ words.T).argmax(1).tolist() == [0, 1]

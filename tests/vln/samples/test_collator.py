@@ -1,6 +1,7 @@
 import pickle
 import re
 from collections import Counter
+from itertools import product
 
 import numpy as np
 import pytest
@@ -117,13 +118,17 @@ def test_locations_hold_the_walks_turns(batch):
 def test_the_words_turn_as_the_angles_do_in_mirrored_paths_too(domains):
     dataset, collator = PretrainingDataset(domains, np.ones(1)), PretrainingCollator(tiny_processor(), ["ranking"])
     samples = [dataset[index] for index in range(20)]
-    assert {sample.mirrored for sample in samples} == {True, False}
+    assert {sample.mirrored[:2] for sample in samples} == set(product([True, False], repeat=2))
     for sample in samples:
         pair = collator([sample])
         firsts = np.unique(pair["node_ids"][0][pair["visual_attention_mask"][0].bool()], return_index=True)[1]
         angles = -torch.atan2(*pair["visual_locations"][0, firsts, 9:].T)
         sides = ["right" if angle > 0 else "left" for angle in angles if abs(angle) > 0.1]
         assert re.findall("left|right", sample.instruction.text) == sides
+        ends = [1 + (side == "right") for side in sides[:1] + sides[-1:]] or [0, 0]
+        assert pair["turn_labels"][0].tolist() == [ends, ends]
+        if len(sides) == 1:
+            assert pair["turn_labels"][pair["kinds"] == PairKind.FLIPPED_TURN].tolist() == [[[3 - ends[0]] * 2, ends]]
 
 
 def test_a_sample_does_not_depend_on_its_batch(domains):

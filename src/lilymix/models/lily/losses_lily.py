@@ -1,4 +1,4 @@
-"""Lily's four pre-training losses, each per sample.
+"""Lily's pre-training losses, each per sample.
 
 A sample is one true pair of an instruction and a path, with the pairs made from it. `members` (S, B) says which of a
 batch's B pairs belong to each of its S samples. Every function returns (S, 3): the loss, the accuracy, and 1 where the
@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 IGNORE = -100
+TURN_UNITS = 4
 
 
 def _mean_per_sample(losses: Tensor, correct: Tensor, weights: Tensor) -> Tensor:
@@ -52,3 +53,16 @@ def judgment_loss(logits: Tensor, labels: Tensor, members: Tensor) -> Tensor:
     # As in torch's `pos_weight`, the weighted sum is divided by the number of pairs.
     loss = (weights * losses).sum(1) / (positive_count + negative_count).squeeze(1).clamp(min=1)
     return torch.stack([loss, accuracy, present], dim=1)
+
+
+def turn_loss(units: Tensor, labels: Tensor, members: Tensor) -> Tensor:
+    """Cross-entropy of each stream's first and last turn, which are 0 none, 1 left or 2 right in (B, 2, 2) `labels`.
+
+    Whether words and angles agree is an exclusive or, so ranking has no gradient towards it until both streams encode
+    the turns. Here the first four pooled `units` (B, 2, 4) of each are the logits of left and right, against none at
+    zero. The streams are multiplied unit by unit, so the ranking head then needs only a positive weight on those.
+    """
+    logits = functional.pad(units.float().unflatten(-1, (2, 2)), (1, 0))
+    losses = functional.cross_entropy(logits.movedim(-1, 1), labels, reduction="none").mean((1, 2))
+    correct = (logits.argmax(-1) == labels).float().mean((1, 2))
+    return _mean_per_sample(losses, correct, members & (labels[:, 0, 0] != IGNORE))

@@ -10,10 +10,19 @@ from transformers.activations import ACT2FN
 from transformers.utils import can_return_tuple
 
 from .configuration_lily import LilyConfig
-from .losses_lily import IGNORE, judgment_loss, masked_language_loss, masked_vision_loss, ranking_loss
+from .losses_lily import (
+    IGNORE,
+    TURN_UNITS,
+    judgment_loss,
+    masked_language_loss,
+    masked_vision_loss,
+    ranking_loss,
+    turn_loss,
+)
 from .modeling_lily import LilyModel, LilyOutput, LilyPreTrainedModel
 
 PRETRAINING_TASKS = ("language", "vision", "ranking", "judgment")
+TURN_WEIGHT = 2.0
 
 
 @dataclass
@@ -99,6 +108,7 @@ class LilyForPreTraining(LilyPreTrainedModel):
         ranking_labels: Tensor | None = None,
         judgment_labels: Tensor | None = None,
         sample_ids: Tensor | None = None,
+        turn_labels: Tensor | None = None,
         **kwargs: Any,
     ) -> LilyForPreTrainingOutput:
         """Score B pairs. Arguments not listed are `LilyModel`'s; a loss whose labels are left out is zero.
@@ -110,6 +120,7 @@ class LilyForPreTraining(LilyPreTrainedModel):
             ranking_labels: (B,), 1 on a sample's true pair, 0 on its negatives and -100 elsewhere.
             judgment_labels: (B,), 1 on true paths, 0 on judgment negatives and -100 elsewhere.
             sample_ids: (B,), from 0: the sample that each pair was made from. By default all are one sample.
+            turn_labels: (B, 2, 2), the first and last turn of the words and of the path. `turn_loss` joins ranking's.
         """
         if (vision_mask is None) != (vision_labels is None):
             raise ValueError("Give vision_mask and vision_labels together.")
@@ -139,6 +150,10 @@ class LilyForPreTraining(LilyPreTrainedModel):
             ranking_loss(ranking, ignored[:, 0] if ranking_labels is None else ranking_labels, members),
             judgment_loss(judgment, ignored[:, 0] if judgment_labels is None else judgment_labels, members),
         ]
+        if turn_labels is not None:
+            units = torch.stack([self.lily.text_pooler(text[:, 0]), self.lily.visual_pooler(visual[:, 0])], dim=1)
+            turns = turn_loss(units[..., :TURN_UNITS], turn_labels, members)[:, 0]
+            scores[2] = scores[2] + nn.functional.pad(TURN_WEIGHT * turns[:, None] * scores[2][:, 2:], (0, 2))
         task_scores = torch.stack(scores, dim=1)
         loss = task_scores[:, :, 0].sum(1).mean()
         outputs = output(loss=loss, language_logits=language, vision_logits=vision, task_scores=task_scores)

@@ -17,6 +17,7 @@ SHORT_VISIT_SECONDS = 2.0  # a shorter visit is more often a view through a door
 SHORT_VISIT_COST = 1.0
 PROBABILITY_FLOOR = 0.005  # bounds one frame's log probability
 MIN_ROOM_PROBABILITY = 0.3  # where no room keeps this much, on geometric average, the room has no name
+MIN_ROOM_ODDS = 1.5  # nor where the likeliest does not lead the next by this factor
 NO_NAME = -1
 
 
@@ -55,14 +56,17 @@ def find_visits(
     """
     kinds = np.array(rooms.kinds)
     unnamed = np.full((len(rows), 1), math.log(MIN_ROOM_PROBABILITY))
-    log_probs = np.hstack([synonym_log_probs(room_probs, kinds), unnamed]) * min(1 / fps, 2)
+    by_kind = synonym_log_probs(room_probs, kinds)
+    log_probs = np.hstack([by_kind, unnamed]) * min(1 / fps, 2)
     walks = (motions == MOVING).sum() / fps >= WALK_SECONDS
     can_switch = walks & ((motions != STANDING) | (np.diff(rows, prepend=rows[:1]) > 1))
     path = viterbi(log_probs, SWITCH_COST, math.ceil(SHORT_VISIT_SECONDS * fps), SHORT_VISIT_COST, can_switch)
     stays = []
     for start, stop in pairwise([0, *np.flatnonzero(np.diff(path)) + 1, len(rows)]):
         synonyms = np.flatnonzero(np.unique(kinds, return_inverse=True)[1] == path[start])
-        label = synonyms[room_probs[start:stop, synonyms].sum(axis=0).argmax()] if len(synonyms) else NO_NAME
+        evidence = np.exp(by_kind[start:stop]).sum(axis=0)
+        sure = len(synonyms) and evidence[path[start]] >= MIN_ROOM_ODDS * np.delete(evidence, path[start]).max()
+        label = synonyms[room_probs[start:stop, synonyms].sum(axis=0).argmax()] if sure else NO_NAME
         stays.append(Stay(rows[start:stop], int(label)))
     return stays
 

@@ -1,5 +1,6 @@
 """The facts of a path that an instruction may state. What is None or empty is not known, and goes unsaid."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeVar, cast
 
@@ -25,6 +26,10 @@ class Place:
     def is_stairs(self) -> bool:
         return self.room.lower() in STAIRS
 
+    def mirrored(self) -> "Place":
+        landmarks = tuple(replace(landmark, side=opposite(landmark.side)) for landmark in self.landmarks)
+        return replace(self, side=opposite(self.side), landmarks=landmarks)
+
 
 @dataclass(frozen=True)
 class Leg:
@@ -47,17 +52,11 @@ class Route:
         legs[index] = replace(legs[index], turn=opposite(legs[index].turn))
         return Route(self.places, tuple(legs))
 
-    def mirrored(self) -> "Route":
-        """The same walk through the mirror image of the house."""
-        places = (
-            replace(
-                place,
-                side=opposite(place.side),
-                landmarks=tuple(replace(landmark, side=opposite(landmark.side)) for landmark in place.landmarks),
-            )
-            for place in self.places
-        )
-        return Route(tuple(places), tuple(replace(leg, turn=opposite(leg.turn)) for leg in self.legs))
+    def mirrored(self, rooms: Sequence[bool]) -> "Route":
+        """The same walk if the marked rooms were their mirror images, each with the turn by which it is left."""
+        places = (place.mirrored() if mirror else place for place, mirror in zip(self.places, rooms, strict=True))
+        legs = (replace(leg, turn=opposite(leg.turn)) if rooms[index] else leg for index, leg in enumerate(self.legs))
+        return Route(tuple(places), tuple(legs))
 
 
 def opposite(word: Word) -> Word:

@@ -17,7 +17,12 @@ from lilymix.vln.checkpoints.initialization import (
     resize_vision_head,
     zero_ranking_head,
 )
-from lilymix.vln.checkpoints.small_model import init_identity_attention, init_unigram_bias, init_visual_projection
+from lilymix.vln.checkpoints.small_model import (
+    init_identity_attention,
+    init_turns_and_order,
+    init_unigram_bias,
+    init_visual_projection,
+)
 from lilymix.vln.domains import TourDomain
 from lilymix.vln.pretraining_config import PretrainingConfig
 
@@ -42,8 +47,6 @@ def init_for_pretraining(
         fitted = {"feature_size": dataset.feature_size, "encoder_name": dataset.encoder, "num_visual_classes": classes}
         model, processor = new_lily(args.size, args.text_model, **fitted)
         centre_features(model, features)
-        if not args.ranking:
-            zero_ranking_head(model)
         if args.size == "small":
             texts = [
                 draw_instruction(sample_trajectory(tours[index], rng), measured[index][0].dataset.templates, rng).text
@@ -52,6 +55,9 @@ def init_for_pretraining(
             init_unigram_bias(model, np.concatenate(processor.tokenize(texts)))
             init_visual_projection(model, processor, features, class_probs, [*dataset.rooms, *dataset.objects])
             init_identity_attention(model)
+            init_turns_and_order(model, processor)
+        if not args.ranking:
+            zero_ranking_head(model)
         return model, processor, []
 
     model, processor = load_lily(args.init_from)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lilymix.models.lily import LilyForPreTraining, LilyProcessor
+from lilymix.models.lily.losses_lily import TURN_UNITS
 from lilymix.pca import principal_directions
 
 FITTED_STD = 0.3
@@ -19,6 +20,10 @@ RANDOM_SCALE = 0.4
 # Adam moves all weights at one speed. Smaller inputs with larger weights give the same output, and change it slower.
 WEIGHT_GAIN = 6.0
 IDENTITY_GAIN = 1.2
+# Lengths in the embeddings, where a word is about 0.6 and a view about 3.
+WORD_TURN, VIEW_TURN, WORD_ORDER, VIEW_ORDER = 0.8, 2.0, 0.5, 2.0
+TYPICAL_WORDS, TYPICAL_NODES = 50, 5
+TURN_AGREEMENT = 0.3
 
 
 @torch.no_grad()
@@ -67,6 +72,25 @@ def init_identity_attention(model: LilyForPreTraining) -> None:
         queries, keys, _ = model.get_parameter(f"lily.{block}.query_key_value.weight").chunk(3)
         for weight in (queries, keys):
             weight.copy_(IDENTITY_GAIN * torch.eye(*weight.shape))
+
+
+@torch.no_grad()
+def init_turns_and_order(model: LilyForPreTraining, processor: LilyProcessor) -> None:
+    """Give both streams one direction for a turn's side, one for there being a turn, and one for coming later."""
+    text, visual = model.lily.text_embeddings, model.lily.visual_embeddings
+    directions = torch.randn(model.config.hidden_size, 3)
+    side, turning, later = torch.linalg.qr(directions - directions.mean(0))[0].T
+    left, right = (ids[1] for ids in processor.tokenize(["left", "right"]))
+    words = text.words.weight
+    middle = (words[left] + words[right]) / 2 + WORD_TURN * turning
+    words[left], words[right] = middle + WORD_TURN * side, middle - WORD_TURN * side
+    # Where no turn follows, a view's angle against the next step is that against its own heading, and the two cancel.
+    visual.next_orientation.weight.copy_(VIEW_TURN * torch.stack([side, -turning], dim=1))
+    visual.orientation.weight[:, :2] = -visual.next_orientation.weight
+    ramps = (text.positions.weight, WORD_ORDER, TYPICAL_WORDS), (visual.nodes.weight, VIEW_ORDER, TYPICAL_NODES)
+    for table, length, typical in ramps:
+        table += length * (2 * torch.arange(len(table)) / typical - 1).clamp(max=2)[:, None] * later
+    model.ranking_head.weight[0, :TURN_UNITS] = TURN_AGREEMENT
 
 
 def ridge_regression(inputs: Tensor, targets: Tensor) -> Tensor:

@@ -38,6 +38,10 @@ class PretrainingCollator:
         if "ranking" in self.tasks:
             ranking[kinds == PairKind.TRUE] = 1
             ranking[np.isin(kinds, RANKING_NEGATIVES)] = 0
+            batch["turn_labels"] = np.full((len(kinds), 2, 2), IGNORE)
+            for row, (index, pair) in enumerate(numbered):
+                if pair.kind in (PairKind.TRUE, PairKind.FLIPPED_TURN):
+                    batch["turn_labels"][row] = samples[index].turn_labels(pair.text)
         if "judgment" in self.tasks:
             # One pair of each kind: ranking's first shuffle of the nodes serves judgment too.
             _, first = np.unique(sample_ids * len(PairKind) + kinds, return_index=True)

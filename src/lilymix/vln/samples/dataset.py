@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from lilymix.textfiles import StrPath, check_names
-from lilymix.tours.instructions import AnyInstruction, DescribedInstruction, draw_instruction
+from lilymix.tours.instructions import DescribedInstruction, draw_instruction
 from lilymix.tours.trajectories import sample_trajectory
 from lilymix.vln.domains import TourDomain, domain_weights, open_domains
 from lilymix.vln.pretraining_config import PAPER_PATHS_PER_VIDEO
@@ -80,10 +80,11 @@ class PretrainingDataset:
             other = domain.train[rng.integers(len(domain.train))]
         tours = {video: domain.dataset.tour(video) for video in (videos[chosen], other)}
         trajectory = sample_trajectory(tours[videos[chosen]], rng)
-        instruction: AnyInstruction = draw_instruction(trajectory, domain.dataset.templates, rng)
-        if (text := domain.dataset.described(videos[chosen], trajectory.visits)) and rng.random() < DESCRIBED_RATE:
-            instruction = DescribedInstruction(text, trajectory.rooms)
-        # In half of the training paths left is right, so that a turn must be read from the angles, not recalled.
-        mirrored = not self.held_out and bool(rng.integers(2))
         foreign = node_contents(sample_trajectory(tours[other], rng)) if len(tours) > 1 else ()
-        return Sample(trajectory, instruction.mirrored() if mirrored else instruction, foreign, tours, rng, mirrored)
+        unchanged = (False,) * len(trajectory.visits)
+        if (text := domain.dataset.described(videos[chosen], trajectory.visits)) and rng.random() < DESCRIBED_RATE:
+            return Sample(trajectory, DescribedInstruction(text, trajectory.rooms), foreign, tours, rng, unchanged)
+        # Training mirrors each room at random, so that a turn must be read from the angles and cannot be recalled.
+        mirrored = unchanged if self.held_out else tuple((rng.random(len(unchanged)) < 0.5).tolist())
+        instruction = draw_instruction(trajectory, domain.dataset.templates, rng).mirrored(mirrored)
+        return Sample(trajectory, instruction, foreign, tours, rng, mirrored)

@@ -1,13 +1,15 @@
 """A sample's pairs of an instruction and a path: the true pair, its masked copy and its negatives."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 
-from lilymix.models.lily.processing_lily import path_layout, tour_nodes, with_mean_token
-from lilymix.tours.instructions import AnyInstruction
+from lilymix.models.lily.processing_lily import Node, path_layout, tour_nodes, with_mean_token
+from lilymix.tours.instructions import AnyInstruction, route_of
+from lilymix.tours.language.checking import TURN, find_claims
+from lilymix.tours.language.route import SIDES
 from lilymix.tours.tour import Tour
 from lilymix.tours.trajectories import Trajectory
 from lilymix.vln.samples import negatives
@@ -26,7 +28,14 @@ class Sample:
     foreign: Nodes  # a path through another video; empty if there is none
     tours: Mapping[str, Tour]  # by video id
     rng: np.random.Generator
-    mirrored: bool = False  # whether the instruction is that of the mirror image, and the angles must be negated
+    mirrored: tuple[bool, ...]  # for each room, whether the instruction is that of its mirror image
+
+    def turn_labels(self, text: str) -> list[list[int]]:
+        """(2, 2) the first and last turn to a side in `text`, and on the path: 0 none, 1 left or 2 right."""
+        said = (claim.value for claim in find_claims(text, self.trajectory.rooms) if claim.kind == TURN)
+        walked = (leg.turn for leg in route_of(self.trajectory).mirrored(self.mirrored).legs)
+        sides = ([1 + SIDES.index(turn) for turn in turns if turn in SIDES] or [0] for turns in (said, walked))
+        return [[turns[0], turns[-1]] for turns in sides]
 
     def vision_labels(self) -> np.ndarray:
         """(N, C) the class distribution of each token of the MASKED pair."""
@@ -84,14 +93,14 @@ def _in_true_layout(
     counts = [1 if key_frames_only else min(len(node.frames) for node in position) for position in positions]
     tour, true_nodes = sample.tours[sample.trajectory.video_id], sample.trajectory.nodes
     frames = [list(node.frames[:count]) for node, count in zip(true_nodes, counts, strict=True)]
-    side = -1 if sample.mirrored else 1
     true_path = tour_nodes(
         [tour.features[rows] for rows in frames],
-        [side * tour.headings[rows] for rows in frames],
-        [side * node.heading for node in true_nodes],
+        [tour.headings[rows] for rows in frames],
+        [node.heading for node in true_nodes],
         [node.turn_known for node in true_nodes],
     )
-    layout = path_layout(true_path)
+    rooms = np.searchsorted([visit.frames[-1] for visit in sample.trajectory.visits], [n.key for n in true_nodes])
+    layout = path_layout([_mirror(n) if sample.mirrored[room] else n for n, room in zip(true_path, rooms, strict=True)])
 
     @cache
     def features(node: NodeContent, count: int) -> np.ndarray:
@@ -101,3 +110,7 @@ def _in_true_layout(
         Pair(kind, text, (np.concatenate(list(map(features, nodes, counts))), *layout))
         for kind, text, nodes in candidates
     ]
+
+
+def _mirror(node: Node) -> Node:
+    return replace(node, headings=np.negative(node.headings), next_heading=-node.next_heading)

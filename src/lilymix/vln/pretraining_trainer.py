@@ -115,7 +115,8 @@ def _forward(model: nn.Module, inputs: Mapping[str, Tensor]) -> Any:
 
 
 def sample_losses(model: nn.Module, inputs: Mapping[str, Tensor]) -> Tensor:
-    """(S,) the sum of each sample's losses."""
+    """(S,) each sample's summed losses, less turn prediction, whose ease would favour a source that has no turns."""
+    inputs = {name: tensor for name, tensor in inputs.items() if name != "turn_labels"}
     return _forward(model, inputs).task_scores[:, :, 0].sum(1)
 
 

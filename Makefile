@@ -13,7 +13,7 @@ LOWEST_TESTS ?= tests/test_adopt.py tests/test_stored_formats.py tests/test_text
 PYTHON312 ?= $(firstword $(wildcard $(HOME)/.pyenv/versions/3.12*/bin/python) python3.12)
 LEROBOT := $(VENV)/lerobot
 
-.PHONY: install demo test test-lowest test-all lint cards
+.PHONY: install demo test test-lowest test-all test-gpu lint cards
 
 install: $(INSTALLED)
 
@@ -42,6 +42,10 @@ test-lowest: $(INSTALLED)
 # Everything: the tests above, then the install, example and fault tests.
 test-all: test test-lowest $(LEROBOT)/.installed
 	$(PYTEST) -m slow
+
+# Each command that uses a model, on the accelerator against the CPU.
+test-gpu: $(INSTALLED)
+	$(BIN)/python -m pytest tests/gpu
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 from benchmarks.tours_filters import drop_reasons, frames_of
 from lilymix.errors import LilymixError
 from lilymix.tours.encoder import ImageEncoder, entropy_bits, locate_encoder
-from lilymix.tours.labels.detector import RESOLUTION, Detector, check_detector
+from lilymix.tours.labels.detector import RESOLUTION, Box, Detector, check_detector
 from lilymix.tours.labels.filters import pixel_drop_reason
 from lilymix.tours.labels.room_naming import room_log_probs
 from lilymix.tours.labels.scenes import outdoor_classes
@@ -182,3 +182,10 @@ def test_an_encoder_without_weights_is_an_error_and_never_random(tmp_path):
 
 def test_openai_weights_get_their_own_activation():
     assert locate_encoder("ViT-B-32/openai") == locate_encoder("ViT-B-32-quickgelu/openai")
+
+
+@pytest.mark.parametrize(("looks", "found"), [([0.9, 0.0], True), ([0.5, 0.9], True), ([0.5, 0.5], False)])
+def test_either_look_at_a_frame_can_find_a_person(looks, found):
+    detector, scores = Detector.__new__(Detector), iter(looks)
+    detector.detect = lambda images: [[Box("person", next(scores), (0, 0, 1, 1))]]
+    assert detector.look([np.zeros((32, 32, 3), np.uint8)], 0.8)[0].tolist() == [found]

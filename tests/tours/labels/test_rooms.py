@@ -122,3 +122,12 @@ def test_the_best_path_is_the_best_of_all_paths(evidence, shortest):
         evidence, switch_cost=2.0, shortest=shortest, short_cost=1.5, can_switch=np.ones(len(evidence), bool)
     )
     assert total(found) == pytest.approx(max(map(total, product(range(3), repeat=len(evidence)))))
+
+
+def test_an_outdoor_stretch_is_followed_past_a_frame_with_a_person():
+    reasons = np.array(["outdoor", "person", None, None, None, None], dtype=object)
+    log_probs = np.log(np.full((6, len(ROOMS.labels)), 1 / len(ROOMS.labels)))
+    found = name_rooms(
+        log_probs, np.eye(6), reasons, np.zeros(6, int), np.full(6, "moving"), 1, ROOMS, lambda r: (log_probs[r], r < 4)
+    )
+    assert found.drop_reasons.tolist() == ["outdoor", "person", "outdoor", "outdoor", None, None]

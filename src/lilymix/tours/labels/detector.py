@@ -16,9 +16,9 @@ from lilymix.tours.hub_models import load_strict
 from lilymix.tours.labels.landmarks import LANDMARKS, SPELLINGS
 from lilymix.tours.video.frames import downscale
 
-# Every frame is scored at 256 pixels. A person who scores between 0.3 and 0.98 is scored again in a crop.
+# Every frame is scored at 256 pixels. A person who scores over 0.3 but under the threshold is scored again in a crop.
 RESOLUTION = 256
-NEGATIVE_SCORE, POSITIVE_SCORE = 0.3, 0.98
+NEGATIVE_SCORE = 0.3
 MIN_KEPT_SCORE = 0.7  # of the landmarks that are stored
 _CROP_MARGIN = 1.5  # the crop's side over the box's longer one
 
@@ -60,7 +60,7 @@ class Detector:
         found = self.detect(images)
         people = [_surest_person(boxes) for boxes in found]
         scores = np.array([person.score for person in people])
-        unsure = (scores >= min(NEGATIVE_SCORE, person_threshold)) & (scores < max(POSITIVE_SCORE, person_threshold))
+        unsure = (scores >= NEGATIVE_SCORE) & (scores < person_threshold)
         for index in np.flatnonzero(unsure).tolist():
             scores[index] = _surest_person(self.detect([_crop_around(images[index], people[index])])[0]).score
         landmarks = [[box for box in boxes if box.name in LANDMARKS and box.score >= MIN_KEPT_SCORE] for boxes in found]

@@ -77,10 +77,10 @@ def name_rooms(
             theirs, outdoors = check(rows)
             checked[rows], reasons[rows[outdoors]] = True, OUTDOOR
             corrections[rows] = _CHECK_WEIGHT * theirs + (_ENCODER_WEIGHT - 1) * log_probs[rows]
-            rows = _beside(rows[outdoors], len(reasons))
+            rows = _beside(rows[outdoors], drop_reasons)
 
     # The encoder takes a covered terrace for a room, so each outdoor stretch is followed to its door.
-    ask(_beside(np.flatnonzero(reasons == OUTDOOR), len(reasons)))
+    ask(_beside(np.flatnonzero(reasons == OUTDOOR), drop_reasons))
     for rounds_left in reversed(range(_MAX_ROUNDS)):
         stretch_ids, kept = split_stretches(cut_ids, reasons, fps), np.flatnonzero(~reasons.astype(bool))
         probs, stays = softmax(log_probs, axis=1), []
@@ -97,8 +97,11 @@ def name_rooms(
     return RoomLabels(reasons, stretch_ids, probs, stays)
 
 
-def _beside(rows: np.ndarray, count: int) -> np.ndarray:
-    return np.unique(np.concatenate([rows - 1, rows + 1]).clip(0, count - 1))
+def _beside(rows: np.ndarray, drop_reasons: np.ndarray) -> np.ndarray:
+    """The frames next to these, passing over those that were dropped for something else, such as a person."""
+    seen = np.flatnonzero(~drop_reasons.astype(bool) | (drop_reasons == OUTDOOR))
+    places = np.searchsorted(seen, rows)
+    return seen[np.unique(np.concatenate([places - 1, places + 1]).clip(0, len(seen) - 1))]
 
 
 def _frames_to_check(stay: Stay, unit: np.ndarray, checked: np.ndarray, fps: float) -> list[int]:

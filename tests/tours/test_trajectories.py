@@ -103,3 +103,9 @@ def test_an_unmeasured_step_marks_the_node_after_it():
     first_in_bedroom = min(node.key for node in path.nodes if node.key >= 8)
     assert [node.key for node in path.nodes if not node.turn_known] == [first_in_bedroom]
     assert path.actions == (0, None)
+
+
+def test_a_lone_sure_frame_among_those_of_another_room_is_not_the_key_frame():
+    own = np.array([0.9, 0.8, 0.7, 0.3, 0.99, 0.1])
+    probs = np.stack([own, 1 - own], axis=1)
+    assert lowest_entropy_frame(-(probs * np.log2(probs)).sum(axis=1), probs) == 0

@@ -101,14 +101,16 @@ def stairs_direction(track: CameraTrack, rows: list[int]) -> str | None:
 def lowest_entropy_frame(entropy: np.ndarray, room_probs: np.ndarray) -> int:
     """Pick the frame of a visit with the lowest entropy over the rooms: its key frame.
 
-    A view through a door can have a low entropy for the wrong room, so frames that name the visit's own room go first.
+    A view through a door can have a low entropy for the wrong room, and a bare wall for any. So frames that name the
+    visit's own room go first, and of those the ones whose neighbour does too.
 
     Args:
         entropy: (N,) over the rooms.
         room_probs: (N, rooms).
     """
     agrees = room_probs.argmax(axis=1) == room_probs.sum(axis=0, dtype=np.float32).argmax()
-    return int(np.lexsort((entropy, ~agrees))[0])
+    seconded = np.append(agrees[1:], False) | np.append(False, agrees[:-1])
+    return int(np.lexsort((entropy, ~seconded, ~agrees))[0])
 
 
 def visit_rows(frames: pa.Table) -> list[list[int]]:

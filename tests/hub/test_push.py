@@ -171,3 +171,11 @@ def test_a_shard_that_was_replaced_on_the_hub_is_refused(hub, tmp_path):
     files[shard] = files[shard][::-1]
     with pytest.raises(LilymixError, match=f"{shard}.*lilymix adopt lab/numbers .*--force-download"):
         open_dataset("lab/numbers")
+
+
+def test_the_loopback_hub_replaces_a_client_that_transformers_made_earlier(request):
+    from transformers.utils.hub import hf_api
+
+    hf_api()
+    url = request.getfixturevalue("hub").url
+    assert hf_api().endpoint == url

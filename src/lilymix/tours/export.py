@@ -88,8 +88,10 @@ def export_tours(
     writes = (CARD, *ANNOTATIONS.values()) if settings.format == "navila" else (CARD,)
     with OutputFolder(output_dir, KIND, writes, [dataset]) as output:
         work, jobs, skipped = output.private / "frames", {}, {}
+        steps: dict[str, tuple[str, Counter[str | None]]] = {}
         for video in video_episodes(tours):
             if source := sources.get(video.video_id):
+                steps[video.video_id] = video.split, video.count_actions()
                 name = digest(video, source.content_sample(), built, settings.image_size)
                 jobs[video.video_id] = FrameJob(source, frozenset(video.rows), video.hashes, work / name)
             else:
@@ -97,13 +99,13 @@ def export_tours(
         _check(tours, bool(jobs), skipped, settings)
         fingerprint = digest(tours.digest, [job.folder.name for job in jobs.values()], replace(settings, num_proc=None))
         if output.is_current(fingerprint):
-            result = _count(output, tours, skipped)
+            result = _count(output.path, steps, skipped)
         else:
             write = partial(write_frames, built["fps"], built["folder_fps"], settings.image_size)
             causes = tqdm(ordered_map(write, [*jobs.values()], settings.num_proc), "Decoding", len(jobs), disable=None)
             changed = {name: cause for name, cause in zip(jobs, causes, strict=True) if cause}
             _check(tours, len(jobs) > len(changed), changed, settings)
-            result = _count(output, tours, skipped | changed)
+            result = _count(output.path, steps, skipped | changed)
             folders = {name: job.folder for name, job in jobs.items() if name not in changed}
             # Only decoding tells that a video has changed, so an export that left one out is never taken as current.
             _write(output, tours, folders, settings, result, None if changed else fingerprint)
@@ -125,15 +127,14 @@ def _check(tours: TourDataset, has_videos: bool, skipped: Mapping[str, str], set
         )
 
 
-def _count(output: OutputFolder, tours: TourDataset, skipped: dict[str, str]) -> TourExport:
+def _count(path: Path, steps: Mapping[str, tuple[str, Counter[str | None]]], skipped: dict[str, str]) -> TourExport:
     actions: dict[str, Counter[str]] = {}
     unknown = 0
-    for video in video_episodes(tours):
-        if video.video_id not in skipped:
-            steps = [action for episode in video.episodes for action in episode.actions]
-            actions.setdefault(video.split, Counter()).update(action.name for action in steps if action)
-            unknown += steps.count(None)
-    return TourExport(output.path, actions, unknown, skipped)
+    for video_id, (split, counts) in steps.items():
+        if video_id not in skipped:
+            actions.setdefault(split, Counter()).update({name: count for name, count in counts.items() if name})
+            unknown += counts[None]
+    return TourExport(path, actions, unknown, skipped)
 
 
 def _write(

@@ -1,5 +1,6 @@
 """A dataset's paths as episodes: the frames that an agent sees, about one a second, and its action at each."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby, pairwise
@@ -34,6 +35,10 @@ class VideoEpisodes:
     @property
     def rows(self) -> set[int]:
         return {row for episode in self.episodes for row in episode.rows}
+
+    def count_actions(self) -> Counter[str | None]:
+        """Steps by their action's name, and under None those that have no action."""
+        return Counter(action.name if action else None for episode in self.episodes for action in episode.actions)
 
 
 def video_episodes(dataset: TourDataset) -> Iterator[VideoEpisodes]:

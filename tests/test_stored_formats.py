@@ -7,16 +7,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from lilymix import MixtureWeights, Navigator, TaskData, build_robots
 from lilymix.hub.stored import open_dataset
+from lilymix.imitation.selection import episode_table, select_episodes
 from lilymix.robots.dataset import RobotDataset
 from lilymix.tours.dataset import TourDataset
 from lilymix.tours.schema import ADDED_COLUMNS, FRAMES_FEATURES, PAIRS_FEATURES
 from lilymix.vln.domains import open_domains
+from lilymix.vln.matterport.annotations import load_split
 from lilymix.vln.samples.dataset import PretrainingDataset
 from tests.support.artefacts import KINDS, probe
+from tests.support.navigation import step_through, task_values, write_maze
 from tests.support.probe import probe_dataset
 
 VERSIONS = sorted((Path(__file__).parent / "fixtures").glob("v*"))
+V2 = VERSIONS[1]
 each_version = pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
 
 
@@ -84,3 +89,53 @@ def test_tours_of_the_first_release_pretrain_with_their_direction_of_travel_unkn
         tmp_path / "lily",
     )
     assert result.code == 0 and (tmp_path / "lily" / "model.safetensors").exists()
+
+
+@pytest.mark.parametrize("name", ["subset", "tour-steps"])
+def test_a_stored_subset_and_a_stored_export_of_tours_keep_their_rows(name):
+    assert probe_dataset(str(V2 / name)) == expected(V2, name)
+    counts = open_dataset(V2 / name).configs
+    rows = {f"{config}/{split}": count for config in counts for split, count in counts[config].items()}
+    assert rows == {key: count for key, (count, _) in expected(V2, name).items()}
+
+
+def test_a_stored_subset_opens_with_its_weights():
+    subset = RobotDataset(V2 / "subset")
+    assert subset.weights == pytest.approx(expected(V2, "mix"))
+    for name in subset.domains:
+        assert len(subset.arrays(name)[0]) == expected(V2, "subset")[f"{name}/train"][0]
+
+
+@pytest.mark.parametrize("name", ["episodes.csv", "mix episodes"])
+def test_a_stored_selection_keeps_the_same_episodes(name):
+    file = V2 / "audit" / "episodes.csv" if name == "episodes.csv" else None
+    table = episode_table(file, MixtureWeights.from_pretrained(V2 / "mix"))
+    kept = select_episodes(RobotDataset(V2 / "robots"), table).kept
+    indices = {
+        domain.name: {split: list(listed.index) for split, listed in domain.episodes.items()}
+        for domain in kept.domains.values()
+    }
+    assert indices == expected(V2, name)
+    assert all(row.reasons and row.digest for row in table.rows if not row.keep)
+
+
+def test_a_stored_lerobot_export_is_read_whole(tmp_path):
+    build_robots([V2 / "lerobot"], tmp_path / "robots")
+    (domain,) = RobotDataset(tmp_path / "robots").domains.values()
+    assert domain.cameras
+    assert domain.source_steps == expected(V2, "lerobot")["total_frames"]
+    assert sum(map(len, domain.episodes.values())) == expected(V2, "lerobot")["total_episodes"]
+
+
+def test_a_stored_map_agent_decides_what_it_decided_then(tmp_path):
+    navigator = Navigator.from_pretrained(V2 / "agent")
+    config = navigator.model.config
+    assert config.use_map and config.format_version == 2
+    data = TaskData(**task_values(write_maze(tmp_path, config.feature_size, config.encoder_name)))
+    env = data.open_environment(True)
+    episodes = load_split(data.annotations, "r2r", "val_unseen")
+    for stored, episode in zip(expected(V2, "agent in the maze"), episodes, strict=False):
+        walk, decisions = step_through(navigator, env, episode.query)
+        assert list(walk) == stored["walk"]
+        for decision, probabilities in zip(decisions, stored["probabilities"], strict=True):
+            assert decision.probabilities == pytest.approx(probabilities, abs=1e-3)

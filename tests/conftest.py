@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, settings
 from lilymix_cli.main import main
 from tests.support import processes
 from tests.support.artefacts import make_artefacts
+from tests.support.browser import browser, page  # noqa: F401 (fixtures)
 from tests.support.hub import LoopbackHub
 
 settings.register_profile(

@@ -8,7 +8,8 @@ from datasets import Dataset, interleave_datasets
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lilymix.imitation.export import export_mixture, octo_mixture
+from lilymix.imitation.export import export_mixture
+from lilymix.imitation.exports.octo import octo_mixture
 from lilymix.imitation.subset import make_subset
 from lilymix.mixing.weights import MixtureWeights
 from tests.support.arm import arm_dataset

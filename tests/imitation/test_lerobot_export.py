@@ -208,6 +208,7 @@ def test_the_command_says_how_to_train(tmp_path, cli):
     dataset = built_dataset(tmp_path, {"a": make_episodes([5] * 4)}).stored.path
     result = cli("mix", "export", "size", "--dataset", dataset, "--format", "lerobot", "--output_dir", tmp_path / "a b")
     assert result.code == 0 and f"'--dataset.root={tmp_path / 'a b'}'" in result.out
+    assert {"--policy.push_to_hub=false", "--trackio.push_to_hub=false"} <= set(result.out.split())
     assert "needs --format lerobot" in cli("mix", "export", "size", "--format", "octo", "--cameras", "none").err
 
 

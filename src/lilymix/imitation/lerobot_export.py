@@ -20,7 +20,7 @@ from lilymix.hub.output import CARD, OutputFolder
 from lilymix.hub.push import LEROBOT_KIND, LEROBOT_VERSION
 from lilymix.hub.switch import link_tree
 from lilymix.hub.weights_file import normalize_weights
-from lilymix.imitation.export import open_inputs
+from lilymix.imitation.exports.inputs import open_inputs
 from lilymix.imitation.lerobot.features import Features, check_alike, choose_cameras, shared_features
 from lilymix.imitation.lerobot.frames import DomainReader
 from lilymix.imitation.lerobot.parts import CHUNK_FILES, DATA_PATH, VIDEO_PATH, Part, write_part

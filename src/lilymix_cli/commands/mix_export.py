@@ -47,4 +47,5 @@ def _write(args: argparse.Namespace, settings: LeRobotSettings) -> None:
         say(f"{key}: {height}x{wide}")
     say(f"Wrote {args.output_dir}. In LeRobot's environment:")
     flags = "--dataset.repo_id=local/mixture", f"--dataset.root={result.path}", "--policy.type=act"
-    say(" ", command_line(*flags, "--policy.push_to_hub=false", program="lerobot-train"))
+    private = "--policy.push_to_hub=false", "--trackio.push_to_hub=false"  # LeRobot would upload both
+    say(" ", command_line(*flags, *private, program="lerobot-train"))

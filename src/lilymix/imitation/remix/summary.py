@@ -7,7 +7,7 @@ import numpy as np
 
 from lilymix.errors import LilymixError
 from lilymix.hub.cards import RunRecord
-from lilymix.imitation.export import recorded_steps
+from lilymix.imitation.exports.octo import recorded_steps
 from lilymix.imitation.remix.reasons import explain, proxy_cause, signal_cause, target_cause
 from lilymix.imitation.remix.run import RemixInputs, SeedResult
 from lilymix.imitation.selection import EpisodeSelection

@@ -1,0 +1,1 @@
+"""One module for each trainer that `mix export` serves."""

@@ -17,15 +17,15 @@ import torch
 from accelerate.state import AcceleratorState
 from transformers import PrinterCallback, TrainerCallback
 
-from lilymix.imitation.data.deltas import delta_encoding
-from lilymix.imitation.data.frames import FrameReader
-from lilymix.imitation.data.steps import RobotSteps
 from lilymix.imitation.learning_config import LearnConfig
 from lilymix.imitation.remix.scoring import training_precision
 from lilymix.mixing.group_dro_trainer import GroupDROTrainer
 from lilymix.mixing.mixture_trainer import MixtureTrainer
 from lilymix.mixing.sampler import keep_batch
 from lilymix.models.policy import DiscretePolicy, DiscretePolicyConfig
+from lilymix.policy_data.deltas import delta_encoding
+from lilymix.policy_data.frames import FrameReader
+from lilymix.policy_data.steps import RobotSteps
 from lilymix.robots.build import build_robots
 from lilymix.robots.settings import RobotsSettings
 

@@ -18,8 +18,8 @@ from transformers import BertTokenizer
 
 from lilymix.devices import autocast, default_device, fast_dtype
 from lilymix.models.lily import LilyConfig, LilyForPathRanking, LilyProcessor
-from lilymix.vln.agents.environment import Environment
 from lilymix.vln.agents.ranking import Ranker
+from lilymix.vln.environment import Environment
 from lilymix.vln.features.store import open_features
 from lilymix.vln.matterport.annotations import Query
 from lilymix.vln.matterport.graphs import Graphs

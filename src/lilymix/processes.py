@@ -2,7 +2,6 @@
 
 import atexit
 import functools
-import os
 import time
 from collections.abc import Callable, Mapping
 from datetime import timedelta
@@ -17,6 +16,7 @@ from tqdm.auto import tqdm
 from lilymix.devices import default_device
 from lilymix.errors import LilymixError, check_all
 from lilymix.hub.output import replace_file
+from lilymix.launch import process_count
 
 T = TypeVar("T")
 
@@ -38,11 +38,15 @@ class Processes:
     """With `launched=False`, this process works alone even if a launcher started several."""
 
     def __init__(self, launched: bool = True) -> None:
-        self.rank, self.count, self.device = 0, 1, default_device()
-        if launched and int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        self.rank = 0
+        self.count = 1
+        self.device = default_device()
+        if launched and process_count() > 1:
             pause_before_exit()
             state = PartialState(cpu=self.device.type == "cpu")
-            self.rank, self.count, self.device = state.process_index, state.num_processes, state.device
+            self.rank = state.process_index
+            self.count = state.num_processes
+            self.device = state.device
             # One process may wait hours for another's last video, far past the default group's timeout.
             self._group: Any = dist.new_group(backend="gloo", timeout=timedelta(days=14))
         if self.device.type == "cuda" and self.device.index is None:
@@ -73,8 +77,10 @@ class Processes:
             file.parent.mkdir(parents=True, exist_ok=True)
             replace_file(file, make(pieces[file]))
 
-        own = self.on_main(lambda: [file for file in pieces if not file.exists()])[self.rank :: self.count]
-        self.each(lambda: check_all(write, tqdm(own, desc=description, disable=None if self.is_main and own else True)))
+        missing = self.on_main(lambda: [file for file in pieces if not file.exists()])
+        share = missing[self.rank :: self.count]
+        hidden = None if self.is_main and share else True
+        self.each(lambda: check_all(write, tqdm(share, desc=description, disable=hidden)))
 
     def on_main(self, work: Callable[[], T]) -> T:
         """Run `work` in the main process while the others wait, and give each its result."""

@@ -12,6 +12,7 @@ from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
 
 from lilymix.errors import LilymixError
+from lilymix.launch import local_process_count, process_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -26,12 +27,12 @@ def available_cores() -> int:
 
 def cores_per_process() -> int:
     """The launched processes of one machine share its cores."""
-    return max(1, available_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    return max(1, available_cores() // local_process_count())
 
 
 def on_main_process(work: Callable[[], object]) -> None:
     """Under a launcher, run `work` in the main process while the others wait."""
-    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+    if process_count() == 1:
         work()
         return
     from lilymix.processes import Processes

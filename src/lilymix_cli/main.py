@@ -4,7 +4,6 @@ import argparse
 import importlib
 import importlib.metadata
 import logging
-import os
 import sys
 from collections.abc import Sequence
 
@@ -40,7 +39,6 @@ DISTRIBUTED = {
     "tours build", "actions train", "vln pretrain", "vln features", "vln finetune", "vln predict", "mix learn",
     "policy train",
 }  # fmt: skip
-_LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -73,11 +71,12 @@ def _explain(words: list[str]) -> None:
 
 
 def _run(command: str, argv: list[str]) -> int:
+    from lilymix.launch import is_main_process, work_alone
+
     if command not in DISTRIBUTED:
-        if os.environ.get("RANK", "0") != "0":
+        if not is_main_process():
             return 0
-        for name in _LAUNCHER_VARIABLES:
-            os.environ.pop(name, None)
+        work_alone()
     logger = logging.getLogger("lilymix")
     handler = logging.StreamHandler()
     handler.setFormatter(PrintableFormatter())
@@ -85,7 +84,7 @@ def _run(command: str, argv: list[str]) -> int:
         from lilymix.errors import LilymixError
 
         logger.addHandler(handler)
-        logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING)
+        logger.setLevel(logging.INFO if is_main_process() else logging.WARNING)
         module = importlib.import_module(f"lilymix_cli.commands.{command.replace(' ', '_')}")
         if "transformers" in sys.modules:
             _quieten_transformers()

@@ -1,7 +1,6 @@
 """What a command says when it ends."""
 
 import logging
-import os
 import re
 import shlex
 from pathlib import Path
@@ -11,7 +10,9 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 def say(*parts: object) -> None:
     """Print, on the main process only."""
-    if os.environ.get("RANK", "0") == "0":
+    from lilymix.launch import is_main_process  # `lilymix --help` does without the package
+
+    if is_main_process():
         print(printable(" ".join(map(str, parts))), flush=True)
 
 

@@ -1,11 +1,11 @@
 """`--repo_id` on the commands that build a dataset."""
 
 import argparse
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lilymix.hub.push import check_access, push_folder
+from lilymix.launch import is_main_process
 from lilymix_cli.printing import say
 
 
@@ -17,7 +17,7 @@ def add_push_arguments(parser: argparse.ArgumentParser) -> None:
 @contextmanager
 def pushing(args: argparse.Namespace) -> Iterator[None]:
     """Check the right to push before a build, and push its output after it."""
-    if pushes := args.repo_id and os.environ.get("RANK", "0") == "0":
+    if pushes := args.repo_id and is_main_process():
         check_access(args.repo_id, "dataset", private=not args.public)
     yield
     if pushes:

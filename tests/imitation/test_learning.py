@@ -8,10 +8,10 @@ from transformers import AutoModel
 
 from lilymix.errors import LilymixError
 from lilymix.imitation import learning
-from lilymix.imitation.data.steps import RobotSteps
 from lilymix.imitation.learning_config import LearnConfig
 from lilymix.mixing.mixture_trainer import MixtureTrainer
 from lilymix.mixing.weights import MixtureWeights
+from lilymix.policy_data.steps import RobotSteps
 from tests.support.folders import contents
 from tests.support.operators import QUICK, as_episodes, follow_dot, learn, pick_and_place, steer
 from tests.support.robots import built_dataset, make_episodes

@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 from PIL import Image
 
-from lilymix.vln.agents.environment import Environment
+from lilymix.vln.environment import Environment
 from lilymix.vln.features.store import open_features
 from lilymix.vln.matterport.annotations import read_annotations
 from lilymix.vln.matterport.graphs import Graphs

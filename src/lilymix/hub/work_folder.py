@@ -10,6 +10,7 @@ from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest
 from lilymix.hub.caches import cache_folder
 from lilymix.hub.switch import files_in
+from lilymix.launch import spans_machines
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ def work_folder(output: Path, part_of: Path | None = None) -> Path:
     top = next(outer, part_of.resolve() if part_of and output.is_relative_to(part_of.resolve()) else output)
     if not os.path.ismount(top) and (not top.parent.exists() or os.access(top.parent, os.W_OK)):
         return top.with_name(f".{'--'.join(output.relative_to(top.parent).parts)}{PRIVATE}")
-    if os.environ.get("WORLD_SIZE", "1") != os.environ.get("LOCAL_WORLD_SIZE", os.environ.get("WORLD_SIZE", "1")):
+    if spans_machines():
         raise LilymixError(
             f"The machines share their work in a folder beside {top}, where there is no room for one on the same "
             f"disk. Give a subfolder, such as {top / 'run'}, as --output_dir."

@@ -13,7 +13,6 @@ from lilymix.hub.cards import RunRecord
 from lilymix.hub.locations import downloading, public_name
 from lilymix.hub.output import CARD
 from lilymix.hub.weights_file import KIND, WEIGHTS_FILE
-from lilymix.imitation.data.steps import RobotSteps
 from lilymix.imitation.learning_config import LearnConfig, read_bounds
 from lilymix.imitation.named_weights import resolve_weights
 from lilymix.imitation.remix.frozen_features import encode_frames
@@ -25,6 +24,7 @@ from lilymix.imitation.selection import episode_table, select_episodes
 from lilymix.mixing.weights import MixtureWeights, weights_folder
 from lilymix.models.policy import DiscretePolicy
 from lilymix.models.policy.cameras import FrozenCamera, TrainedCamera
+from lilymix.policy_data.steps import RobotSteps
 from lilymix.robots.audit import audit_robots
 from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.domain import SPLITS

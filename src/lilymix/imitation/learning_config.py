@@ -8,12 +8,12 @@ import numpy as np
 
 from lilymix.errors import LilymixError
 from lilymix.hub.weights_file import read_shares
-from lilymix.imitation.data.frames import decoding_workers
 from lilymix.imitation.selection import EPISODES_HELP
 from lilymix.mixing.bounds import bound_weights
 from lilymix.mixing.group_dro_config import check_update_settings
 from lilymix.mixing.sampler import global_batch_size
 from lilymix.options import option
+from lilymix.policy_data.frames import decoding_workers
 from lilymix.robots.dataset import RobotDataset
 from lilymix.textfiles import check_names
 from lilymix.training import RunConfig

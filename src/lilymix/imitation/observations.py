@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from lilymix.errors import LilymixError
-from lilymix.imitation.data.frames import square_frame
 from lilymix.models.policy.modeling_diffusion import DiffusionPolicy
+from lilymix.policy_data.frames import square_frame
 from lilymix.textfiles import check_names
 
 STATE_KEYS = ("state", "agent_pos", "observation")

@@ -13,16 +13,16 @@ from transformers import set_seed
 from lilymix.errors import LilymixError
 from lilymix.hub.cards import RunRecord
 from lilymix.hub.locations import downloading
-from lilymix.imitation.data.encoding import diffusion_encoding
-from lilymix.imitation.data.frames import decoding_workers
-from lilymix.imitation.data.holdout import align_duplicates
-from lilymix.imitation.data.steps import RobotSteps
 from lilymix.imitation.diffusion_trainer import DiffusionTrainer
 from lilymix.imitation.named_weights import resolve_mixture, resolve_weights
 from lilymix.imitation.policy_config import PolicyTrainingConfig
 from lilymix.mixing.sampler import keep_batch
 from lilymix.models.policy.configuration_diffusion import DiffusionPolicyConfig
 from lilymix.models.policy.modeling_diffusion import DiffusionPolicy
+from lilymix.policy_data.encoding import diffusion_encoding
+from lilymix.policy_data.frames import decoding_workers
+from lilymix.policy_data.holdout import align_duplicates
+from lilymix.policy_data.steps import RobotSteps
 from lilymix.progress import show_progress
 from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.domain import SPLITS, Domain

@@ -21,10 +21,10 @@ from lilymix.vln.agents.collator import PathCollator
 from lilymix.vln.agents.dataset import NavigationDataset
 from lilymix.vln.agents.ranking import ranked_queries
 from lilymix.vln.checkpoints.for_finetuning import init_for_finetuning, masked_model
+from lilymix.vln.evaluation.walk_metrics import MAIN_METRICS, METRICS
 from lilymix.vln.finetuning_config import FinetuningConfig
 from lilymix.vln.finetuning_trainer import NavigationTrainer
 from lilymix.vln.matterport.annotations import VLNEpisode, read_annotations
-from lilymix.vln.metrics import MAIN_METRICS, METRICS
 from lilymix.vln.task_data import FinetuningData, environment_digest
 
 logger = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from typing import Any
 from lilymix.mixing.sampler import global_batch_size
 from lilymix.options import option
 from lilymix.training import RunConfig
-from lilymix.vln.metrics import LOWER_IS_BETTER
+from lilymix.vln.evaluation.walk_metrics import LOWER_IS_BETTER
 
 HEADS = ("navigation", "ranking")
 GPU_EPOCHS = 30

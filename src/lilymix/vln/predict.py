@@ -26,11 +26,11 @@ from lilymix.models.lily import LilyConfig, LilyForNavigation, LilyForPathRankin
 from lilymix.options import option
 from lilymix.processes import Processes
 from lilymix.textfiles import read_json
-from lilymix.vln.agents.environment import Environment
 from lilymix.vln.agents.fusion import SCORES, other_scores, scoring_record
 from lilymix.vln.agents.ranking import Ranker, best_candidate, ranked_queries, with_exploration
 from lilymix.vln.agents.search import Agent
 from lilymix.vln.checkpoints.initialization import load_lily, size_of
+from lilymix.vln.environment import Environment
 from lilymix.vln.evaluation.scoring import score_predictions
 from lilymix.vln.matterport.annotations import Query, VLNEpisode
 from lilymix.vln.matterport.predictions import (

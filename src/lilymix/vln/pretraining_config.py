@@ -15,10 +15,10 @@ from lilymix.models.lily.modeling_pretraining import PRETRAINING_TASKS
 from lilymix.options import option
 from lilymix.textfiles import check_names
 from lilymix.training import RunConfig
+from lilymix.vln.samples.dataset import PAPER_PATHS_PER_VIDEO
 from lilymix.vln.samples.negatives import JUDGMENT_NEGATIVES
 from lilymix.workers import cores_per_process
 
-PAPER_PATHS_PER_VIDEO = 500
 # A new model needs this many paths however few the videos are; the small one converges long before the paper's count.
 MIN_PATHS, MAX_SMALL_PATHS = 4_800, 400_000
 # The paper draws about three. Far beyond that, a few short clips are memorised before the first evaluation.

@@ -15,9 +15,9 @@ from lilymix.textfiles import StrPath
 from lilymix.vln.evaluation.failures import OUTCOMES, first_wrong_step, outcome
 from lilymix.vln.evaluation.plots import SIZE, top_down_plot
 from lilymix.vln.evaluation.scoring import read_scoring_inputs, score_predictions
+from lilymix.vln.evaluation.walk_metrics import goal_viewpoints, r2r_metrics
 from lilymix.vln.matterport.annotations import VLNEpisode
 from lilymix.vln.matterport.graphs import Graph
-from lilymix.vln.metrics import goal_viewpoints, r2r_metrics
 
 EPISODES_FILE, REPORT_FILE = "episodes.csv", "report.html"
 PLOTS_PER_OUTCOME = 24

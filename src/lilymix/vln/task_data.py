@@ -8,7 +8,7 @@ from lilymix.fingerprints import digest, file_stamp
 from lilymix.hub.locations import public_name
 from lilymix.options import option
 from lilymix.textfiles import check_names
-from lilymix.vln.agents.environment import Environment
+from lilymix.vln.environment import Environment
 from lilymix.vln.features.store import open_features
 from lilymix.vln.matterport.annotations import TASKS, VLNEpisode, in_languages, load_split
 from lilymix.vln.matterport.graphs import Graphs

@@ -4,9 +4,9 @@ import pytest
 
 from lilymix.errors import LilymixError
 from lilymix.imitation import policy_training
-from lilymix.imitation.data.holdout import align_duplicates, split_steps
-from lilymix.imitation.data.steps import RobotSteps
 from lilymix.imitation.policy_config import PolicyTrainingConfig
+from lilymix.policy_data.holdout import align_duplicates, split_steps
+from lilymix.policy_data.steps import RobotSteps
 from lilymix.robots.domain import SPLITS
 from lilymix.robots.planning.duplicates import SplitAssignments
 from tests.support.folders import contents

@@ -11,10 +11,11 @@ from lilymix.errors import LilymixError
 from lilymix.textfiles import read_json
 from lilymix.vln.builders import build_annotations
 from lilymix.vln.evaluation.scoring import score_file
+from lilymix.vln.evaluation.walk_metrics import dynamic_time_warping, r2r_metrics
 from lilymix.vln.matterport.annotations import load_split
 from lilymix.vln.matterport.graphs import Graphs
 from lilymix.vln.matterport.predictions import read_candidates, read_predictions
-from lilymix.vln.metrics import dynamic_time_warping, load_metric, r2r_metrics
+from lilymix.vln.metrics import load_metric
 from tests.support.navigation import write_graph, write_json, write_rxr
 
 REAL = {

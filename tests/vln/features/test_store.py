@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from lilymix.errors import LilymixError
 from lilymix.hub.caches import cache_folder
-from lilymix.vln.agents.environment import Environment
+from lilymix.vln.environment import Environment
 from lilymix.vln.features import files as feature_files
 from lilymix.vln.features import store as feature_store
 from lilymix.vln.features.store import open_features

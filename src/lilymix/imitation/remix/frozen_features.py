@@ -7,14 +7,14 @@ import numpy as np
 import torch
 
 from lilymix.devices import autocast, fast_dtype
-from lilymix.imitation.data.deltas import evenly_spaced
-from lilymix.imitation.data.encoding import as_config
-from lilymix.imitation.data.frames import FrameReader
-from lilymix.imitation.data.steps import RobotSteps
 from lilymix.imitation.learning_config import LearnConfig
 from lilymix.imitation.remix.scoring import Batch, map_batches
 from lilymix.models.policy.cameras import FrozenCamera
 from lilymix.pca import principal_directions
+from lilymix.policy_data.deltas import evenly_spaced
+from lilymix.policy_data.encoding import as_config
+from lilymix.policy_data.frames import FrameReader
+from lilymix.policy_data.steps import RobotSteps
 from lilymix.training import TrainingRun
 
 WIDTH = 32

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from transformers import PrinterCallback, Trainer, set_seed
 
-from lilymix.imitation.data.deltas import sample_runs
-from lilymix.imitation.data.steps import RobotSteps
 from lilymix.imitation.learning_config import LearnConfig
 from lilymix.models.policy import DiscretePolicy, DiscretePolicyConfig
+from lilymix.policy_data.deltas import sample_runs
+from lilymix.policy_data.steps import RobotSteps
 from lilymix.progress import show_progress
 from lilymix.training import TrainingRun
 

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from lilymix.imitation.data.steps import RobotSteps
 from lilymix.imitation.learning_config import LearnConfig
 from lilymix.imitation.remix.cuts import cut_domains, sure_moves
 from lilymix.imitation.remix.reference import Reference
@@ -16,6 +15,7 @@ from lilymix.imitation.remix.scoring import Batch, map_batches, training_precisi
 from lilymix.mixing.group_dro_trainer import GroupDROTrainer
 from lilymix.mixing.sampler import DomainSampler, global_batch_size, keep_batch, training_sampler
 from lilymix.models.policy import DiscretePolicy
+from lilymix.policy_data.steps import RobotSteps
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,6 @@ from typing import Any
 import numpy as np
 
 from lilymix.errors import LilymixError
-from lilymix.imitation.data.deltas import delta_encoding, roughness
-from lilymix.imitation.data.encoding import stored_encoding
-from lilymix.imitation.data.holdout import MOST_FOLDS, split_steps
-from lilymix.imitation.data.steps import RobotSteps
 from lilymix.imitation.learning_config import LearnConfig
 from lilymix.imitation.remix.checkpoints import best_checkpoints, last_before_overfitting
 from lilymix.imitation.remix.frozen_features import FrozenFeatures
@@ -30,6 +26,10 @@ from lilymix.imitation.remix.verdicts import (
 )
 from lilymix.mixing.bounds import bound_weights
 from lilymix.models.policy import DiscretePolicyConfig
+from lilymix.policy_data.deltas import delta_encoding, roughness
+from lilymix.policy_data.encoding import stored_encoding
+from lilymix.policy_data.holdout import MOST_FOLDS, split_steps
+from lilymix.policy_data.steps import RobotSteps
 from lilymix.training import TrainingRun
 
 logger = logging.getLogger(__name__)

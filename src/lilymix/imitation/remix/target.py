@@ -12,13 +12,13 @@ import numpy as np
 import torch
 
 from lilymix.errors import LilymixError
-from lilymix.imitation.data.deltas import evenly_spaced
 from lilymix.imitation.remix.checkpoints import best_checkpoints
 from lilymix.imitation.remix.phases import Trial
 from lilymix.imitation.remix.reference import train_reference
 from lilymix.imitation.remix.scoring import Batch, map_batches, training_precision
 from lilymix.imitation.remix.signals import Estimate, estimate
 from lilymix.models.policy import DiscretePolicyConfig
+from lilymix.policy_data.deltas import evenly_spaced
 from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.domain import Domain
 

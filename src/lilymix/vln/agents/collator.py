@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from lilymix.models.lily import LilyProcessor, Node
 from lilymix.vln.agents.dataset import NavigationExample
-from lilymix.vln.agents.environment import Environment
+from lilymix.vln.environment import Environment
 from lilymix.vln.samples.masking import mask_batch
 
 FAILING_NEGATIVES = 3

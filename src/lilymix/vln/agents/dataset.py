@@ -11,12 +11,12 @@ import numpy as np
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import stable_seed
 from lilymix.models.lily import LilyConfig
-from lilymix.vln.agents.environment import Environment
 from lilymix.vln.agents.ranking import candidate_paths, check_lengths
+from lilymix.vln.environment import Environment
+from lilymix.vln.evaluation.walk_metrics import goal_viewpoints
 from lilymix.vln.matterport.annotations import Query, VLNEpisode
 from lilymix.vln.matterport.objects import BoundingBoxes
 from lilymix.vln.matterport.predictions import Candidates, read_candidates
-from lilymix.vln.metrics import goal_viewpoints
 from lilymix.vln.task_data import TaskData
 
 logger = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from transformers import BatchFeature
 from lilymix.errors import LilymixError
 from lilymix.models.lily import LilyConfig, LilyForPathRanking, LilyProcessor, Node
 from lilymix.models.lily.processing_lily import pad_rows
-from lilymix.vln.agents.environment import Environment
+from lilymix.vln.environment import Environment
 from lilymix.vln.matterport.annotations import Query, VLNEpisode, optional_ids
 from lilymix.vln.matterport.graphs import Graph, Graphs
 from lilymix.vln.matterport.predictions import Candidates, Prediction, path_from_start

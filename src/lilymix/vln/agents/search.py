@@ -12,8 +12,8 @@ from lilymix.models.lily.layers_lily import Projections
 from lilymix.models.lily.navigator_lily import encode_instructions, score_options, score_routes, start_map
 from lilymix.models.lily.observation_lily import Observation
 from lilymix.models.lily.route_lily import Route
-from lilymix.vln.agents.environment import Environment
 from lilymix.vln.agents.ranking import refuse_nan
+from lilymix.vln.environment import Environment
 from lilymix.vln.matterport.annotations import Query
 from lilymix.vln.matterport.predictions import NO_OBJECT, Candidates, Prediction
 

@@ -18,7 +18,6 @@ from lilymix.models.lily import (
 )
 from lilymix.pca import principal_directions
 from lilymix.vln.agents.dataset import NavigationDataset
-from lilymix.vln.agents.environment import Environment
 from lilymix.vln.checkpoints.initialization import (
     TEXT_MODELS,
     adapt_to_features,
@@ -28,6 +27,7 @@ from lilymix.vln.checkpoints.initialization import (
     resize_vision_head,
 )
 from lilymix.vln.checkpoints.small_model import init_identity_attention
+from lilymix.vln.environment import Environment
 from lilymix.vln.features.captions import PREFIX
 from lilymix.vln.finetuning_config import FinetuningConfig
 

@@ -9,11 +9,11 @@ from statistics import fmean
 from lilymix.errors import LilymixError, format_list
 from lilymix.textfiles import StrPath, read_all
 from lilymix.vln.evaluation.splits import open_splits, predicted_split
+from lilymix.vln.evaluation.walk_metrics import r2r_metrics, reverie_metrics
 from lilymix.vln.matterport.annotations import VLNEpisode, optional_ids
 from lilymix.vln.matterport.graphs import Graphs
 from lilymix.vln.matterport.objects import BoundingBoxes
 from lilymix.vln.matterport.predictions import OBJECT_KEYS, Prediction, path_from_start, read_predictions
-from lilymix.vln.metrics import r2r_metrics, reverie_metrics
 
 logger = logging.getLogger(__name__)
 

@@ -11,10 +11,10 @@ from lilymix.textfiles import StrPath, check_names
 from lilymix.tours.instructions import DescribedInstruction, draw_instruction
 from lilymix.tours.trajectories import sample_trajectory
 from lilymix.vln.domains import TourDomain, domain_weights, open_domains
-from lilymix.vln.pretraining_config import PAPER_PATHS_PER_VIDEO
 from lilymix.vln.samples.negatives import node_contents
 from lilymix.vln.samples.pairs import Sample
 
+PAPER_PATHS_PER_VIDEO = 500
 # The sampler draws indices with replacement. From this many times the run's paths, it seldom draws one twice.
 INDICES_PER_PATH, MAX_INDICES = 16, 2**23
 DESCRIBED_RATE = 0.5  # of the paths for which `pairs` holds a describer's text

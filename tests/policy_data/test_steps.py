@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lilymix.imitation.data.deltas import delta_encoding, roughness
-from lilymix.imitation.data.holdout import fold_episodes, split_steps
-from lilymix.imitation.data.steps import RobotSteps
+from lilymix.policy_data.deltas import delta_encoding, roughness
+from lilymix.policy_data.holdout import fold_episodes, split_steps
+from lilymix.policy_data.steps import RobotSteps
 from tests.support.operators import steer
 from tests.support.robots import built_dataset, frame_code, frame_number, make_episodes
 
@@ -66,8 +66,8 @@ def test_every_encoding_of_one_dataset_has_the_same_statistics(encodings):
 
 
 def test_a_sample_of_a_large_domain_still_tells_smooth_from_rough(encodings, monkeypatch):
-    monkeypatch.setattr("lilymix.imitation.data.deltas.SAMPLE_RUNS", 2)
-    monkeypatch.setattr("lilymix.imitation.data.deltas.RUN_LENGTH", 40)
+    monkeypatch.setattr("lilymix.policy_data.deltas.SAMPLE_RUNS", 2)
+    monkeypatch.setattr("lilymix.policy_data.deltas.RUN_LENGTH", 40)
     steps = RobotSteps(encodings, BOTH, ["targets", "noise"])
     assert (roughness(steps, delta_encoding(steps)) > 0.4).tolist() == [False, True]
 

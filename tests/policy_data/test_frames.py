@@ -1,6 +1,6 @@
 import pytest
 
-from lilymix.imitation.data.frames import decoding_workers
+from lilymix.policy_data.frames import decoding_workers
 
 
 @pytest.mark.parametrize(("cores", "gpus", "workers"), [(64, 1, 12), (32, 8, 3), (4, 8, 0)])

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from lilymix.errors import LilymixError
-from lilymix.imitation.data.frames import FrameReader
 from lilymix.models.policy.cameras import AUGMENTATION_NUMBERS
+from lilymix.policy_data.frames import FrameReader
 from lilymix.robots.action_kinds import copied_state, next_actions
 from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.planning.duplicates import numbers_digest

@@ -3,8 +3,8 @@
 import numpy as np
 
 from lilymix.errors import LilymixError
-from lilymix.imitation.data.deltas import evenly_spaced
-from lilymix.imitation.data.steps import RobotSteps
+from lilymix.policy_data.deltas import evenly_spaced
+from lilymix.policy_data.steps import RobotSteps
 from lilymix.robots.planning.duplicates import Key, duplicate_keys
 
 FEWEST_EPISODES = 6

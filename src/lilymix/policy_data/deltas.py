@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from lilymix.imitation.data.encoding import as_config, stored_encoding
-from lilymix.imitation.data.steps import RobotSteps
+from lilymix.policy_data.encoding import as_config, stored_encoding
+from lilymix.policy_data.steps import RobotSteps
 from lilymix.robots.relevance import relevant_states
 from lilymix.robots.statistics import Moments, Statistics
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from lilymix.fingerprints import digest
-from lilymix.imitation.data.steps import RobotSteps
+from lilymix.policy_data.steps import RobotSteps
 
 
 def stored_encoding(steps: RobotSteps) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from lilymix import (
     push_folder,
 )
 from lilymix.imitation import lerobot_export
-from lilymix.robots.planning.opening import open_sources
+from lilymix.robots.reading import open_sources
 from lilymix.robots.settings import RobotsSettings
 from tests.support.folders import contents
 from tests.support.hub import USER
@@ -58,10 +58,10 @@ def export(dataset, folder, weights="size", episodes=None, **settings):
 
 def read_back(folder):
     """Each episode's origin, actions, states, tasks and frames."""
-    (source,) = (opened.episodes for opened in open_sources(folder, RobotsSettings()))
+    (source,) = open_sources(folder)
     origins = pd.read_csv(folder / "meta/origins.csv").itertuples()
     for origin, episode in zip(origins, source.read(source.reader.episodes, source.selection.cameras), strict=True):
-        frames = [list(own.images(episode.kept)) for own in episode.frames.values()]
+        frames = [list(own.images(episode.kept)) for own in episode.cameras.values()]
         yield origin, episode.action, episode.state, episode.tasks, frames
 
 
@@ -248,12 +248,12 @@ def test_lerobot_itself_reads_the_export_and_trains_on_it(name, robots, exported
     subprocess.run([LEROBOT / "python", "-c", READ_IN_LEROBOT, folder, tmp_path / "read.npz"], check=True, env=env)
 
     read, origins = dict(np.load(tmp_path / "read.npz")), pd.read_csv(folder / "meta/origins.csv")
-    sources = {source: open_sources(path, RobotsSettings())[0].episodes for source, path in paths.items()}
+    sources = {source: open_sources(path, RobotsSettings())[0] for source, path in paths.items()}
     for index, step, action, state, pixels, task in zip(*read.values(), strict=True):
         source = sources[origins["source"][index]]
         ref = source.reader.episodes[origins["source_episode"][index]]
         for episode in source.read([ref], source.selection.cameras):
-            (frame,) = episode.frames[source.selection.cameras[0]].images([step])
+            (frame,) = episode.cameras[source.selection.cameras[0]].images([step])
             assert np.array_equal(action, episode.action[step]) and np.array_equal(state, episode.state[step])
             assert task == episode.tasks[step] and abs(255 * pixels.transpose(1, 2, 0) - frame).mean() < 4
 

@@ -75,7 +75,7 @@ def test_each_dimension_merges_by_what_it_is():
     action = np.column_stack([ramp, ramp, ramp > 0, ramp, np.isin(ramp, [-3]) * 1.0 - np.isin(ramp, [2])])
     rules = merging_rules("relative", action, ["x", "joint_vel", "a[2]", "gripper_width", "gripper_command"])
     assert rules == ("sum", "mean", "hold", "hold", "pulse")
-    merged = Resampling(3, rules).actions(action, np.array([0, 3, 6, 9]))
+    merged = Resampling(3, rules).actions(action)
     assert merged.tolist() == [[-12, -4, 0, -5, 1], [-3, -1, 0, -2, 0], [6, 2, 1, 1, -1], [15, 5, 1, 4, 0]]
 
 

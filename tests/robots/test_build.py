@@ -92,7 +92,7 @@ def test_an_interrupted_build_resumes_from_its_finished_batches(root, small_batc
 
 def test_a_rerun_redoes_only_what_changed(root, monkeypatch):
     planned, plan_source = [], planning._plan_source
-    monkeypatch.setattr(planning, "_plan_source", lambda o, *a: planned.append(o.source.name) or plan_source(o, *a))
+    monkeypatch.setattr(planning, "_plan_source", lambda o, *a: planned.append(o.name) or plan_source(o, *a))
     build(root / "lab", root / "robots")
     assert planned == []
     write_robomimic(root / "lab/sim.hdf5", changed := make_episodes([4, 4, 4], 2, 6, seed=3))

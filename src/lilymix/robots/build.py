@@ -18,11 +18,13 @@ from lilymix.hub.stored import read_card_header
 from lilymix.robots.dataset import KIND, RobotDataset
 from lilymix.robots.domain import SPLITS, Domain
 from lilymix.robots.planning.domains import DomainPlan, plan_sources
-from lilymix.robots.planning.opening import OpenedSource, open_sources
 from lilymix.robots.planning.rows import split_tables
 from lilymix.robots.planning.survey import survey
+from lilymix.robots.reading import open_sources
 from lilymix.robots.settings import RobotsSettings
+from lilymix.robots.sources.arguments import SourceArguments
 from lilymix.robots.sources.reopening import remember_sources
+from lilymix.robots.sources.source import Source
 from lilymix.robots.subsets import copy_rows
 from lilymix.textfiles import StrPath, read_json
 from lilymix.workers import on_main_process
@@ -33,9 +35,7 @@ logger = logging.getLogger(__name__)
 _WORTH_KEEPING = 100_000_000
 
 
-def build_robots(
-    sources: StrPath | Sequence[StrPath], output_dir: StrPath, settings: RobotsSettings | None = None
-) -> RobotDataset:
+def build_robots(sources: SourceArguments, output_dir: StrPath, settings: RobotsSettings | None = None) -> RobotDataset:
     """Build the dataset, reusing whatever an earlier or interrupted build of the same sources finished.
 
     ```python
@@ -46,6 +46,8 @@ def build_robots(
 
     Args:
         sources: Each is `[NAME=]SOURCE`, where a source is a path or a Hub id, or else a YAML file that lists them.
+            A dict maps each name to a source, or to any iterable of episodes such as
+            `{"action": (T, A), "state": (T, S), "images": {"top": (T, H, W, 3)}, "task": "text", "fps": 10}`.
 
     Under `accelerate launch` the main process builds, with workers of its own, while the others wait.
     """
@@ -53,12 +55,12 @@ def build_robots(
     return RobotDataset(output_dir)
 
 
-def _update(sources: StrPath | Sequence[StrPath], output_dir: StrPath, settings: RobotsSettings) -> None:
+def _update(sources: SourceArguments, output_dir: StrPath, settings: RobotsSettings) -> None:
     opened = open_sources(sources, settings)
     for source in opened:
         logger.info("%s", source.describe_choices())
     fingerprint = digest([source.fingerprint for source in opened], Path(output_dir).expanduser().resolve().name)
-    paths = [source.source.found.path for source in opened]
+    paths = [source.path for source in opened]
     _refuse_around(Path(output_dir).expanduser(), paths)
     with OutputFolder(output_dir, KIND, inputs=paths) as output:
         work = output.private / "batches"
@@ -73,7 +75,7 @@ def _update(sources: StrPath | Sequence[StrPath], output_dir: StrPath, settings:
                     shutil.rmtree(work, ignore_errors=True)
                 raise
         shutil.rmtree(work, ignore_errors=True)
-        remember_sources([source.source for source in opened], output.private)
+        remember_sources([source.given for source in opened], output.private)
 
 
 def _refuse_around(output: Path, sources: Sequence[Path]) -> None:
@@ -85,17 +87,15 @@ def _refuse_around(output: Path, sources: Sequence[Path]) -> None:
             )
 
 
-def _build(
-    opened: list[OpenedSource], output: OutputFolder, work: Path, settings: RobotsSettings, fingerprint: str
-) -> None:
+def _build(opened: list[Source], output: OutputFolder, work: Path, settings: RobotsSettings, fingerprint: str) -> None:
     alone = len(opened) == 1
     # Being alone changes the names of a source's domains only if it is cut into several.
-    keys = {o.source.name: digest(_peer_fingerprints(o, opened), alone and bool(o.episodes.grouping)) for o in opened}
+    keys = {o.name: digest(_peer_fingerprints(o, opened), alone and bool(o.grouping)) for o in opened}
     stored = {} if settings.overwrite else _stored_sources(output.path)
     _refuse_removal([name for name, source in stored.items() if source not in keys], output.path)
     previous, contents = _previous_build(output, keys)
     # Every source is checked before any is written, so that bad input shows early.
-    planned = plan_sources([source for source in opened if source.source.name not in contents], settings, alone)
+    planned = plan_sources([source for source in opened if source.name not in contents], settings, alone)
     if contents and _overlap(
         contents | _contents(planned)
     ):  # the splits of sources with duplicates depend on each other
@@ -126,7 +126,7 @@ def _build(
         elif previous:
             logger.info("Reusing %s, which is unchanged.", domain.name)
             copy_rows(previous, domain, writer)
-    options = {o.source.name: {k: v for k, v in asdict(o.source.options).items() if v is not None} for o in opened}
+    options = {o.name: {k: v for k, v in asdict(o.options).items() if v is not None} for o in opened}
     metadata = {
         "domains": [domain.to_dict() for domain in domains],
         "normalization": settings.normalization,
@@ -135,7 +135,7 @@ def _build(
     defaults = RobotsSettings().shared()
     changed = {key: value for key, value in settings.shared().items() if value != defaults[key]}
     run = RunRecord(
-        data={o.source.name: "@".join(filter(None, (o.source.public_id, o.source.revision))) for o in opened},
+        data={o.name: "@".join(filter(None, (o.given.public_id, o.given.revision))) for o in opened},
         settings=changed | {f"{name}: {key}": value for name in options for key, value in options[name].items()},
     )
     writer.commit(metadata=metadata, run=run, default_config=domains[0].name, fingerprint=fingerprint)
@@ -143,14 +143,10 @@ def _build(
     replace_file(output.private / "reusable.json", json.dumps(record))
 
 
-def _peer_fingerprints(source: OpenedSource, opened: Sequence[OpenedSource]) -> list[str]:
+def _peer_fingerprints(source: Source, opened: Sequence[Source]) -> list[str]:
     """A source's statistics depend on all the sources of its robot."""
-    robot = source.source.options.robot
-    return (
-        [other.fingerprint for other in opened if other.source.options.robot == robot]
-        if robot
-        else [source.fingerprint]
-    )
+    robot = source.options.robot
+    return [other.fingerprint for other in opened if other.options.robot == robot] if robot else [source.fingerprint]
 
 
 def _stored_sources(folder: Path) -> dict[str, str]:
@@ -177,8 +173,8 @@ def _raise_with_other_faults(error: LilymixError, plans: Sequence[DomainPlan], s
     for plan in (plan for plan in plans if plan.cameras):
         refs, cameras = [ref for refs in plan.refs.values() for ref in refs], list(plan.cameras.values())
         with faults.gather():
-            plan.episodes.reader.fetch(refs, cameras)
-            survey(plan.episodes, refs, cameras, plan.domain.name, settings.num_proc, faults, decode=True)
+            plan.source.reader.fetch(refs, cameras)
+            survey(plan.source, refs, cameras, plan.domain.name, settings.num_proc, faults, decode=True)
     faults.raise_all()
 
 

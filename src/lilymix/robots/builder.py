@@ -2,7 +2,7 @@
 
 import pathlib
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import datasets
@@ -12,10 +12,11 @@ from datasets.builder import Key
 from lilymix.errors import LilymixError
 from lilymix.robots.domain import SPLITS
 from lilymix.robots.planning.domains import plan_sources
-from lilymix.robots.planning.opening import open_sources
 from lilymix.robots.planning.rows import split_tables
+from lilymix.robots.reading import open_sources
 from lilymix.robots.settings import RobotsSettings
-from lilymix.textfiles import StrPath, check_names
+from lilymix.robots.sources.arguments import SourceArguments
+from lilymix.textfiles import check_names
 
 
 class RobotDomainsBuilder(datasets.ArrowBasedBuilder):
@@ -36,7 +37,7 @@ class RobotDomainsBuilder(datasets.ArrowBasedBuilder):
 
     def __init__(
         self,
-        sources: StrPath | Sequence[StrPath],
+        sources: SourceArguments,
         config_name: str | None = None,
         settings: RobotsSettings | None = None,
         **kwargs: Any,

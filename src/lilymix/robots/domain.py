@@ -11,6 +11,7 @@ import numpy as np
 from lilymix.robots.statistics import Statistics
 
 SPLITS = ("train", "validation")
+VIEW_SIDE = 8
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,18 @@ class Domain:
     findings: tuple[str, ...]
     robot: str | None = None
     """What the user called the robot, to declare that several sources were recorded on it."""
+    robot_type: str | None = None
+    """What the source calls it."""
+    source_files: tuple[str, ...] = ()
+    """By `episode_index`, each episode's file in the source. This and `successes` are empty in older datasets."""
+    successes: tuple[bool | None, ...] = ()
+    """By `episode_index`, what the source says of each episode's outcome."""
+    success_from: str | None = None
+    """The key or folder that says it."""
+    same_calibration: bool = False
+    """The user said that its joints have the zeros of the other sources', whatever ranges they cover."""
+    views: tuple[list[int], ...] = ()
+    """For each camera, one frame in 8x8 levels of grey, which is enough to tell which way up it is."""
 
     @property
     def statistics_key(self) -> tuple[str, str]:

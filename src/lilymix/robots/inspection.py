@@ -1,7 +1,7 @@
 """`robots inspect`: what a source or a built dataset holds, and what is odd about it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from lilymix.errors import LilymixError, format_list
 from lilymix.hub.locations import hub_reference, locate
@@ -10,14 +10,15 @@ from lilymix.hub.stored import read_card_header
 from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.domain import Domain
 from lilymix.robots.planning.domains import plan_sources
-from lilymix.robots.planning.opening import open_sources
+from lilymix.robots.reading import open_sources
 from lilymix.robots.settings import RobotsSettings
+from lilymix.robots.sources.arguments import SourceArguments
 from lilymix.textfiles import StrPath
 
 _NUMERIC = ("episodes", "steps", "validation", "full size", "Hz", "action", "state")
 
 
-def inspect_robots(sources: StrPath | Sequence[StrPath], settings: RobotsSettings | None = None) -> list[Domain]:
+def inspect_robots(sources: SourceArguments, settings: RobotsSettings | None = None) -> list[Domain]:
     """The domains of built datasets, and those that `robots build` would make of other sources. Writes nothing.
 
     ```python
@@ -27,13 +28,19 @@ def inspect_robots(sources: StrPath | Sequence[StrPath], settings: RobotsSetting
     ```
     """
     settings = settings or RobotsSettings()
+    if isinstance(sources, Mapping):
+        return _plan(sources, settings)
     arguments = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
     built = [argument for argument in arguments if _is_built(argument)]
     domains = [domain for argument in built for domain in RobotDataset(argument).domains.values()]
     if len(built) < len(arguments):
-        opened = open_sources([argument for argument in arguments if argument not in built], settings)
-        domains += [plan.domain for plan in plan_sources(opened, settings, alone=len(opened) == 1)]
+        domains += _plan([argument for argument in arguments if argument not in built], settings)
     return domains
+
+
+def _plan(arguments: SourceArguments, settings: RobotsSettings) -> list[Domain]:
+    sources = open_sources(arguments, settings)
+    return [plan.domain for plan in plan_sources(sources, settings, alone=len(sources) == 1)]
 
 
 def format_table(domains: Sequence[Domain]) -> str:

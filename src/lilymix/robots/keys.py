@@ -1,5 +1,6 @@
 """The names under which labs store each thing. Readers, and the choice of keys, know no others."""
 
+import fnmatch
 import re
 from collections.abc import Iterable
 
@@ -12,6 +13,17 @@ def spelling(key: str) -> str:
 def key_parts(key: str) -> list[str]:
     """`observation.images.top` and `observation/images/top` are the same path."""
     return re.split(r"[./]", key)
+
+
+def matching(pattern: str, keys: Iterable[str]) -> list[str]:
+    """The keys that are `pattern`, in which `*` and `?` stand for any text and any character. Brackets are text."""
+    wildcards = re.compile(fnmatch.translate(pattern.replace("[", "[[]")))
+    return [key for key in keys if wildcards.match(key)]
+
+
+def joint_name(name: str) -> str:
+    """`wrist_roll.pos`, `wrist_roll_joint` and `WristRoll` are one joint."""
+    return spelling(re.sub(r"([._ -](pos|position|joint|angle))+$", "", name, flags=re.IGNORECASE))
 
 
 class Names:
@@ -60,7 +72,10 @@ LAST_FLAG = Names(
     "is_last done dones next.done terminated truncated terminal terminals timeouts terminations truncations"
 )
 SPLIT_COLUMN = Names("split data_split dataset_split split_name subset set partition")
-OUTCOME_FOLDER = Names("success failure")
+SUCCESS = Names("success is_success successful is_successful episode_success is_episode_successful task_success")
+SUCCESS_FOLDER = Names("success")
+OUTCOME_FOLDER = Names(SUCCESS_FOLDER, "failure")
+RATE = Names("fps frame_rate control_hz control_freq control_frequency hz")
 # These describe the recording, not the robot, so nobody misses them.
 BOOKKEEPING = Names(
     *(EPISODE, EPISODE_ENDS, ORDER, FIRST_FLAG, LAST_FLAG, SPLIT_COLUMN),

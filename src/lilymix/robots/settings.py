@@ -27,6 +27,10 @@ class SourceSettings:
     action_kind: str | None = None
     jpeg_channels: str | None = None
     robot: str | None = None
+    units: tuple[str, ...] | None = None
+    joints: tuple[str, ...] | None = None
+    rename_cameras: tuple[str, ...] | None = None
+    rename_tasks: tuple[str, ...] | None = None
 
 
 @dataclass
@@ -40,7 +44,7 @@ class RobotsSettings:
     ```
     """
 
-    action: list[str] | None = per_source("Keys of the action, in order. NAME=KEY,KEY is for one source, as below.")
+    action: list[str] | None = per_source("The action's keys or patterns, in order. NAME=KEY,KEY is for one source.")
     state: list[str] | None = per_source("Keys of the state, or 'none'. By default, the low-dimensional observations.")
     cameras: list[str] | None = per_source("Cameras to store, the primary first, or 'none'. By default, all in colour.")
     task: list[str] | None = per_source("Key of the task's text.")
@@ -55,6 +59,13 @@ class RobotsSettings:
     robot: list[str] | None = per_source(
         "A name for the robot. Its sources share statistics and are compared as peers."
     )
+    units: list[str] | None = per_source(
+        "degrees_to_radians, radians_to_degrees, mm_to_m or m_to_mm; CONVERSION:NAME,NAME for only some dimensions."
+    )
+    joints: list[str] | None = per_source("The joints' names in the order to read them in, whatever their suffixes.")
+    rename_cameras: list[str] | None = per_source("OLD:NEW, as in fixed:top.")
+    rename_tasks: list[str] | None = per_source("OLD:NEW for a task's text, or *:NEW for every task.")
+    same_calibration: bool = option(False, "The sources' joints cover other ranges, but have the same zeros.")
 
     keep_non_finite: bool = option(False, "Store episodes with NaN or infinite values, for the audit to leave out.")
     overwrite: bool = option(False, "Remove the output's domains that this build does not make.")
@@ -83,4 +94,4 @@ class RobotsSettings:
     def shared(self) -> dict[str, Any]:
         """The settings that decide every domain's rows."""
         names = ("no_images", "image_size", "fps", "max_episodes", "validation_fraction", "normalization", "seed")
-        return {name: getattr(self, name) for name in (*names, "keep_non_finite")}
+        return {name: getattr(self, name) for name in (*names, "keep_non_finite", "same_calibration")}

@@ -11,8 +11,8 @@ from PIL import Image
 from lilymix.robots.action_kinds import Steps, next_actions
 from lilymix.robots.dataset import RobotDataset, to_matrix
 from lilymix.robots.domain import Domain, EpisodeList
+from lilymix.robots.episode import Episode
 from lilymix.robots.readers.frames import EncodedFrames, Frames, Size
-from lilymix.robots.sources.episodes import Episode
 from lilymix.robots.sources.reopening import ReopenedSource, changed_source
 
 # A mean difference in levels of 255. Another version of a decoder or of JPEG's encoder stays below it.
@@ -57,7 +57,7 @@ class DomainReader:
                 jpegs = own[column].combine_chunks().field("bytes").to_pylist()
                 stored = EncodedFrames(f"{self.dataset.name}, {self.domain.name}", jpegs)
                 if episode and self.source:
-                    frames[key] = _checked(episode.frames[self.source.cameras[column]], kept, stored, sizes.get(key))
+                    frames[key] = _checked(episode.cameras[self.source.cameras[column]], kept, stored, sizes.get(key))
                 else:
                     frames[key] = stored.arrays(kept, sizes.get(key))
             action = next_actions(steps[0]) if self.shifted else steps[0]

@@ -11,8 +11,8 @@ import pyarrow as pa
 from tqdm.auto import tqdm
 
 from lilymix.errors import LilymixError
+from lilymix.robots.episode import Episode
 from lilymix.robots.planning.domains import DomainPlan
-from lilymix.robots.sources.episodes import Episode
 from lilymix.workers import batched, ordered_map
 
 # Steps in a batch of work, and in a row group, without images and with them.
@@ -24,7 +24,7 @@ def split_tables(plan: DomainPlan, split: str, work_dir: Path, num_proc: int | N
     """The split's rows in order, one table for each row group. The tables do not depend on `num_proc`."""
     steps = plan.domain.episodes[split].steps
     batches = batched(range(len(steps)), steps.__getitem__, _BATCH_STEPS[bool(plan.cameras)])
-    plan.episodes.reader.fetch(plan.refs[split], list(plan.cameras.values()))
+    plan.source.reader.fetch(plan.refs[split], list(plan.cameras.values()))
     work_dir.mkdir(parents=True, exist_ok=True)
     with tqdm(total=sum(steps), desc=f"Writing {plan.domain.name}", unit=" steps", disable=None, delay=1) as progress:
         for path in ordered_map(partial(_write_batch, plan, split, work_dir), batches, num_proc):
@@ -44,10 +44,10 @@ def _write_batch(plan: DomainPlan, split: str, folder: Path, positions: list[int
     with unfinished.open("wb") as file:
         with pa.ipc.new_stream(file, schema) as writer:
             waiting: list[pa.RecordBatch] = []
-            episodes = plan.episodes.read(refs, list(plan.cameras.values()))
+            episodes = plan.source.read(refs, list(plan.cameras.values()))
             for episode, ref, position in zip(episodes, refs, positions, strict=True):
                 if len(episode) != listed.steps[position]:
-                    raise LilymixError(f"{plan.episodes.reader.where(ref)} changed during the build. Run it again.")
+                    raise LilymixError(f"{plan.source.reader.where(ref)} changed during the build. Run it again.")
                 for rows in _episode_rows(plan, episode, listed.index[position], ref.number, schema, size):
                     waiting.append(rows)
                     if sum(map(len, waiting)) >= size:
@@ -64,7 +64,7 @@ def _episode_rows(
     plan: DomainPlan, episode: Episode, index: int, number: int, schema: pa.Schema, size: int
 ) -> Iterator[pa.RecordBatch]:
     jpegs = {
-        column: episode.frames[key].jpegs(episode.kept, plan.domain.cameras[column])
+        column: episode.cameras[key].jpegs(episode.kept, plan.domain.cameras[column])
         for column, key in plan.cameras.items()
     }
     for start in range(0, len(episode), size):

@@ -4,16 +4,15 @@ import hashlib
 from collections import Counter
 from collections.abc import Sequence
 
-from lilymix.fingerprints import stable_seed
 from lilymix.robots.planning.survey import EpisodeSummary
-from lilymix.robots.readers.base import EpisodeRef
-from lilymix.robots.sources.episodes import EpisodeSource
+from lilymix.robots.readers.base import draw
+from lilymix.robots.sources.source import Source
 
 Splits = dict[str, list[EpisodeSummary]]
 
 
 def find_repeats(
-    source: EpisodeSource, episodes: Sequence[EpisodeSummary], cameras: Sequence[str]
+    source: Source, episodes: Sequence[EpisodeSummary], cameras: Sequence[str]
 ) -> list[tuple[EpisodeSummary, EpisodeSummary]]:
     """Pairs of a repeat and its original, which is a training episode if any of the copies is.
 
@@ -27,18 +26,12 @@ def find_repeats(
     for summary, episode in zip(suspects, source.read([e.ref for e in suspects], cameras), strict=True):
         content = hashlib.blake2b(summary.numbers + summary.task.encode())
         for camera in cameras:
-            for image in episode.frames[camera].images(episode.kept[[0, len(episode) // 2, -1]]):
+            for image in episode.cameras[camera].images(episode.kept[[0, len(episode) // 2, -1]]):
                 content.update(image.tobytes())
         original = originals.setdefault((summary.group, content.digest()), summary)
         if original is not summary:
             repeats.append((summary, original))
     return repeats
-
-
-def draw(refs: Sequence[EpisodeRef], count: int, *seed: object) -> set[int]:
-    """The positions of `count` episodes. An episode's lot depends on its own number alone, so adding episodes to a
-    source moves few of the others between splits."""
-    return set(sorted(range(len(refs)), key=lambda position: stable_seed(*seed, refs[position].number))[:count])
 
 
 def choose_held_out(episodes: Sequence[EpisodeSummary], use_own_split: bool, fraction: float, seed: int) -> set[int]:

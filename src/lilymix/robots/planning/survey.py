@@ -9,9 +9,10 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from lilymix.errors import Faults, LilymixError
+from lilymix.robots.episode import Episode
 from lilymix.robots.planning.duplicates import numbers_digest
 from lilymix.robots.readers.base import EpisodeRef
-from lilymix.robots.sources.episodes import Episode, EpisodeSource
+from lilymix.robots.sources.source import Source
 from lilymix.robots.statistics import Moments
 from lilymix.workers import batched, ordered_map
 
@@ -31,6 +32,8 @@ class EpisodeSummary:
     """Of the action and the state, side by side."""
     missing_frames: tuple[float, ...]
     """For each camera, the share of steps that have no frame."""
+    success: bool | None
+    success_from: str | None
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Survey:
 
 
 def survey(
-    source: EpisodeSource,
+    source: Source,
     refs: Sequence[EpisodeRef],
     cameras: Sequence[str],
     name: str,
@@ -65,14 +68,14 @@ def survey(
     return Survey(episodes, recorded, len(refs) - len(episodes))
 
 
-_Facts = tuple[int, str, bytes, str, Moments, tuple[float, ...]]
+_Facts = tuple[int, str, bytes, str, Moments, tuple[float, ...], bool | None, str | None]
 
 
 def _summarise(
-    source: EpisodeSource, cameras: Sequence[str], decode: bool, refs: list[EpisodeRef]
+    source: Source, cameras: Sequence[str], decode: bool, refs: list[EpisodeRef]
 ) -> tuple[dict[int, tuple[int, _Facts | None]], list[LilymixError]]:
     def summarise(episode: Episode) -> tuple[int, _Facts | None]:
-        for frames in episode.frames.values():
+        for frames in episode.cameras.values():
             frames.check()
             deque(frames.images(episode.kept) if decode else (), maxlen=0)
         return episode.recorded_steps, _facts(episode, cameras) if len(episode) else None
@@ -84,5 +87,14 @@ def _summarise(
 def _facts(episode: Episode, cameras: Sequence[str]) -> _Facts:
     numbers = numbers_digest(episode.action, episode.state)
     moments = Moments.of(np.hstack([episode.action, episode.state]))
-    missing = tuple(episode.frames[camera].missing / episode.recorded_steps for camera in cameras)
-    return len(episode), episode.group, numbers, episode.tasks[0], moments, missing
+    missing = tuple(episode.cameras[camera].missing / episode.recorded_steps for camera in cameras)
+    return (
+        len(episode),
+        episode.group,
+        numbers,
+        episode.tasks[0],
+        moments,
+        missing,
+        episode.success,
+        episode.success_from,
+    )

@@ -13,7 +13,8 @@ from lilymix.errors import LilymixError, format_list
 from lilymix.robots import keys
 from lilymix.robots.keys import key_parts
 from lilymix.robots.limits import MAX_FILE_STEPS, MAX_RECORD_BYTES, check_limit, check_resolution
-from lilymix.robots.readers.base import EpisodeRef, Field, Reader, Record, as_text
+from lilymix.robots.readers.base import EpisodeRef, Field, Reader, Record
+from lilymix.robots.readers.columns import as_text, from_numbers, from_texts
 from lilymix.robots.readers.files import reading
 from lilymix.robots.readers.frames import ArrayFrames, EncodedFrames, MissingFrames, is_image_file, is_image_shape
 
@@ -45,6 +46,8 @@ class ArrayReader(Reader):
     def count_rows(arrays: Arrays, action: Sequence[str] | None = None) -> int:
         """The length of the group's actions; 0 if it has none."""
         parts = [(key_parts(key), array.shape[0]) for key, array in arrays.items() if array.shape]
+        if matched := [key for name in action or () for key in keys.matching(name, arrays) if arrays[key].shape]:
+            return arrays[matched[0]].shape[0]
         for wanted in map(key_parts, (*(action or ()), "actions", "action")):
             lengths = [steps for key, steps in parts if key[: len(wanted)] == wanted]
             if lengths := lengths or [steps for key, steps in parts if key[-len(wanted) :] == wanted]:
@@ -91,9 +94,9 @@ class ArrayReader(Reader):
                 if kind == "image":
                     record.frames[key] = MissingFrames(where, steps)
                 elif kind == "text":
-                    record.texts[key] = [as_text(attributes.get(key))] * steps
+                    record.columns[key] = from_texts([as_text(attributes.get(key))] * steps)
                 elif isinstance(attributes.get(key), int | float):
-                    record.numbers[key] = np.full((steps, 1), attributes[key])
+                    record.columns[key] = from_numbers(np.full(steps, attributes[key]))
             elif kind == "image" and field.shape:
                 check_resolution(field.shape, where)
                 record.frames[key] = ArrayFrames(where, _Rows(self, array, episode))
@@ -101,11 +104,11 @@ class ArrayReader(Reader):
                 record.frames[key] = EncodedFrames(where, _Rows(self, array, episode), missing=0)
             elif kind == "text":
                 texts = [as_text(value) for value in np.ravel(array[rows] if array.size > 1 else array[...])]
-                record.texts[key] = texts if array.size > 1 else texts * steps
+                record.columns[key] = from_texts(texts if array.size > 1 else texts * steps)
             else:
                 size = steps * field.width * array.dtype.itemsize
                 check_limit(size, MAX_RECORD_BYTES, f"{where}: its size in bytes", "Leave that key out.")
-                record.numbers[key] = array[rows].reshape(steps, -1)
+                record.columns[key] = from_numbers(array[rows])
         return record
 
 

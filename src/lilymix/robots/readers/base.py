@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import pyarrow as pa
 
-from lilymix.errors import Faults
+from lilymix.errors import Faults, LilymixError
+from lilymix.fingerprints import stable_seed
 from lilymix.robots.readers.frames import Frames
 
 
@@ -50,16 +52,29 @@ class EpisodeRef:
     held_out: bool = False
     """In the source's own validation or test split."""
     filter_keys: tuple[str, ...] = ()
+    split: str = ""
+    """The name of its split, where the source has one for it."""
+    notes: tuple[tuple[str, Any], ...] = ()
+    """What the source's index of episodes says about it."""
+
+    @property
+    def file(self) -> str:
+        place = self.location[0] if isinstance(self.location, tuple) else self.location
+        name = (place if isinstance(place, Path) else place.path).name
+        return self.label[: self.label.find(name) + len(name)]
 
 
 @dataclass
 class Record:
-    """The requested fields of one episode: numbers (T, W), one text a step, and frames not yet decoded."""
+    """The requested fields of one episode as they were recorded: columns of T rows, and frames not yet decoded."""
 
     steps: int
-    numbers: dict[str, np.ndarray] = field(default_factory=dict)
-    texts: dict[str, list[str]] = field(default_factory=dict)
+    columns: dict[str, pa.Array] = field(default_factory=dict)
     frames: dict[str, Frames] = field(default_factory=dict)
+
+
+class EmptySourceError(LilymixError):
+    """A source in which nothing was recorded. In a folder of others, it is named and passed over."""
 
 
 class Reader(ABC):
@@ -83,6 +98,16 @@ class Reader(ABC):
         self.fps: float | None = None
         self.dataset_name: str | None = None
         """The name that the source gives itself."""
+        self.robot_type: str | None = None
+        self.declared: dict[str, dict[str, Any]] = {}
+        """The `features` of a LeRobot dataset, as it describes them."""
+        self.tasks: dict[int, str] = {}
+        """The table of tasks, where columns refer to them by number."""
+
+    @property
+    def column_keys(self) -> list[str]:
+        """The fields that `read` can give as columns."""
+        return [key for key, field in self.fields.items() if field.kind in ("number", "text") and field.width]
 
     @abstractmethod
     def read(self, episodes: Iterable[EpisodeRef], keys: Sequence[str]) -> Iterator[Record]:
@@ -101,7 +126,7 @@ def frame_rate(value: Any) -> float | None:
     return float(value) if is_number and 0 < value < math.inf else None
 
 
-def as_text(value: Any) -> str:
-    # JSON can spell half a character, fixed-width fields are padded, and word processors join words with U+00A0.
-    data = value if isinstance(value, bytes) else b"" if value is None else str(value).encode(errors="replace")
-    return data.decode(errors="replace").rstrip("\0").replace("\xa0", " ")
+def draw(refs: Sequence[EpisodeRef], count: int, *seed: object) -> set[int]:
+    """The positions of `count` episodes. An episode's lot depends on its own number alone, so adding episodes to a
+    source moves few of the others between splits."""
+    return set(sorted(range(len(refs)), key=lambda position: stable_seed(*seed, refs[position].number))[:count])

@@ -17,7 +17,8 @@ from lilymix.hub.locations import inside
 from lilymix.robots import keys
 from lilymix.robots.limits import MAX_EPISODE_STEPS, check_limit
 from lilymix.robots.readers.arrays import ArrayReader, Span, episode_ends
-from lilymix.robots.readers.base import EpisodeRef, Record, as_text, frame_rate
+from lilymix.robots.readers.base import EpisodeRef, Record, frame_rate
+from lilymix.robots.readers.columns import as_text
 from lilymix.robots.readers.files import reading
 from lilymix.robots.readers.frames import EncodedFrames
 from lilymix.textfiles import natural_order
@@ -212,7 +213,11 @@ def _frame_rate(header: dict[str, Any]) -> float | None:
     simulator = _json(environment.get("sim_args"))
     period = (frame_rate(simulator.get("dt")) or 0) * (frame_rate(simulator.get("decimation")) or 1)
     control = _json(environment.get("env_kwargs")) | _json(header.get("env_info"))
-    return frame_rate(header.get("fps")) or frame_rate(control.get("control_freq")) or (1 / period if period else None)
+    return (
+        frame_rate(header.get(keys.RATE.first(header) or ""))
+        or frame_rate(control.get("control_freq"))
+        or (1 / period if period else None)
+    )
 
 
 def _attributes(file: h5py.File, demo: str) -> dict[str, str | float]:

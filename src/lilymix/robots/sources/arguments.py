@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,16 @@ from lilymix.robots.readers.base import frame_rate
 from lilymix.robots.readers.lerobot.hub_videos import HubVideos
 from lilymix.robots.settings import RobotsSettings, SourceSettings
 from lilymix.robots.sources.discovery import DetectedDataset, discover
+from lilymix.robots.sources.episode_dicts import EpisodeDicts, save_episodes
 from lilymix.robots.sources.presets import PRESETS
 from lilymix.textfiles import StrPath, check_names, read_yaml
 
+# `[NAME=]SOURCE`, several of them, or by name a path or a user's own episodes.
+SourceArguments = StrPath | Sequence[StrPath] | Mapping[str, StrPath | EpisodeDicts]
+
 OPTIONS = tuple(field.name for field in fields(SourceSettings))
-_KEY_LISTS = ("action", "state", "cameras")
+_KEY_LISTS = ("action", "state", "cameras", "joints", "rename_cameras")
+_TEXT_LISTS = ("units", "rename_tasks")  # their items may hold commas
 _WITHOUT_MEDIA = (
     *("*.json", "*.jsonl", "*.md", "*.csv", "*.tsv", "*.parquet", "*.arrow", "*.tfrecord*"),
     *("*.hdf5", "*.h5", "*.hdf", "*.zarr/*", "*.zip"),
@@ -50,10 +55,13 @@ class _Entry:
     options: dict[str, Any]
 
 
-def resolve_sources(arguments: StrPath | Sequence[StrPath], settings: RobotsSettings) -> list[RobotSource]:
+def resolve_sources(arguments: SourceArguments, settings: RobotsSettings) -> list[RobotSource]:
     """Find, and if need be download, the datasets behind `[NAME=]SOURCE` arguments. The result is sorted by name."""
-    arguments = [arguments] if isinstance(arguments, str | os.PathLike) else arguments
-    entries = [entry for argument in arguments for entry in _entries(argument)]
+    if isinstance(arguments, Mapping):
+        entries = [_named_entry(check_name(name), source) for name, source in arguments.items()]
+    else:
+        arguments = [arguments] if isinstance(arguments, str | os.PathLike) else arguments
+        entries = [entry for argument in arguments for entry in _entries(argument)]
     if not entries:
         raise LilymixError("No source was given. Name at least one dataset.")
     expanded = [source for found in check_all(lambda entry: _expand(entry, settings), entries) for source in found]
@@ -67,12 +75,22 @@ def resolve_sources(arguments: StrPath | Sequence[StrPath], settings: RobotsSett
     return sorted(merged, key=lambda source: source.name)
 
 
+def _named_entry(name: str, source: StrPath | EpisodeDicts) -> _Entry:
+    if isinstance(source, str | os.PathLike):
+        return _Entry(name, source, {})
+    folder, fps = save_episodes(name, source)
+    return _Entry(name, folder, {"source_fps": fps})
+
+
 def _entries(argument: StrPath) -> list[_Entry]:
-    if isinstance(argument, str) and "=" in argument and not Path(argument).exists():
+    if not isinstance(argument, str | os.PathLike):
+        raise LilymixError('A source is a path or a Hub id. Give episodes of your own a name, as in {"lab": episodes}.')
+    # `Path.exists` raises for a name that is too long to be a file's.
+    if isinstance(argument, str) and "=" in argument and not os.path.exists(argument):  # noqa: PTH110
         name, _, location = argument.partition("=")
         if not location.strip():
             raise LilymixError(f"{argument!r} gives no source after the '='. Write NAME=PATH or NAME=HUB_ID.")
-        if Path(location).exists() or not any(slash in name for slash in "/\\"):
+        if os.path.exists(location) or not any(slash in name for slash in "/\\"):  # noqa: PTH110
             return [_Entry(check_name(name), location, {})]
     if Path(argument).suffix.lower() in (".yaml", ".yml"):
         return _read_sources_file(Path(argument).expanduser())
@@ -105,10 +123,14 @@ def _read_sources_file(path: Path) -> list[_Entry]:
 
 
 def _option(key: str, value: Any, where: str) -> Any:
+    if key.startswith("rename_") and isinstance(value, dict):
+        value = [f"{old}:{new}" for old, new in value.items()]
     items = value if isinstance(value, list) else [value]
     if any(isinstance(item, list | dict | bool) or item is None for item in items):
         raise LilymixError(f"{where}: {key} cannot be {value!r}. Give text, in quotes if need be.")
     texts = [str(item).strip() for item in items]
+    if key in _TEXT_LISTS:
+        return tuple(texts)
     if key in _KEY_LISTS:
         keys = tuple(part.strip() for text in texts for part in text.split(",") if part.strip())
         if key == "action" and keys in ((), ("none",)):

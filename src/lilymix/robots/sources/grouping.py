@@ -6,10 +6,12 @@ from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from lilymix.errors import LilymixError, format_list
 from lilymix.robots.keys import key_parts
 from lilymix.robots.readers.base import EpisodeRef, Reader, Record
+from lilymix.robots.readers.columns import innermost, to_numbers, to_texts
 from lilymix.robots.sources.selection import named
 from lilymix.textfiles import natural_order
 
@@ -38,12 +40,13 @@ class Grouping:
 
     def _value(self, record: Record) -> str:
         """The field's commonest value in the episode."""
-        if self.key in record.texts:
-            texts = Counter(filter(None, map(str.strip, record.texts[self.key])))
-            return texts.most_common(1)[0][0] if texts else ""
-        if self.key not in record.numbers:
+        if self.key not in record.columns:
             return ""
-        values = record.numbers[self.key][:, 0]
+        column = record.columns[self.key]
+        if not pa.types.is_primitive(innermost(column.type)):
+            texts = Counter(filter(None, map(str.strip, to_texts(column))))
+            return texts.most_common(1)[0][0] if texts else ""
+        values = to_numbers(column, f"The column {self.key!r}")[:, 0]
         numbers = Counter(value for value in values.tolist() if not math.isnan(value))
         if not numbers:
             return ""

@@ -10,12 +10,13 @@ from lilymix.errors import LilymixError, format_list
 from lilymix.hub.output import replace_file
 from lilymix.robots.dataset import LOCATIONS_FILE, RobotDataset
 from lilymix.robots.domain import Domain
+from lilymix.robots.episode import Episode
 from lilymix.robots.names import camera_columns
 from lilymix.robots.settings import RobotsSettings, SourceSettings
 from lilymix.robots.sources.arguments import RobotSource, resolve_sources
 from lilymix.robots.sources.discovery import DetectedDataset
-from lilymix.robots.sources.episodes import Episode, EpisodeSource
 from lilymix.robots.sources.resampling import Resampling
+from lilymix.robots.sources.source import Source
 from lilymix.textfiles import StrPath
 
 logger = logging.getLogger(__name__)
@@ -26,7 +27,7 @@ class ReopenedSource:
     """`cameras` has the source's key for each image column, and `positions` each episode number's places in it."""
 
     path: Path
-    episodes: EpisodeSource
+    episodes: Source
     cameras: dict[str, str]
     positions: dict[int, list[int]]
     resampling: Resampling | None
@@ -85,14 +86,14 @@ def _reopen(found: DetectedDataset, dataset: RobotDataset, domain: Domain) -> Re
     options = SourceSettings(**settings["sources"][domain.source])
     reader = found.open(options)
     reader.faults.raise_all()
-    episodes = EpisodeSource.open(reader, options, str(found.path), keep_non_finite=True)
+    episodes = Source.open(RobotSource(domain.source, found, options, "", found.path), reader, keep_non_finite=True)
     cameras = {column: key for key, column in camera_columns(episodes.selection.cameras).items()}
     if missing := domain.cameras.keys() - cameras.keys():
         raise changed_source(found.path, f"it lacks the camera {min(missing)}")
     positions: dict[int, list[int]] = {}
     for place, ref in enumerate(reader.episodes):
         positions.setdefault(ref.number, []).append(place)
-    ratio = (episodes.recorded_fps(options) or 0) / settings["fps"] if settings["fps"] else 1
+    ratio = (episodes.recorded_fps or 0) / settings["fps"] if settings["fps"] else 1
     return ReopenedSource(found.path, episodes, cameras, positions, Resampling(ratio, ()) if ratio > 1 else None)
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from lilymix.errors import LilymixError, format_list
 from lilymix.robots import keys as known
@@ -32,16 +33,29 @@ def select(fields: Fields, options: SourceSettings, where: str) -> Selection:
     numbers = {key: field for key, field in fields.items() if field.kind == "number" and field.width}
     images = {key: field for key, field in fields.items() if field.kind == "image"}
     texts = {key: field for key, field in fields.items() if field.kind == "text"}
-    action = find_action(numbers, where) if options.action is None else named(options.action, numbers, "action", where)
-    state = find_state(numbers, action) if options.state is None else named(options.state, numbers, "state", where)
+    # What is recorded once, such as an attribute `action_dim`, describes the steps and is no part of them.
+    steps = {key: field for key, field in numbers.items() if field.per_step}
+    action = find_action(steps, where) if options.action is None else named(options.action, numbers, "action", where)
+    state = find_state(steps, action) if options.state is None else named(options.state, numbers, "state", where)
+    if options.joints:
+        action, state = (_in_order(keys, options.joints, fields) for keys in (action, state))
     cameras = find_cameras(images) if options.cameras is None else named(options.cameras, images, "camera", where)
     task = known.TASK.first(texts, part=-1) if options.task is None else named([options.task], texts, "task", where)[0]
     if options.action is None:
-        _refuse_text_in_action(action, texts, where)
+        _refuse_text_in_action(action, {key: field for key, field in texts.items() if field.per_step}, where)
     for what, keys, limit in (("action", action, MAX_ACTION_WIDTH), ("state", state, MAX_STATE_WIDTH)):
         width = sum(fields[key].width for key in keys)
         check_limit(width, limit, f"{where}: the width of the {what}", f"Name fewer or other keys with --{what}.")
     return Selection(action, state, cameras, task)
+
+
+def _in_order(keys: tuple[str, ...], joints: Sequence[str], fields: Fields) -> tuple[str, ...]:
+    """`keys` in the order in which `joints` lists their numbers, if it lists those of them all."""
+    listed = [known.joint_name(name) for name in joints]
+    starts = accumulate((fields[key].width for key in keys), initial=0)
+    names = dimension_names(keys, fields)
+    firsts = {key: known.joint_name(names[start]) for key, start in zip(keys, starts, strict=False)}
+    return tuple(sorted(keys, key=lambda key: listed.index(firsts[key]))) if {*firsts.values()} <= {*listed} else keys
 
 
 def describe_left_out(fields: Fields, used: Iterable[str | None]) -> list[str]:
@@ -77,13 +91,15 @@ def _refuse_text_in_action(action: Sequence[str], texts: Fields, where: str) -> 
 
 
 def named(names: Sequence[str], fields: Fields, what: str, where: str) -> tuple[str, ...]:
-    """The keys that the user means by `names`: each is a key, a group of keys, or the end of just one key."""
+    """The keys that the user means by `names`: a key, a group of keys, the end of just one key, or a pattern."""
     keys: list[str] = []
     for name in names:
         parts = key_parts(name.removeprefix("steps/"))
         same = [name] if name in fields else [key for key in fields if spelling(key) == spelling("/".join(parts))]
         group = _flatten([key for key in fields if key_parts(key)[: len(parts)] == parts])
         ending = [key for key in fields if key_parts(key)[-len(parts) :] == parts]
+        if not same and re.search(r"[*?]", name):
+            group = next(filter(None, (known.matching(start + name, fields) for start in ("", "*/", "*."))), [])
         if not same and not group and len(ending) > 1:
             raise LilymixError(f"{where}: the {what} {name!r} is ambiguous. Write one of: {format_list(ending, 40)}.")
         check_names([] if same or group or ending else [name], fields, f"{what} key", where)

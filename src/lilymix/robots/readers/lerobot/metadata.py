@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,12 @@ import pyarrow.parquet as pq
 from lilymix.errors import LilymixError
 from lilymix.hub.locations import inside
 from lilymix.robots.keys import is_held_out
-from lilymix.robots.readers.base import as_text
+from lilymix.robots.readers.columns import as_text
 from lilymix.robots.readers.files import head, reading, refuse_placeholder, walk
 from lilymix.textfiles import read_json, read_lines
 
 INFO = "meta/info.json"
+_LEROBOTS_ENTRY = re.compile(r"episode_index|tasks?|length|dataset_(from|to)_index|stats|(data|videos|meta|stats)/.*")
 
 
 @dataclass(frozen=True)
@@ -30,14 +32,27 @@ class Metadata:
     unfinished: list[Path]
     """Episode tables that a recorder left without their footer, as it does when it is not closed."""
 
-    def split_episodes(self, numbers: Iterable[int], held_out: bool) -> set[int]:
-        """Those of `numbers` in the validation and test splits, or in the training ones. A split is "start:stop"."""
+    @cached_property
+    def splits(self) -> dict[str, range]:
+        """The episodes of each split, which is written "start:stop"."""
         splits = self.info.get("splits")
         named = splits.items() if isinstance(splits, dict) else ()
-        texts = (str(span) for name, span in named if (is_held_out(name) if held_out else name.startswith("train")))
-        matches = (re.fullmatch(r"(\d{0,18}):(\d{0,18})", text.replace(" ", "")) for text in texts)
-        spans = [range(int(span[1] or 0), int(span[2] or 2**62)) for span in matches if span]
+        spans = {name: re.fullmatch(r"(\d{0,18}):(\d{0,18})", str(span).replace(" ", "")) for name, span in named}
+        return {name: range(int(span[1] or 0), int(span[2] or 2**62)) for name, span in spans.items() if span}
+
+    def split_episodes(self, numbers: Iterable[int], held_out: bool) -> set[int]:
+        """Those of `numbers` in the validation and test splits, or in the training ones."""
+        spans = [s for name, s in self.splits.items() if (is_held_out(name) if held_out else name.startswith("train"))]
         return {number for number in numbers if any(number in span for span in spans)}
+
+    def split_of(self, episode: int) -> str:
+        """Where splits overlap, the narrowest says most."""
+        names = [name for name, span in self.splits.items() if episode in span]
+        return min(names, key=lambda name: len(self.splits[name]), default="")
+
+    def notes(self, episode: int) -> tuple[tuple[str, Any], ...]:
+        """What a lab added to the episode's entry."""
+        return tuple(item for item in self.episodes.get(episode, {}).items() if not _LEROBOTS_ENTRY.fullmatch(item[0]))
 
 
 def read_metadata(root: Path) -> Metadata:

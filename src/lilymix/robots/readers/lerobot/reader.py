@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from lilymix.errors import LilymixError, format_list
-from lilymix.robots.readers.base import EpisodeRef, Field, Record, as_text, frame_rate
+from lilymix.robots.readers.base import EmptySourceError, EpisodeRef, Field, Record, frame_rate
+from lilymix.robots.readers.columns import as_text, from_texts, to_numbers
 from lilymix.robots.readers.files import walk
 from lilymix.robots.readers.frames import MissingFrames
 from lilymix.robots.readers.lerobot.decoding import Clip, StepTimes, VideoCursor, VideoFrames
@@ -34,6 +35,13 @@ class LeRobotReader(ArrowReader):
         paths = [path for path in walk(root) if path.relative_to(root).parts[0] != "meta"]
         parquet = [path for path in paths if path.suffix == ".parquet"]
         parquet = [path for path in parquet if path.is_relative_to(root / "data")] or parquet
+        if metadata.info.get("storage_format") == "lance" or any(root.glob("*.lance")):
+            raise LilymixError(
+                f"{root} is a LeRobot dataset stored as Lance tables, which are not read. Give the dataset in Parquet "
+                "and MP4 files that it was converted from, or pass its episodes to `build_robots` from Python."
+            )
+        if not parquet and metadata.info.get("total_episodes") == 0:
+            raise EmptySourceError(f"{root} is empty: no episode was recorded in it.")
         if not parquet:
             raise LilymixError(f"{root} is a LeRobot dataset with no Parquet files. Download its data/ folder as well.")
         files = self.use_common_schema(self.open_each(parquet, TableFile), _declared_widths(metadata))
@@ -47,6 +55,8 @@ class LeRobotReader(ArrowReader):
             self.findings.append(f"{INFO} is missing, so the frame rate is unknown.")
         self.order_key = "frame_index" if self._is_scalar("frame_index") else None
         self.fps = frame_rate(metadata.info.get("fps"))
+        self.robot_type = as_text(metadata.info.get("robot_type")) or None
+        self.declared = metadata.features
         self.episodes = self._find_episodes(files, metadata)
         self.files += metadata.files
 
@@ -57,6 +67,11 @@ class LeRobotReader(ArrowReader):
         self._compare_with_metadata(metadata)
         self._find_tasks(metadata)
         self._find_videos(metadata, [p for p in hub_videos.paths() if p.is_relative_to(root)] if hub_videos else paths)
+
+    @property
+    def column_keys(self) -> list[str]:
+        """Also those that lilymix cannot interpret, since LeRobot can."""
+        return [key for key, field in self.fields.items() if field.kind != "image" and key not in self.clips]
 
     def fetch(self, episodes: Iterable[EpisodeRef], cameras: Sequence[str]) -> None:
         if self.hub_videos:
@@ -74,13 +89,13 @@ class LeRobotReader(ArrowReader):
             cursors = {key: stack.enter_context(closing(VideoCursor())) for key in videos}
             for episode, record in zip(episodes, super().read(episodes, columns), strict=True):
                 if looks_up_task:
-                    record.texts[TASK] = self._task_texts(episode, record)
-                index, seconds = (record.numbers.get(key) for key in ("frame_index", "timestamp"))
+                    record.columns[TASK] = from_texts(self._task_texts(episode, record))
+                index, seconds = (self._scalars(episode, record, key) for key in ("frame_index", "timestamp"))
                 rows = StepTimes(
                     record.steps,
                     self.fps,
-                    None if index is None else index[:, 0].astype(np.int64),
-                    None if seconds is None else seconds[:, 0].astype(np.float64),
+                    None if index is None else index.astype(np.int64),
+                    None if seconds is None else seconds.astype(np.float64),
                 )
                 for key in videos:
                     if clip := self.clips[key].get(episode.label):
@@ -88,6 +103,11 @@ class LeRobotReader(ArrowReader):
                     else:
                         record.frames[key] = MissingFrames(f"{self.where(episode)}: the video of {key!r}", record.steps)
                 yield record
+
+    def _scalars(self, episode: EpisodeRef, record: Record, key: str) -> np.ndarray | None:
+        if key not in record.columns or not self._is_scalar(key):
+            return None
+        return to_numbers(record.columns[key], f"{self.where(episode)}: {key!r}")[:, 0]
 
     def _is_scalar(self, key: str) -> bool:
         return key in self.fields and self.fields[key].kind == "number" and self.fields[key].width == 1
@@ -130,7 +150,10 @@ class LeRobotReader(ArrowReader):
                     leftovers.append(label)
                     continue
                 steps = sum(len(part.rows) for part in version)
-                episodes.append(EpisodeRef(number, label, version, steps, number in held_out))
+                split = metadata.split_of(number)
+                episodes.append(
+                    EpisodeRef(number, label, version, steps, number in held_out, (), split, metadata.notes(number))
+                )
         if leftovers:
             self.findings.append(
                 f"Skipped other copies of episodes that lie in their own files: {format_list(leftovers)}."
@@ -199,9 +222,9 @@ class LeRobotReader(ArrowReader):
 
     def _task_texts(self, episode: EpisodeRef, record: Record) -> list[str]:
         listed = self.episode_tasks.get(episode.number, "")
-        if "task_index" not in record.numbers:
+        if (indices := self._scalars(episode, record, "task_index")) is None:
             return [listed or (next(iter(self.tasks.values())) if len(self.tasks) == 1 else "")] * record.steps
-        return [self.tasks.get(index, listed) for index in record.numbers["task_index"][:, 0].tolist()]
+        return [self.tasks.get(index, listed) for index in indices.tolist()]
 
     def _find_videos(self, metadata: Metadata, paths: Sequence[Path]) -> None:
         embedded = [key for key, field in self.fields.items() if field.kind == "image"]

@@ -10,7 +10,8 @@ import numpy as np
 from lilymix.errors import LilymixError, format_list
 from lilymix.robots.keys import is_held_out
 from lilymix.robots.limits import check_resolution
-from lilymix.robots.readers.base import EpisodeRef, Field, Reader, Record, as_text
+from lilymix.robots.readers.base import EpisodeRef, Field, Reader, Record
+from lilymix.robots.readers.columns import as_text, from_numbers, from_texts
 from lilymix.robots.readers.files import head, refuse_placeholder
 from lilymix.robots.readers.frames import ArrayFrames, EncodedFrames, MissingFrames, is_image_file, is_image_shape
 from lilymix.robots.readers.rlds.features import read_features
@@ -70,7 +71,9 @@ class RLDSReader(Reader):
                 counts[split] = counts.get(split, 0) + len(records)
                 for position, record in enumerate(records):
                     label, place = f"{path.name}, record {position}", (path, *record)
-                    self.episodes.append(EpisodeRef(len(self.episodes), label, place, None, is_held_out(split)))
+                    self.episodes.append(
+                        EpisodeRef(len(self.episodes), label, place, None, is_held_out(split), split=split)
+                    )
         if strays:
             self.findings.append(f"Skipped shards of another schema: {format_list(strays, 20)}.")
         if not self.episodes:
@@ -130,9 +133,11 @@ class RLDSReader(Reader):
                 f"The episode is damaged, or {FEATURES} gives the wrong shape."
             )
         if field.kind == "number":
-            record.numbers[key] = values
+            # An Example holds every integer and flag in 64 bits.
+            is_declared = leaf.dtype == "bool" or np.can_cast(values.dtype, leaf.dtype, "same_kind")
+            record.columns[key] = from_numbers(values.astype(leaf.dtype) if is_declared else values, leaf.shape)
         elif field.kind == "text":
-            record.texts[key] = [as_text(value) for value in values]
+            record.columns[key] = from_texts([as_text(value) for value in values])
         elif isinstance(values, list):
             record.frames[key] = EncodedFrames(f"{where}: {key!r}", values)
         else:

@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from lilymix.errors import LilymixError, format_list
 from lilymix.robots.keys import CLOCK
-from lilymix.robots.readers.base import EpisodeRef, Field, Reader, Record
+from lilymix.robots.readers.base import EmptySourceError, EpisodeRef, Field, Reader, Record
+from lilymix.robots.readers.columns import to_numbers
 from lilymix.robots.readers.files import refuse_placeholder
 from lilymix.robots.readers.frames import MissingFrames
 from lilymix.robots.readers.tables import columns as arrow_columns
@@ -30,6 +31,10 @@ class Part:
 
     file: TableFile
     rows: range | np.ndarray
+
+    @property
+    def path(self) -> Path:
+        return self.file.path
 
     @property
     def indices(self) -> np.ndarray:
@@ -68,7 +73,7 @@ class ArrowReader(Reader):
         files = [file for file in files if len(file)]
         if not files:
             names = format_list(map(self.relative, empty)) or "none found"
-            raise LilymixError(f"{self.root} has no steps: its data files are missing or empty ({names}).")
+            raise EmptySourceError(f"{self.root} has no steps: its data files are missing or empty ({names}).")
         usual = _usual_signature(files, declared)
         kept = [file for file in files if _signature(file) >= usual]
         if strays := [file for file in files if not _signature(file) >= usual]:
@@ -114,7 +119,7 @@ class ArrowReader(Reader):
     def _record(self, episode: EpisodeRef, keys: Sequence[str], columns: dict[str, pa.Array]) -> Record:
         where = self.where(episode)
         if self.order_key in columns:
-            place = arrow_columns.numbers(columns[self.order_key], where)[:, 0]
+            place = to_numbers(columns[self.order_key], where)[:, 0]
             if (place[1:] < place[:-1]).any():
                 if self.order_key not in CLOCK and len(np.unique(place)) < len(place):
                     raise LilymixError(
@@ -129,12 +134,10 @@ class ArrowReader(Reader):
             if key not in columns or field.kind != self.fields[key].kind:
                 if self.fields[key].kind == "image":
                     record.frames[key] = MissingFrames(f"{where}: the camera {key!r}", record.steps)
-            elif field.kind == "number":
-                record.numbers[key] = arrow_columns.numbers(columns[key], f"{where}: {key!r}")
-            elif field.kind == "text":
-                record.texts[key] = arrow_columns.texts(columns[key])
-            else:
+            elif field.kind == "image":
                 record.frames[key] = arrow_columns.frames(columns[key], field, self.root, f"{where}: {key!r}")
+            else:
+                record.columns[key] = columns[key]
         return record
 
 

@@ -5,16 +5,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lilymix.errors import LilymixError
 from lilymix.hub.locations import inside
 from lilymix.robots import keys
 from lilymix.robots.limits import check_resolution
-from lilymix.robots.readers.base import Field, as_text
+from lilymix.robots.readers.base import Field
+from lilymix.robots.readers.columns import is_list, to_numbers
 from lilymix.robots.readers.frames import ArrayFrames, EncodedFrames, Frames, is_image_file, is_image_shape
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp")
@@ -82,31 +81,10 @@ def describe(column: pa.Array) -> Field:
     return Field("text" if pa.types.is_string(kind) or pa.types.is_large_string(kind) else "other")
 
 
-def is_list(kind: pa.DataType) -> bool:
-    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-
-
-def numbers(column: pa.Array, where: str) -> np.ndarray:
-    """(T, W). A null number becomes NaN."""
-    values = column
-    while is_list(values.type):
-        lengths = pc.min_max(values.value_lengths())
-        if values.null_count or lengths["min"] != lengths["max"]:
-            raise LilymixError(f"{where} is missing at some steps, or changes its length. Mend or remove the episode.")
-        values = values.flatten()
-    if pa.types.is_boolean(values.type):
-        values = values.cast(pa.int8())
-    return values.to_numpy(zero_copy_only=False).reshape(len(column), -1)
-
-
-def texts(column: pa.Array) -> list[str]:
-    return [as_text(value[0] if isinstance(value, list) and value else value or None) for value in column.to_pylist()]
-
-
 def frames(column: pa.Array, field: Field, root: Path, where: str) -> Frames:
     if field.shape:
         check_resolution(field.shape, where)
-        return ArrayFrames(where, numbers(column, where).reshape(len(column), *field.shape))
+        return ArrayFrames(where, to_numbers(column, where).reshape(len(column), *field.shape))
     column = column.flatten() if is_list(column.type) else column
     if not _is_file(column.type):
         return EncodedFrames(where, column.to_pylist())

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from lilymix.errors import LilymixError
 from lilymix.robots.limits import MAX_CELL_BYTES, MAX_EPISODE_STEPS, MAX_FILE_STEPS, MAX_RECORD_BYTES, check_limit
 from lilymix.robots.readers.base import Field
+from lilymix.robots.readers.columns import is_list
 from lilymix.robots.readers.files import reading
 from lilymix.robots.readers.tables import columns as arrow_columns
 from lilymix.workers import batched
@@ -75,7 +76,7 @@ class TableFile:
 
     def _values(self, block: int, key: str) -> pa.Array:
         values = self.read_block(block, [key])[key]
-        while arrow_columns.is_list(values.type):
+        while is_list(values.type):
             values = values.flatten()
         return values
 
@@ -149,7 +150,7 @@ class EpisodeRows(TableFile):
     def _outline(self) -> tuple[list[int], pa.Table]:
         stored = self.file.read_block(0, list(self.file.types))
         steps = self.file.fields[self.action].shape[0]
-        lists = {key: column for key, column in stored.items() if arrow_columns.is_list(column.type)}
+        lists = {key: column for key, column in stored.items() if is_list(column.type)}
         self.per_step = {key for key, cells in lists.items() if cells.value_lengths()[0].as_py() in (steps, steps + 1)}
         blocks = range(len(self.file.bounds) - 1)
         lengths = [len(self.file.read_block(block, [self.action])[self.action].flatten()) for block in blocks]

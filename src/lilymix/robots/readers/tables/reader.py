@@ -169,13 +169,19 @@ def _as_steps(files: list[TableFile], options: SourceSettings) -> list[TableFile
     opened: list[TableFile] = []
     episodes = 0
     for file in files:
-        action = (keys.Names(*options.action) if options.action else keys.ACTION).first(file.fields)
+        action = _action_column(file, options.action)
         if action and len(file) and len(file.fields[action].shape) == 2 and _row_per_episode(file, options.episode):
             opened.append(EpisodeRows(file, action, episodes))
             episodes += len(file)
         else:
             opened.append(file)
     return opened
+
+
+def _action_column(file: TableFile, names: tuple[str, ...] | None) -> str | None:
+    if names is None:
+        return keys.ACTION.first(file.fields)
+    return keys.Names(*names).first(file.fields) or next(iter(keys.matching(names[0], file.fields)), None)
 
 
 def _row_per_episode(file: TableFile, episode: str | None) -> bool:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from lilymix.errors import LilymixError, format_list
 from lilymix.robots.keys import HELD_OUT_SPLITS, SPLIT_COLUMN, is_held_out, key_parts
 from lilymix.robots.readers.base import EpisodeRef, Reader
-from lilymix.robots.readers.tables import columns as arrow_columns
+from lilymix.robots.readers.columns import is_list, to_texts
 from lilymix.robots.readers.tables.base import Part
 from lilymix.robots.readers.tables.files import TableFile
 
@@ -102,6 +102,6 @@ def follow_split_column(reader: Reader) -> None:
 
 def _cells(column: pa.Array) -> np.ndarray:
     """(T,) each row's text, as one shared object for each distinct value."""
-    texts = arrow_columns.texts(column if arrow_columns.is_list(column.type) else column.cast(pa.large_string()))
+    texts = to_texts(column if is_list(column.type) else column.cast(pa.large_string()))
     cleaned = {text: text.strip() for text in set(texts)}
     return np.array([cleaned[text] for text in texts], dtype=object)

@@ -4,6 +4,7 @@ The weights and inputs are random. The defaults need a large GPU; on a CPU, try 
 """
 
 import argparse
+import gc
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.lily_baseline import pad_like_the_original, plain_loss
+from lilymix.cuda_graphs import GraphedForward, Recorder, replaced
 from lilymix.models.lily import LilyConfig, LilyForPreTraining
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -46,6 +48,13 @@ def timed(work: Callable[[], object], repeats: int, warm_ups: int = 0) -> Timing
     for _ in range(repeats):
         work()
     return Timing(*(now() - start) / repeats)
+
+
+def peak_flop_rate() -> float:
+    """Of a large bfloat16 matrix product on random numbers."""
+    on_gpu = DEVICE.type == "cuda"
+    matrix = torch.randn(*[8192 if on_gpu else 2048] * 2, device=DEVICE, dtype=torch.bfloat16)
+    return 2 * len(matrix) ** 3 / timed(lambda: matrix @ matrix, 20 if on_gpu else 3, 1).seconds
 
 
 def make_model(shape: str, blocks: int) -> LilyForPreTraining:
@@ -132,6 +141,7 @@ def measure_step(
         model.zero_grad()
 
     if DEVICE.type == "cuda":
+        gc.collect()
         torch.cuda.reset_peak_memory_stats()
     timing = timed(step, args.repeats, args.warm_ups)
     return timing, torch.cuda.max_memory_allocated() if DEVICE.type == "cuda" else sum(kept.values())
@@ -147,10 +157,17 @@ def report_training(model: LilyForPreTraining, shape: str, floor: float, args: a
     }
     model.train()
     results = {name: measure_step(model, *way, args) for name, way in ways.items()}
+    if DEVICE.type == "cuda":
+        bucketed = model.bucket(batch)
+        for name, compile_layers in {"ours, CUDA graphs": False, "ours, CUDA graphs, compiled": True}.items():
+            if compile_layers and args.no_compile:
+                continue
+            with replaced(model, "forward", GraphedForward(model, Recorder(model.device), compile_layers)):
+                results[name] = measure_step(model, lambda: model(**bucketed).loss, True, True, args)
     slow, large = results["baseline"]
     for name, (timing, memory) in results.items():
         print(
-            f"| step, {shape} | {name} | {timing.wall:.3f} | {timing.cpu:.3f} | {slow.seconds / timing.seconds:.2f}x "
+            f"| step, {shape} | {name} | {timing.wall:.4f} | {timing.cpu:.3f} | {slow.seconds / timing.seconds:.2f}x "
             f"| {memory / 2**30:.2f} GiB, {memory / large:.0%} | {flop / timing.seconds / floor:.0%} |",
             flush=True,
         )
@@ -165,11 +182,11 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=10)
     parser.add_argument("--warm_ups", type=int, default=3 if on_gpu else 0)
     parser.add_argument("--no_optimizer", action="store_true", help="For few pairs, beside which it would dominate.")
+    parser.add_argument("--no_compile", action="store_true", help="Leave out the way that takes a minute to start.")
     args = parser.parse_args()
 
     torch.manual_seed(0)
-    matrix = torch.randn(*[8192 if on_gpu else 2048] * 2, device=DEVICE, dtype=torch.bfloat16)
-    floor = 2 * len(matrix) ** 3 / timed(lambda: matrix @ matrix, 20 if on_gpu else 3, 1).seconds
+    floor = peak_flop_rate()
     machine = torch.cuda.get_device_name() if on_gpu else f"CPU, {torch.get_num_threads()} threads"
     print(f"{machine}; {args.pairs} pairs, {args.blocks} of 6 blocks; floor {floor / 1e9:,.0f} bf16 GFLOP/s\n")
     print(f"| Work | Way | Wall s | CPU s | Speed-up | {'Peak memory' if on_gpu else 'Kept activations'} | Of floor |")

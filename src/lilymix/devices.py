@@ -21,6 +21,11 @@ def use_one_gpu(args: "TrainingArguments") -> None:
     args._n_gpu = min(args.n_gpu, 1)
 
 
+def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """On CUDA the host goes on without waiting for the device. On Apple's MPS such a copy can read freed memory."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
 def fast_dtype(device: torch.device) -> torch.dtype:
     """bfloat16 where the hardware computes in it; emulated, it is slower than float32."""
     if device.type == "cuda":

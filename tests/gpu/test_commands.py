@@ -5,18 +5,23 @@ With LILYMIX_TEST_DEVICE=cpu, bfloat16 on the CPU stands in for the accelerator,
 
 import json
 import os
-import shutil
 
 import datasets
 import h5py
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors.numpy import load_file
 
 from lilymix.demo.arm import ENVIRONMENT
-from tests.support.artefacts import commands
-from tests.support.navigation import write_example_inputs
+from lilymix.vln.matterport.annotations import load_split
+from tests.support.frames import write_tours
+from tests.support.lily import save_tiny_lily
+from tests.support.navigation import task_flags, write_graph, write_json
+from tests.support.random_models import save_detector
+from tests.support.steps import HEADS
+from tests.support.tours import save_tiny_action_model
 
 ACCELERATOR = torch.accelerator.current_accelerator(check_available=True) or os.environ.get("LILYMIX_TEST_DEVICE")
 pytestmark = [
@@ -25,6 +30,8 @@ pytestmark = [
 ]
 BF16 = ["--bf16", "true", *["--use_cpu"] * (ACCELERATOR == "cpu")]
 CAMERA = ["--backbone", "small", "--image_size", 40]  # its last feature map does not divide into the grid
+STEPS = ["--max_steps", 6, "--save_steps", 2, "--disable_tqdm", "true"]
+POLICY = [*STEPS, "--hidden_size", 8, "--num_layers", 1, "--per_device_train_batch_size", 16]
 
 
 @pytest.fixture
@@ -53,48 +60,78 @@ def assert_trained_alike(*folders):
         assert ours[name] == pytest.approx(theirs[name], rel=0.1), name
 
 
-def test_tours_build(artefacts, both):
+def test_tours_build(videos, encoder, both, tmp_path):
+    models = ["--encoder", encoder, "--room_model", "none", "--detector", save_detector(tmp_path / "detector")]
+    models += ["--action_model", save_tiny_action_model(tmp_path / "actions")]
     ours, theirs = (
         datasets.load_dataset(str(folder), "frames", split="train").with_format("numpy")[:]
-        for folder in both(*commands(artefacts)["youtube-vln"])
+        for folder in both("tours", "build", videos, *models, "--outdoor_threshold", 1)
     )
-    assert cosine(ours["features"], theirs["features"]) > 0.99 and np.mean(ours["room"] == theirs["room"]) > 0.9
+    assert cosine(ours["features"], theirs["features"]) > 0.99
+    assert cosine(ours["room_probs"], theirs["room_probs"]) > 0.99
+    np.testing.assert_allclose(ours["heading"], theirs["heading"], atol=1)
 
 
-def test_actions_train(artefacts, both):
-    assert_trained_alike(*both("actions", "train", artefacts / "sources/tours", "--max_steps", 4, trains=True))
+def test_actions_train(videos, resnet, both):
+    flags = ["--backbone", resnet, "--max_windows", 8, "--max_steps", 4]
+    assert_trained_alike(*both("actions", "train", videos, *flags, trains=True))
 
 
-@pytest.mark.parametrize("name", ["lily", "agent", "ranker", "policy"])
-def test_training(artefacts, both, name):
-    more = {
-        "ranker": ["--candidates", artefacts / "predictions/train/candidates.json"],
-        "policy": ["--observe", "all", *CAMERA],
-    }
-    assert_trained_alike(*both(*commands(artefacts)[name], *more.get(name, []), trains=True))
+@pytest.mark.parametrize("flags", [["--gradient_accumulation_steps", 2], ["--learn_weights", "--weight_steps", 2]])
+def test_vln_pretrain(both, tmp_path, flags):
+    tours = [write_tours(tmp_path / f"tours{seed}", seed=seed) for seed in range(2)]
+    start = ["--init_from", save_tiny_lily(tmp_path / "lily", **HEADS), "--eval_samples", 8]
+    assert_trained_alike(*both("vln", "pretrain", "--dataset", *tours, *start, *STEPS, *flags, trains=True))
 
 
-@pytest.mark.parametrize("flags", [["--method", "paper", *CAMERA], ["--image_size", 64]])
-def test_mix_learn(artefacts, both, flags):
-    folders = both("mix", "learn", artefacts / "robots", "--max_steps", 20, "--hidden_size", 16, *flags, trains=True)
-    ours, theirs = (json.loads((folder / "weights.json").read_text())["weights"] for folder in folders)
-    assert ours == pytest.approx(theirs, abs=0.03)
+def finetuning(task, name="r2r"):
+    flags = ["--model_name_or_path", task / "lily", "--per_device_train_batch_size", 4, "--eval_strategy", "no"]
+    return ["vln", "finetune", *task_flags(task, name), *STEPS, *flags]
 
 
-def test_vln_features(artefacts, both, tmp_path):
-    write_example_inputs(inputs := shutil.copytree(artefacts, tmp_path / "inputs"), artefacts)
-    folders = both("vln", "features", inputs / "scans", "--connectivity", inputs / "connectivity")
+def test_vln_finetune_and_predict(task, both, python, tmp_path):
+    agents = both(*finetuning(task, "reverie"), trains=True)
+    assert_trained_alike(*agents)
+    walks = []
+    for module in ("lilymix", "tests.support.on_cpu"):
+        flags = [*task_flags(task, "reverie"), "--model_name_or_path", agents[0], "--split", "train"]
+        python("-m", module, "vln", "predict", *flags, "--output_dir", tmp_path / module)
+        walks.append(json.loads((tmp_path / module / "train/predictions.json").read_text()))
+    assert np.mean([a["trajectory"][-1][0] == b["trajectory"][-1][0] for a, b in zip(*walks, strict=True)]) > 0.8
+
+
+def test_vln_finetune_a_ranker(task, both, tmp_path):
+    records = [{"instr_id": e.instr_id, "ranked_paths": [e.path[:1], e.path]} for e in load_split(task, "r2r", "train")]
+    candidates = write_json(tmp_path / "candidates.json", records)
+    assert_trained_alike(*both(*finetuning(task), "--head", "ranking", "--candidates", candidates, trains=True))
+
+
+def test_vln_features(encoder, both, tmp_path):
+    write_graph(tmp_path / "connectivity", "room", {"a": (0, 0, 0)}, [])
+    (tmp_path / "scans" / "room").mkdir(parents=True)
+    skybox = np.random.default_rng(0).integers(256, size=(16, 6 * 16, 3), dtype=np.uint8)
+    Image.fromarray(skybox).save(tmp_path / "scans" / "room" / "a_skybox_small.jpg")
+    flags = ["--connectivity", tmp_path / "connectivity", "--encoder", encoder]
+    folders = both("vln", "features", tmp_path / "scans", *flags)
     with h5py.File(folders[0] / "views.hdf5") as ours, h5py.File(folders[1] / "views.hdf5") as theirs:
         assert cosine(ours["room_a"], theirs["room_a"]) > 0.99
 
 
-def test_vln_predict(artefacts, both):
-    folders = both(*commands(artefacts)["predictions"], "--split", "train")
-    ours, theirs = (json.loads((folder / "train/predictions.json").read_text()) for folder in folders)
-    assert np.mean([a["trajectory"][-1][0] == b["trajectory"][-1][0] for a, b in zip(ours, theirs, strict=True)]) > 0.8
+@pytest.mark.parametrize("frozen", [False, True], ids=["trained camera", "frozen camera"])
+def test_mix_learn(robots, resnet, both, frozen):
+    flags = ["--backbone", f"local-dir:{resnet}", "--image_size", 64] if frozen else ["--method", "paper", *CAMERA]
+    folders = both("mix", "learn", robots, "--max_steps", 20, "--hidden_size", 16, *flags, trains=True)
+    ours, theirs = (json.loads((folder / "weights.json").read_text())["weights"] for folder in folders)
+    assert ours == pytest.approx(theirs, abs=0.03)
 
 
-def test_policy_eval(artefacts, python):
-    words = ["policy", "eval", artefacts / "policy", "--env", ENVIRONMENT, "--episodes", 10, "--json"]
+def test_policy_train_with_a_camera(robots, both):
+    assert_trained_alike(*both("policy", "train", robots, "--observe", "all", *CAMERA, *POLICY, trains=True))
+
+
+def test_policy_train_and_eval(robots, both, python):
+    policies = both("policy", "train", robots, "--observe", "state", *POLICY, trains=True)
+    assert_trained_alike(*policies)
+    words = ["policy", "eval", policies[0], "--env", ENVIRONMENT, "--episodes", 2, "--json"]
     ours, theirs = (json.loads(python("-m", module, *words)) for module in ("lilymix", "tests.support.on_cpu"))
     assert ours["success_rate"] == pytest.approx(theirs["success_rate"], abs=0.2)

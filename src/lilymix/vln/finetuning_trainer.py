@@ -98,7 +98,7 @@ class NavigationTrainer(Trainer):
         agent = Agent(self.model, self.processing_class, self.env, self.args.max_walk_steps)
         roll_out = np.random.default_rng(items[0][1]).random() < self.args.rollout_share
         with self.accelerator.autocast():
-            return training_inputs(agent, items, roll_out, self.args.feature_dropout)
+            return training_inputs(agent, items, roll_out, self.args.feature_dropout, self._prepare_inputs)
 
     def evaluation_loop(
         self, dataloader: DataLoader, *args: Any, metric_key_prefix: str = "eval", **kwargs: Any

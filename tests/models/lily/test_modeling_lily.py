@@ -5,7 +5,7 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModel, AutoModelForPreTraining, AutoProcessor
 
-from lilymix.models.lily import LilyConfig, LilyForPreTraining, LilyModel, LilyProcessor, layers_lily
+from lilymix.models.lily import LilyConfig, LilyForPreTraining, LilyModel, LilyProcessor, attention_lily
 from tests.support.lily import random_path, save_tiny_lily, tiny_config, tiny_lily, tiny_processor
 
 TEXTS = ["Leave the kitchen.", "Exit the office, turn left and stop in the bedroom.", "Leave the kitchen."]
@@ -60,7 +60,7 @@ def gradients(model, inputs):
 def test_attention_by_sequence_and_checkpointing_give_the_plain_gradients(inputs, monkeypatch):
     model = tiny_lily()
     expected = gradients(model, inputs)
-    monkeypatch.setattr(layers_lily, "LONG_ATTENTION", 1)
+    monkeypatch.setattr(attention_lily, "LONG_ATTENTION", 1)
     torch.testing.assert_close(gradients(model, inputs), expected)
     model.gradient_checkpointing_enable()
     torch.testing.assert_close(gradients(model, inputs), expected)
@@ -128,10 +128,3 @@ def test_impossible_shapes_are_refused(settings, cause):
 def test_another_encoders_width_is_named(inputs):
     with pytest.raises(ValueError, match="16 wide, but this model takes 20"):
         tiny_lily(feature_size=20)(**inputs)
-
-
-def test_attention_padded_to_few_shapes_gives_the_plain_result():
-    queries, keys, values = torch.randn(3, 2, 5, 4), torch.randn(3, 2, 7, 4), torch.randn(3, 2, 7, 4)
-    mask = torch.arange(7) < torch.tensor([[7], [3], [1]])
-    plain = torch.nn.functional.scaled_dot_product_attention(queries, keys, values, mask[:, None, None])
-    torch.testing.assert_close(layers_lily.attend_in_few_shapes(queries, keys, values, mask, 0.0), plain)

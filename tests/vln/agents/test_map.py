@@ -11,6 +11,7 @@ import torch
 from lilymix import FinetuningConfig, NavigationDataset, TaskData
 from lilymix.models.lily import LilyForNavigation
 from lilymix.models.lily.losses_lily import IGNORE
+from lilymix.models.lily.modeling_map import option_logits
 from lilymix.models.lily.navigator_lily import score_options, start_map
 from lilymix.models.lily.route_lily import decision_inputs
 from lilymix.vln.agents import augmentation, imitation
@@ -145,10 +146,8 @@ def test_training_scores_a_maps_options_as_a_walk_does(maze, monkeypatch):
     for seed in range(4):
         walked.clear()
         inputs = imitation.training_inputs(agent, [(dataset[seed], seed)], True, 0.0)
-        choices = inputs["map_choices"]
-        logits = choices.option_logits(agent.model(**inputs).logits) + agent.model.map_head.travel_logits(
-            choices.travel
-        )
+        logits = option_logits(agent.model(**inputs).logits, inputs["route_tokens"], inputs["option_tokens"])
+        logits = logits + agent.model.map_head.travel_logits(inputs["travel"])
         for row, expected in zip(logits, walked, strict=True):
             assert row[row.isfinite()].tolist() == pytest.approx(expected, abs=1e-4)
         longest = max(longest, len(walked))

@@ -1,107 +1,14 @@
 """Transformer layers over packed tokens: padding is dropped before the first layer and costs no arithmetic."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from transformers.activations import ACT2FN
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from .attention_lily import Packing, Projections, attend
 from .configuration_lily import LilyConfig
-
-# From this many attention scores per head, a CPU is faster on one unpadded sequence at a time than on a padded batch.
-LONG_ATTENTION = 128 * 128
-# cuDNN plans attention anew for each shape that it meets, so on CUDA batches and lengths are multiples of these.
-BATCH_MULTIPLE, LENGTH_MULTIPLE = 16, 32
-
-
-@dataclass(frozen=True)
-class Packing:
-    """Where the T real tokens of a padded (B, L) batch lie."""
-
-    mask: Tensor
-    """(B, L), true on real tokens."""
-    index: Tensor
-    """(T,) their indices in the flattened batch."""
-
-    @classmethod
-    def from_mask(cls, mask: Tensor) -> "Packing":
-        mask = mask.bool()
-        return cls(mask, mask.flatten().nonzero().squeeze(1))
-
-    @classmethod
-    def of(cls, padded: Tensor, mask: Tensor | None) -> "Packing":
-        """Without a mask, every token of `padded` (B, L, ...) is real."""
-        return cls.from_mask(padded.new_ones(padded.shape[:2]) if mask is None else mask)
-
-    @property
-    def is_full(self) -> bool:
-        return len(self.index) == self.mask.numel()
-
-    @cached_property
-    def lengths(self) -> list[int]:
-        return self.mask.sum(1).tolist()
-
-    def pack(self, padded: Tensor) -> Tensor:
-        """(B, L, ...) -> (T, ...)."""
-        flat = padded.flatten(0, 1)
-        return flat if self.is_full else flat.index_select(0, self.index)
-
-    def pad(self, packed: Tensor) -> Tensor:
-        """(T, ...) -> (B, L, ...), with zeros as padding."""
-        if not self.is_full:
-            packed = packed.new_zeros(self.mask.numel(), *packed.shape[1:]).index_copy_(0, self.index, packed)
-        return packed.unflatten(0, self.mask.shape)
-
-
-@dataclass(frozen=True)
-class Projections:
-    """A stream's queries, keys and values."""
-
-    packed: Tensor
-    """(T, 3, heads, width)."""
-    packing: Packing
-
-    @cached_property
-    def padded(self) -> tuple[Tensor, ...]:
-        """Queries, keys and values, each (B, heads, L, width)."""
-        return self.packing.pad(self.packed).permute(2, 0, 3, 1, 4).unbind()
-
-    @cached_property
-    def sequences(self) -> list[tuple[Tensor, ...]]:
-        """Per sequence, its queries, keys and values, each (1, heads, length, width)."""
-        return [part.permute(1, 2, 0, 3).unsqueeze(1).unbind() for part in self.packed.split(self.packing.lengths)]
-
-
-def attend(own: Projections, attended: Projections, dropout: float) -> Tensor:
-    """Fused attention from one stream's queries to a stream's keys and values, as (T, heads * width)."""
-    scores = own.packing.mask.shape[1] * attended.packing.mask.shape[1]
-    if own.packed.device.type == "cpu" and scores >= LONG_ATTENTION:
-        parts = [
-            functional.scaled_dot_product_attention(query, key, value, dropout_p=dropout)[0].transpose(0, 1)
-            for (query, _, _), (_, key, value) in zip(own.sequences, attended.sequences, strict=True)
-        ]
-        return torch.cat(parts).flatten(1)
-    mask = None if attended.packing.is_full else attended.packing.mask[:, None, None, :]
-    _, keys, values = attended.padded
-    if own.packed.is_cuda:
-        context = attend_in_few_shapes(own.padded[0], keys, values, attended.packing.mask, dropout)
-    else:
-        context = functional.scaled_dot_product_attention(own.padded[0], keys, values, mask, dropout_p=dropout)
-    return own.packing.pack(context.transpose(1, 2)).flatten(1)
-
-
-def attend_in_few_shapes(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, dropout: float) -> Tensor:
-    """Fused attention on (B, heads, L, width) tensors that are padded further for it. `mask` (B, L) is the keys'."""
-    rows = -len(mask) % BATCH_MULTIPLE
-    query, key, value = (
-        functional.pad(t, (0, 0, 0, -t.shape[2] % LENGTH_MULTIPLE, 0, 0, 0, rows)) for t in (queries, keys, values)
-    )
-    mask = functional.pad(functional.pad(mask, (0, -mask.shape[1] % LENGTH_MULTIPLE)), (0, 0, 0, rows), value=True)
-    context = functional.scaled_dot_product_attention(query, key, value, mask[:, None, None], dropout_p=dropout)
-    return context[: len(queries), :, : queries.shape[2]]
 
 
 @dataclass(frozen=True)
@@ -111,15 +18,15 @@ class LayerRecord:
     visual: bool
     inputs: Tensor
     outputs: Tensor
-    own: Projections
+    source: Projections
     attended: Projections
 
     def attention_weights(self) -> Tensor:
         """(T, heads, keys), before dropout. Fused attention does not return them, so they are computed again."""
-        queries, keys = self.own.padded[0], self.attended.padded[1]
+        queries, keys = self.source.padded[0], self.attended.padded[1]
         scores = queries @ keys.mT / queries.shape[-1] ** 0.5
         weights = scores.masked_fill(~self.attended.packing.mask[:, None, None], -torch.inf).softmax(-1)
-        return self.own.packing.pack(weights.transpose(1, 2))
+        return self.source.packing.pack(weights.transpose(1, 2))
 
 
 Records = list[LayerRecord] | None
@@ -151,14 +58,16 @@ class LayerRecorder:
 class LilyBlock(nn.Module):
     """The weights of one post-norm transformer layer, split around the attention itself."""
 
+    compiled_method = "update"  # what lilymix's trainers compile on a GPU
+
     def __init__(self, config: LilyConfig, visual: bool, cross: bool) -> None:
         super().__init__()
         width = config.visual_hidden_size if visual else config.hidden_size
         intermediate = config.visual_intermediate_size if visual else config.intermediate_size
-        own_heads = config.visual_num_attention_heads if visual else config.num_attention_heads
+        stream_heads = config.visual_num_attention_heads if visual else config.num_attention_heads
         attention_width = config.cross_hidden_size if cross else width
         self.is_visual = visual
-        self.heads = config.cross_num_attention_heads if cross else own_heads
+        self.heads = config.cross_num_attention_heads if cross else stream_heads
         self.query_key_value = nn.Linear(width, 3 * attention_width)
         self.attention_output = nn.Linear(attention_width, width)
         self.attention_norm = nn.LayerNorm(width, eps=config.layer_norm_eps)
@@ -172,14 +81,17 @@ class LilyBlock(nn.Module):
     def project(self, states: Tensor, packing: Packing) -> Projections:
         return Projections(self.query_key_value(states).unflatten(1, (3, self.heads, -1)), packing)
 
-    def forward(self, states: Tensor, own: Projections, attended: Projections, records: Records = None) -> Tensor:
-        """Update packed `states` (T, H) by attention from `own` queries to the keys and values of `attended`."""
-        context = attend(own, attended, self.attention_dropout if self.training else 0.0)
-        outputs = self.attention_norm(states + self.dropout(self.attention_output(context)))
-        outputs = self.output_norm(outputs + self.dropout(self.contract(self.activation(self.expand(outputs)))))
+    def forward(self, states: Tensor, source: Projections, attended: Projections, records: Records = None) -> Tensor:
+        """Update packed `states` (T, H) by attention from the queries of `source` to `attended`."""
+        outputs = self.update(states, attend(source, attended, self.attention_dropout if self.training else 0.0))
         if records is not None:
-            records.append(LayerRecord(self.is_visual, states, outputs, own, attended))
+            records.append(LayerRecord(self.is_visual, states, outputs, source, attended))
         return outputs
+
+    def update(self, states: Tensor, context: Tensor) -> Tensor:
+        """All that follows the attention, and so works on each token alone."""
+        states = self.attention_norm(states + self.dropout(self.attention_output(context)))
+        return self.output_norm(states + self.dropout(self.contract(self.activation(self.expand(states)))))
 
 
 class LilySelfLayer(GradientCheckpointingLayer):
@@ -190,8 +102,8 @@ class LilySelfLayer(GradientCheckpointingLayer):
         self.block = LilyBlock(config, visual, cross=False)
 
     def forward(self, states: Tensor, packing: Packing, records: Records = None) -> Tensor:
-        own = self.block.project(states, packing)
-        return self.block(states, own, own, records)
+        projections = self.block.project(states, packing)
+        return self.block(states, projections, projections, records)
 
 
 class LilyCrossLayer(GradientCheckpointingLayer):
@@ -205,5 +117,6 @@ class LilyCrossLayer(GradientCheckpointingLayer):
     def forward(
         self, text: Tensor, visual: Tensor, text_packing: Packing, visual_packing: Packing, records: Records = None
     ) -> tuple[Tensor, Tensor]:
-        words, views = self.text.project(text, text_packing), self.visual.project(visual, visual_packing)
+        words = self.text.project(text, text_packing)
+        views = self.visual.project(visual, visual_packing)
         return self.text(text, words, views, records), self.visual(visual, views, words, records)

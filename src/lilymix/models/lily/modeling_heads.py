@@ -10,11 +10,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers.utils import can_return_tuple
 
+from .attention_lily import Packing, Projections
+from .buckets_lily import UNBOUNDED, Capacity, check_sorted
 from .configuration_lily import LilyConfig
-from .layers_lily import LayerRecorder, Packing, Projections, Records
+from .layers_lily import LayerRecorder, Records
 from .losses_lily import IGNORE, ranking_loss
 from .modeling_lily import LilyModel, LilyOutput, LilyPreTrainedModel
-from .modeling_map import LilyMapHead, MapChoices
+from .modeling_map import LilyMapHead, option_logits
 from .navigator_lily import Navigator
 from .processing_lily import LilyProcessor
 from .route_lily import HISTORY, MOVE, ODOMETRY_SIZE, RETURN
@@ -60,6 +62,7 @@ class LilyForPathRanking(LilyPreTrainedModel):
         visual_attention_mask: Tensor | None = None,
         labels: Tensor | None = None,
         sample_ids: Tensor | None = None,
+        capacity: Capacity = UNBOUNDED,
         **kwargs: Any,
     ) -> LilyForPathRankingOutput:
         """Score B pairs. Arguments not listed are `LilyModel`'s.
@@ -69,14 +72,14 @@ class LilyForPathRanking(LilyPreTrainedModel):
             sample_ids: (B,), from 0: which pairs compete. By default all do.
         """
         inputs = (input_ids, attention_mask, visual_features, visual_locations, node_ids, visual_attention_mask)
-        encoded = self.lily(*inputs, return_dict=True, **kwargs)
+        encoded = self.lily(*inputs, capacity, return_dict=True, **kwargs)
         # In bfloat16, close candidates would tie.
         with torch.autocast(input_ids.device.type, enabled=False):
             logits = self.ranking_head(self.dropout(encoded.pooler_output.to(self.ranking_head.weight.dtype)))[:, 0]
         loss = None
         if labels is not None:
-            sample_ids = torch.zeros_like(labels) if sample_ids is None else sample_ids
-            loss = ranking_loss(logits, labels, sample_ids == sample_ids.unique()[:, None])[:, 0].mean()
+            members = capacity.members(torch.zeros_like(labels) if sample_ids is None else sample_ids)
+            loss = ranking_loss(logits, labels, members)[:, 0].sum() / members.any(1).sum()
         return LilyForPathRankingOutput(loss=loss, logits=logits).with_layers(encoded)
 
 
@@ -157,11 +160,15 @@ class LilyForNavigation(LilyPreTrainedModel):
         return Navigator(self, processor)
 
     def encode_instructions(
-        self, input_ids: Tensor, attention_mask: Tensor | None = None, records: Records = None
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        records: Records = None,
+        capacity: Capacity = UNBOUNDED,
     ) -> list[Projections]:
         """The keys and values of B instructions, for each co-attention layer."""
-        words = Packing.of(input_ids, attention_mask)
-        text = words.pack(self.lily.encode_text(input_ids, attention_mask, records))
+        words = Packing.of(input_ids, attention_mask, capacity.words)
+        text = self.lily.encode_text(input_ids, words, records)
         if self.map_head is not None:
             text = text + self.map_head.embed_words(words)
         memory = []
@@ -193,7 +200,11 @@ class LilyForNavigation(LilyPreTrainedModel):
         panorama_features: Tensor | None = None,
         panorama_orientations: Tensor | None = None,
         panorama_mask: Tensor | None = None,
-        map_choices: MapChoices | None = None,
+        route_tokens: Tensor | None = None,
+        option_tokens: Tensor | None = None,
+        travel: Tensor | None = None,
+        option_labels: Tensor | None = None,
+        capacity: Capacity = UNBOUNDED,
         **kwargs: Any,
     ) -> LilyForNavigationOutput:
         """Make S decisions about B instructions. Arguments not listed are `LilyModel`'s, with S visual rows.
@@ -210,20 +221,22 @@ class LilyForNavigation(LilyPreTrainedModel):
             geometry: With a map, (S, N, 9): where each step lies against the start. `decision_inputs` makes it.
             panorama_features: With a map, (S, V, feature_size), with `panorama_orientations` (S, V, 4), the sine and
                 cosine of each view's heading against the agent's and of its elevation, and `panorama_mask` (S, V).
-            map_choices: Labelled choices among these decisions' options.
+            option_labels: (M,), the option to take in each of M choices on a map. `option_logits` describes their
+                `route_tokens` and `option_tokens`, and `travel` (M, O, 5) is from `Map.travel`.
         """
         recorder = LayerRecorder(self.config, **kwargs)
         if memory is None:
             if input_ids is None:
                 raise ValueError("Lily needs input_ids or memory.")
-            memory = self.encode_instructions(input_ids, attention_mask, recorder.records)
+            memory = self.encode_instructions(input_ids, attention_mask, recorder.records, capacity)
         if token_kinds is None:
             raise ValueError(
                 "LilyForNavigation chooses among steps, and needs token_kinds to say which tokens are the options. "
                 "The processor's output is a whole path: score that with LilyForPathRanking or LilyForPreTraining. "
                 "To navigate, use `lilymix vln predict` or `Navigator`."
             )
-        tokens, views = self.lily.embed_visual(visual_features, visual_locations, node_ids, visual_attention_mask)
+        visual_inputs = (visual_features, visual_locations, node_ids, visual_attention_mask)
+        tokens, views = self.lily.embed_visual(*visual_inputs, capacity)
         odometry = tokens.new_zeros(*views.mask.shape, ODOMETRY_SIZE) if odometry is None else odometry
         placed: Tensor | float = 0.0
         if self.map_head is not None:
@@ -235,31 +248,36 @@ class LilyForNavigation(LilyPreTrainedModel):
         if object_features is not None:
             if self.object_head is None or object_locations is None or object_mask is None:
                 raise ValueError("Objects need their locations, their mask and a model with object_feature_size.")
-            objects = Packing.from_mask(object_mask)
+            objects = Packing.from_mask(object_mask, capacity.views)
             embedded = self.object_head.embed(objects.pack(object_features), objects.pack(object_locations))
-            decisions = Packing.from_mask(torch.cat([views.mask, objects.mask], dim=1))
+            decisions = Packing.from_mask(torch.cat([views.mask, objects.mask], dim=1), capacity.views)
             tokens = decisions.pack(torch.cat([views.pad(tokens), objects.pad(embedded)], dim=1))
 
         look_around = None
         if self.map_head is not None:
             panorama = (panorama_features, panorama_orientations, panorama_mask)
             look_around = self._look_around(decisions, token_kinds, visual_locations, object_locations, *panorama)
+        grouped = _by_instruction(decisions, instruction_ids, len(memory[0].packing.mask), capacity)
         states = decisions.pad(
-            self._encode_decisions(tokens, decisions, memory, instruction_ids, look_around, recorder.records)
+            self._encode_decisions(tokens, decisions, grouped, memory, look_around, recorder.records)
         )
         object_logits, view_count = None, views.mask.shape[1]
         if self.object_head is not None and objects is not None:
-            object_logits = _option_logits(self.object_head.score, states[:, view_count:], objects)
-        options = Packing.from_mask(views.mask & (token_kinds != HISTORY))
-        logits = _option_logits(self.action_head.score, states[:, :view_count], options)
+            object_logits = _score_tokens(self.object_head.score, states[:, view_count:], objects)
+        options = Packing.from_mask(views.mask & (token_kinds != HISTORY), capacity.views)
+        logits = _score_tokens(self.action_head.score, states[:, :view_count], options)
         if self.map_head is not None:
             logits = logits + self.map_head.route_value(states[:, 0]).float()
         losses = [] if labels is None else [_mean_cross_entropy(logits, labels)]
         if object_logits is not None and object_labels is not None:
             losses.append(_mean_cross_entropy(object_logits, object_labels))
-        if map_choices is not None:
-            travel = 0.0 if self.map_head is None else self.map_head.travel_logits(map_choices.travel)
-            losses.append(_mean_cross_entropy(map_choices.option_logits(logits) + travel, map_choices.labels))
+        if option_labels is not None:
+            if route_tokens is None or option_tokens is None or travel is None:
+                raise ValueError("Give option_labels with route_tokens, option_tokens and travel.")
+            costs = 0.0 if self.map_head is None else self.map_head.travel_logits(travel)
+            losses.append(
+                _mean_cross_entropy(option_logits(logits, route_tokens, option_tokens) + costs, option_labels)
+            )
         loss = torch.stack(losses).sum() if losses else None
         output = LilyForNavigationOutput(loss=loss, logits=logits, object_logits=object_logits)
         return output.with_layers(recorder.outputs(memory[0].packing, decisions))
@@ -288,21 +306,11 @@ class LilyForNavigation(LilyPreTrainedModel):
         self,
         visual: Tensor,
         decisions: Packing,
+        grouped: Packing,
         memory: list[Projections],
-        instruction_ids: Tensor | None,
         look_around: Callable[[Tensor], Tensor] | None,
         records: Records,
     ) -> Tensor:
-        count = len(memory[0].packing.mask)
-        sizes = decisions.mask.sum(1)
-        if instruction_ids is not None:
-            if bool((instruction_ids.diff() < 0).any()):
-                raise ValueError("Sort the decisions by instruction_ids.")
-            sizes = sizes.new_zeros(count).index_add_(0, instruction_ids, sizes)
-        elif len(sizes) != count:
-            raise ValueError(f"There are {count} instructions and {len(sizes)} decisions; give instruction_ids.")
-        # The same tokens, in one row for each instruction, so that all its decisions share its keys and values.
-        grouped = Packing.from_mask(torch.arange(int(sizes.max()), device=sizes.device) < sizes[:, None])
         visual = self.lily.run_stage("visual", 0, visual, decisions, records)
         for stage, (cross_layer, words) in enumerate(zip(self.lily.cross_layers, memory, strict=True), start=1):
             visual = cross_layer.visual(visual, cross_layer.visual.project(visual, grouped), words, records)
@@ -312,10 +320,26 @@ class LilyForNavigation(LilyPreTrainedModel):
         return visual
 
 
-def _option_logits(scorer: nn.Module, states: Tensor, options: Packing) -> Tensor:
+def _by_instruction(decisions: Packing, instruction_ids: Tensor | None, count: int, capacity: Capacity) -> Packing:
+    """The same tokens, in one row for each instruction, so that all its decisions share its keys and values."""
+    sizes = decisions.mask.sum(1)
+    if instruction_ids is not None:
+        if capacity.views is None:  # `bucket` has checked the others
+            check_sorted(instruction_ids)
+        sizes = sizes.new_zeros(count).index_add_(0, instruction_ids, sizes)
+    elif len(sizes) != count:
+        raise ValueError(f"There are {count} instructions and {len(sizes)} decisions; give instruction_ids.")
+    width = capacity.instruction_views or int(sizes.max())
+    mask = torch.arange(width, device=sizes.device) < sizes[:, None]
+    return Packing.from_mask(mask, len(decisions.index) if decisions.has_spare else None)
+
+
+def _score_tokens(scorer: nn.Module, states: Tensor, options: Packing) -> Tensor:
     return options.pad(scorer(options.pack(states))[:, 0].float()).masked_fill(~options.mask, -torch.inf)
 
 
 def _mean_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     labelled = labels != IGNORE
-    return functional.cross_entropy(logits[labelled], labels[labelled], reduction="sum") / labelled.sum().clamp(min=1)
+    # A row without a label may hold no option at all, and its softmax would spoil the gradients.
+    total = functional.cross_entropy(logits.masked_fill(~labelled[:, None], 0.0), labels, reduction="sum")
+    return total / labelled.sum().clamp(min=1)

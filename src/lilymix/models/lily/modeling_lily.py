@@ -11,8 +11,10 @@ from transformers import PreTrainedModel
 from transformers import initialization as init
 from transformers.utils import ModelOutput, can_return_tuple
 
+from .attention_lily import Packing
+from .buckets_lily import UNBOUNDED, Capacity, bucket_batch
 from .configuration_lily import LilyConfig
-from .layers_lily import LayerRecorder, LilyCrossLayer, LilySelfLayer, Packing, Records
+from .layers_lily import LayerRecorder, LilyCrossLayer, LilySelfLayer, Records
 
 
 @dataclass
@@ -126,6 +128,13 @@ class LilyPreTrainedModel(PreTrainedModel):
             init.zeros_(module.feature_mean)
             init.ones_(module.feature_scale)
 
+    def bucket(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        """A batch on this model's device, padded to one of a few shapes, as `torch.compile` and CUDA graphs need it.
+
+        The loss and its gradients stay the same. The outputs gain rows and columns of padding.
+        """
+        return bucket_batch(batch, self.device, self.config.max_position_embeddings)
+
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
         # Start afresh: entries kept from the checkpoint that this model began as name files that are not copied.
         self.config.auto_map = {"AutoModel": "modeling_lily.LilyModel"}
@@ -173,30 +182,37 @@ class LilyModel(LilyPreTrainedModel):
             states = layer(states, packing, records)
         return states
 
-    def encode_text(self, input_ids: Tensor, attention_mask: Tensor | None = None, records: Records = None) -> Tensor:
-        """Run the layers that see no image, once per distinct instruction: (B, L) -> (B, L, hidden_size)."""
+    def encode_text(self, input_ids: Tensor, words: Packing, records: Records = None) -> Tensor:
+        """Run the layers that see no image: (B, L) -> packed (T, hidden_size)."""
         length = input_ids.shape[1]
         if length > self.config.max_position_embeddings:
             raise ValueError(f"The text has {length} tokens; this model takes {self.config.max_position_embeddings}.")
-        if attention_mask is not None:
-            input_ids = input_ids.masked_fill(attention_mask == 0, -1)
-        copies = torch.arange(len(input_ids))
-        if records is None:  # a record needs every row
-            # On the host, which must learn the count in any case; and not every device can compare rows.
-            distinct, copies = input_ids.cpu().unique(dim=0, return_inverse=True)
-            input_ids = distinct.to(input_ids.device)
-        packing = Packing.from_mask(input_ids >= 0)
-        states = self.text_embeddings(packing.pack(input_ids), packing.index % length)
-        states = self.run_stage("text", 0, states, packing, records)
-        return packing.pad(states).index_select(0, copies.to(states.device))
+        # A record needs every row, and a bucket cannot wait to learn how many rows are distinct.
+        if records is not None or words.has_spare:
+            return self._encode_rows(input_ids, words, records)
+        # On the host, which must learn the count in any case; and not every device can compare rows.
+        distinct, copies = input_ids.masked_fill(~words.mask, -1).cpu().unique(dim=0, return_inverse=True)
+        distinct = distinct.to(input_ids.device)
+        packing = Packing.from_mask(distinct >= 0)
+        states = packing.pad(self._encode_rows(distinct, packing, None))
+        return words.pack(states.index_select(0, copies.to(states.device)))
+
+    def _encode_rows(self, input_ids: Tensor, words: Packing, records: Records) -> Tensor:
+        states = self.text_embeddings(words.pack(input_ids), words.index % input_ids.shape[1])
+        return self.run_stage("text", 0, states, words, records)
 
     def embed_visual(
-        self, features: Tensor | None, locations: Tensor | None, node_ids: Tensor | None, mask: Tensor | None
+        self,
+        features: Tensor | None,
+        locations: Tensor | None,
+        node_ids: Tensor | None,
+        mask: Tensor | None,
+        capacity: Capacity,
     ) -> tuple[Tensor, Packing]:
         """The packed (T, visual_hidden_size) embeddings of the visual inputs."""
         if features is None or locations is None or node_ids is None:
             raise ValueError("Lily needs visual_features, visual_locations and node_ids; LilyProcessor makes them.")
-        packing = Packing.of(features, mask)
+        packing = Packing.of(features, mask, capacity.views)
         return self.visual_embeddings(*map(packing.pack, (features, locations, node_ids))), packing
 
     @can_return_tuple
@@ -208,6 +224,7 @@ class LilyModel(LilyPreTrainedModel):
         visual_locations: Tensor | None = None,
         node_ids: Tensor | None = None,
         visual_attention_mask: Tensor | None = None,
+        capacity: Capacity = UNBOUNDED,
         **kwargs: Any,
     ) -> LilyModelOutput:
         """Encode B pairs of an instruction and a path.
@@ -219,12 +236,13 @@ class LilyModel(LilyPreTrainedModel):
             visual_locations: (B, N, 11), from `encode_locations`.
             node_ids: (B, N), the index of each token's node in its path.
             visual_attention_mask: (B, N), 0 on padding.
+            capacity: `bucket` adds it. The last states are then not zero on all padding.
             kwargs: `output_attentions`, `output_hidden_states` and `return_dict`; by default the config's.
         """
         recorder = LayerRecorder(self.config, **kwargs)
-        words = Packing.of(input_ids, attention_mask)
-        text = words.pack(self.encode_text(input_ids, attention_mask, recorder.records))
-        visual, views = self.embed_visual(visual_features, visual_locations, node_ids, visual_attention_mask)
+        words = Packing.of(input_ids, attention_mask, capacity.words)
+        text = self.encode_text(input_ids, words, recorder.records)
+        visual, views = self.embed_visual(visual_features, visual_locations, node_ids, visual_attention_mask, capacity)
         if len(words.mask) != len(views.mask):
             raise ValueError(f"Lily got {len(words.mask)} instructions and {len(views.mask)} paths; pair them up.")
 

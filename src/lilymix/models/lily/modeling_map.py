@@ -1,14 +1,13 @@
 """The weights that a map agent has beyond the navigation head's, and its loss over a whole map."""
 
 import math
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .attention_lily import Packing
 from .configuration_lily import LilyConfig
-from .layers_lily import Packing
 from .map_lily import TRAVEL_SIZE
 from .modeling_lily import LilyVisualEmbeddings
 from .route_lily import GEOMETRY_SIZE
@@ -18,27 +17,20 @@ WORD_WAVES = 8
 DIRECTION_BIAS = 4.0
 
 
-@dataclass(frozen=True)
-class MapChoices:
-    """M choices among the O options of a map. Indices are into the flattened (S, N) logits, and -1 is padding.
+def option_logits(logits: Tensor, route_tokens: Tensor, option_tokens: Tensor) -> Tensor:
+    """(M, O): each option's logit plus those of its route. A token is named by its row and column in `logits` (S, N).
 
-    Attributes:
-        route_tokens: (S, R), the actions that make up each decision's route.
-        option_tokens: (M, O).
-        travel: (M, O, 5), from `Map.travel`.
-        labels: (M,), the option to choose.
+    Args:
+        route_tokens: (S, R, 2), the actions that make up each decision's route, padded with -1.
+        option_tokens: (M, O, 2), the options of M choices on a map, padded with -1.
     """
 
-    route_tokens: Tensor
-    option_tokens: Tensor
-    travel: Tensor
-    labels: Tensor
+    def take(values: Tensor, tokens: Tensor, padding: float) -> Tensor:
+        places = (tokens[..., 0] * values.shape[1] + tokens[..., 1]).clamp(min=0)
+        taken = values.flatten().index_select(0, places.flatten()).view_as(places)
+        return taken.masked_fill(tokens[..., 0] < 0, padding)
 
-    def option_logits(self, logits: Tensor) -> Tensor:
-        """(M, O): each option's logit plus those of its route."""
-        steps = logits.flatten()[self.route_tokens].masked_fill(self.route_tokens < 0, 0.0)
-        summed = logits + steps.sum(1, keepdim=True)
-        return summed.flatten()[self.option_tokens].masked_fill(self.option_tokens < 0, -torch.inf)
+    return take(logits + take(logits, route_tokens, 0.0).sum(1, keepdim=True), option_tokens, -torch.inf)
 
 
 class LilyPanoramaAttention(nn.Module):
@@ -53,7 +45,7 @@ class LilyPanoramaAttention(nn.Module):
         self.norm = nn.LayerNorm(width)
 
     def embed(self, embeddings: LilyVisualEmbeddings, features: Tensor, orientations: Tensor) -> Tensor:
-        """(S, K, F) and (S, K, 4) -> (S, K, width), by the encoder's own projections."""
+        """(S, K, F) and (S, K, 4) -> (S, K, width), by the encoder's projections."""
         weight, bias = embeddings.features.weight, embeddings.features.bias
         centred = features.to(weight.dtype) - embeddings.feature_mean
         projected = functional.linear(centred, weight * embeddings.feature_scale, bias)
@@ -83,7 +75,7 @@ class LilyMapHead(nn.Module):
 
     def embed_words(self, words: Packing) -> Tensor:
         """(T, hidden_size): how far through its instruction each word is."""
-        share = words.pack(words.mask.cumsum(1) / words.mask.sum(1, keepdim=True))
+        share = words.pack(words.mask.cumsum(1) / words.mask.sum(1, keepdim=True).clamp(min=1))
         waves = (share[:, None] * math.pi * torch.arange(1, WORD_WAVES + 1, device=share.device)).cos()
         return self.word_progress(waves.to(self.word_progress.weight.dtype))
 

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from transformers.activations import ACT2FN
 from transformers.utils import can_return_tuple
 
+from .attention_lily import Packing
+from .buckets_lily import UNBOUNDED, Capacity
 from .configuration_lily import LilyConfig
 from .losses_lily import (
     IGNORE,
@@ -109,6 +111,7 @@ class LilyForPreTraining(LilyPreTrainedModel):
         judgment_labels: Tensor | None = None,
         sample_ids: Tensor | None = None,
         turn_labels: Tensor | None = None,
+        capacity: Capacity = UNBOUNDED,
         **kwargs: Any,
     ) -> LilyForPreTrainingOutput:
         """Score B pairs. Arguments not listed are `LilyModel`'s; a loss whose labels are left out is zero.
@@ -125,7 +128,7 @@ class LilyForPreTraining(LilyPreTrainedModel):
         if (vision_mask is None) != (vision_labels is None):
             raise ValueError("Give vision_mask and vision_labels together.")
         inputs = (input_ids, attention_mask, visual_features, visual_locations, node_ids, visual_attention_mask)
-        encoded = self.lily(*inputs, return_dict=True, **kwargs)
+        encoded = self.lily(*inputs, capacity, return_dict=True, **kwargs)
         text, visual = encoded.last_hidden_state, encoded.visual_hidden_state
         pooled = self.dropout(encoded.pooler_output)
         ranking, judgment = self.ranking_head(pooled).squeeze(1), self.judgment_head(pooled).squeeze(1)
@@ -140,13 +143,14 @@ class LilyForPreTraining(LilyPreTrainedModel):
         if vision_mask is None or vision_labels is None:
             vision_mask = visual.new_zeros(visual.shape[:2])
             vision_labels = visual.new_zeros(0, self.config.num_visual_classes)
-        sample_ids = torch.zeros_like(input_ids[:, 0]) if sample_ids is None else sample_ids
-        members = sample_ids == torch.arange(int(sample_ids.max()) + 1, device=sample_ids.device)[:, None]
-        words, views = (labels != IGNORE).nonzero(as_tuple=True), vision_mask.nonzero(as_tuple=True)
-        language, vision = self.language_head(text[words]), self.vision_head(visual[views])
+        members = capacity.members(torch.zeros_like(input_ids[:, 0]) if sample_ids is None else sample_ids)
+        words = Packing.from_mask(labels != IGNORE, capacity.masked_words)
+        views = Packing.from_mask(vision_mask, None if capacity.views is None else len(vision_labels))
+        language = self.language_head(words.pack(text))
+        vision = self.vision_head(views.pack(visual))
         scores = [
-            masked_language_loss(language, labels[words], members[:, words[0]]),
-            masked_vision_loss(vision, vision_labels, members[:, views[0]]),
+            masked_language_loss(language, words.pack(labels), _token_members(members, words)),
+            masked_vision_loss(vision, vision_labels, _token_members(members, views)),
             ranking_loss(ranking, ignored[:, 0] if ranking_labels is None else ranking_labels, members),
             judgment_loss(judgment, ignored[:, 0] if judgment_labels is None else judgment_labels, members),
         ]
@@ -158,3 +162,8 @@ class LilyForPreTraining(LilyPreTrainedModel):
         loss = task_scores[:, :, 0].sum(1).mean()
         outputs = output(loss=loss, language_logits=language, vision_logits=vision, task_scores=task_scores)
         return outputs.with_layers(encoded)
+
+
+def _token_members(members: Tensor, masked: Packing) -> Tensor:
+    """(S, B) pairs of each sample -> (S, M) its masked tokens. A spare token belongs to no sample."""
+    return members.index_select(1, masked.index // masked.mask.shape[1]) & masked.pack(masked.mask)

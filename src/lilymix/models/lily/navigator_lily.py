@@ -11,7 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 from transformers import AutoConfig, AutoModelForMultipleChoice, AutoProcessor
 
-from .layers_lily import Projections
+from .attention_lily import Projections
 from .map_lily import Map, Option
 from .observation_lily import PANORAMA_ELEVATIONS, PANORAMA_HEADINGS, Observation, Views
 from .processing_lily import WHOLE_IMAGE, LilyProcessor
@@ -33,27 +33,29 @@ def score_routes(
     routes: Sequence[Route],
     instruction_ids: Sequence[int],
     memory: list[Projections],
-    augment: Callable[[Inputs], Inputs] = dict,
+    prepare: Callable[[Inputs], Inputs] | None = None,
 ) -> tuple[torch.Tensor, list[str | None]]:
-    """Logits (S, N) of each route's actions, and the object that the agent would name at its end, if it sees one."""
-    inputs = {
-        name: x.to(model.device) for name, x in decision_inputs(routes, instruction_ids, model.config.use_map).items()
-    }
-    output = model(**augment(inputs), memory=memory, return_dict=True)
+    """Logits (S, N) of each route's actions, and the object that the agent would name at its end, if it sees one.
+
+    `prepare` takes the inputs on the CPU and gives them on the model's device, perhaps with rows of padding.
+    """
+    inputs = decision_inputs(routes, instruction_ids, model.config.use_map)
+    inputs = prepare(inputs) if prepare else {name: x.to(model.device) for name, x in inputs.items()}
+    output = model(**inputs, memory=memory, return_dict=True)
     objects: list[str | None] = [None] * len(routes)
     if output.object_logits is not None:
-        for row, best in enumerate(output.object_logits.argmax(1).tolist()):
+        for row, best in enumerate(output.object_logits[: len(routes)].argmax(1).tolist()):
             visible = routes[row].observation.objects
             objects[row] = visible.object_ids[best] if visible and visible.object_ids else None
-    return output.logits.cpu(), objects
+    return output.logits[: len(routes)].cpu(), objects
 
 
 @torch.no_grad()
 def score_options(
-    model: Any, maps: Mapping[int, Map], memory: list[Projections], augment: Callable[[Inputs], Inputs] = dict
+    model: Any, maps: Mapping[int, Map], memory: list[Projections], prepare: Callable[[Inputs], Inputs] | None = None
 ) -> list[np.ndarray]:
     """Score the latest route of each map, keyed by its instruction, and give the logits (O,) of all its options."""
-    logits, objects = score_routes(model, [own.route for own in maps.values()], list(maps), memory, augment)
+    logits, objects = score_routes(model, [own.route for own in maps.values()], list(maps), memory, prepare)
     for own, row, object_id in zip(maps.values(), logits.tolist(), objects, strict=True):
         own.record(row, object_id)
     scores = np.array([own.scores[option.route][option.action] for own in maps.values() for option in own.options])

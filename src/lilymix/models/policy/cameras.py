@@ -79,6 +79,8 @@ class _Camera(nn.Module):
 class TrainedCamera(_Camera):
     """A network that reads all of an example's frames at once, stacked as channels."""
 
+    compiled_method = "forward"  # what lilymix's trainers compile on a GPU
+
     def __init__(self, backbone: str, num_frames: int, image_size: int, pretrained: bool = False) -> None:
         super().__init__()
         self.image_size = image_size

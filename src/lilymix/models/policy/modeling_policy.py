@@ -1,6 +1,7 @@
 """The observation encoder and the base class that both policies share."""
 
 import os
+from collections.abc import Mapping
 from typing import Any, Self
 
 import torch
@@ -116,6 +117,14 @@ class PolicyPreTrainedModel(PreTrainedModel):
             raise ValueError(f"The domain is {name!r}; it must be one of {', '.join(names)}.")
         size = next((len(observation) for observation in observations if observation is not None), 0)
         return torch.full((size,), names.index(name), device=self.device)
+
+    def bucket(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        """A batch on this model's device, for CUDA graphs. A policy's batches already have one shape."""
+        device = self.device
+        return {
+            name: value.to(device, non_blocking=device.type == "cuda") if isinstance(value, torch.Tensor) else value
+            for name, value in batch.items()
+        }
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
         self.config.auto_map = {}  # entries of the checkpoint that this model began as may name another repository

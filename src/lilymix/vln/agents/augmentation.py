@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from lilymix.devices import to_device
 from lilymix.models.lily import LilyForNavigation, LilyProcessor
 
 WORD_DROPOUT = 0.15
@@ -35,22 +36,25 @@ class VisualNoise:
     def __init__(
         self, model: LilyForNavigation, feature_dropout: float, generators: Sequence[np.random.Generator]
     ) -> None:
-        self.generators, self.mean = generators, model.lily.visual_embeddings.feature_mean
+        self.generators = generators
+        self.mean = model.lily.visual_embeddings.feature_mean
         kept = np.array([rng.random(len(self.mean)) >= feature_dropout for rng in generators])
-        self.channels = torch.from_numpy(kept / (1 - feature_dropout)).to(self.mean)
-        self.scales = torch.tensor([rng.lognormal(0, GEOMETRY_NOISE) for rng in generators]).to(self.mean)
+        self.channels = torch.from_numpy(kept / (1 - feature_dropout))
+        self.scales = torch.tensor([rng.lognormal(0, GEOMETRY_NOISE) for rng in generators], dtype=torch.float32)
 
     def __call__(self, inputs: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        """Perturb the result of `decision_inputs`, whose instruction ids index the generators."""
-        rows, tokens = inputs["instruction_ids"], inputs["visual_attention_mask"]
-        channels = self.channels[rows, None]
-        uniform = self._uniform(tokens, rows, 16)
+        """Perturb the result of `decision_inputs`, whose instruction ids index the generators.
+
+        The features are perturbed on the model's device and stay there. The rest stays on the CPU.
+        """
+        rows = inputs["instruction_ids"]
+        channels = self._on_device(self.channels[rows, None].float())
+        uniform = self._uniform(inputs["visual_attention_mask"], rows, 16)
         noise = GEOMETRY_NOISE * 12**0.5 * (uniform[..., 1:] - 0.5)
+        kept = channels * self._on_device(uniform[..., :1] > VIEW_DROPOUT)
         changed = {
             # A dropped channel takes its mean, which the model subtracts.
-            "visual_features": self.mean.lerp(
-                inputs["visual_features"].to(self.mean), channels * (uniform[..., :1] > VIEW_DROPOUT)
-            ),
+            "visual_features": self.mean.lerp(self._on_device(inputs["visual_features"]), kept),
             "odometry": inputs["odometry"] * self.scales[rows, None, None] * (1 + noise[..., :4]),
             "visual_locations": inputs["visual_locations"].clone(),
         }
@@ -58,14 +62,17 @@ class VisualNoise:
         if "geometry" in inputs:
             views = inputs["panorama_mask"]
             changed["geometry"] = inputs["geometry"] + noise[..., 6:]
-            changed["panorama_features"] = self.mean.lerp(inputs["panorama_features"].to(self.mean), channels)
+            changed["panorama_features"] = self.mean.lerp(self._on_device(inputs["panorama_features"]), channels)
             changed["panorama_mask"] = views & (self._uniform(views, rows, 1)[..., 0] > VIEW_DROPOUT)
         return inputs | changed
 
+    def _on_device(self, values: torch.Tensor) -> torch.Tensor:
+        return to_device(values, self.mean.device).to(self.mean.dtype)
+
     def _uniform(self, mask: torch.Tensor, rows: torch.Tensor, width: int) -> torch.Tensor:
         """(*mask.shape, width) from 0 to 1. An episode's draws do not depend on its neighbours in the batch."""
-        counts = np.bincount(rows.cpu(), mask.sum(1).cpu(), len(self.generators)).astype(int)
+        counts = np.bincount(rows.numpy(), mask.numpy().sum(1), len(self.generators)).astype(int)
         draws = [rng.random((count, width), np.float32) for rng, count in zip(self.generators, counts, strict=True)]
-        values = self.mean.new_zeros(*mask.shape, width)
-        values[mask] = torch.from_numpy(np.concatenate(draws)).to(values)
-        return values
+        values = np.zeros((*mask.shape, width), np.float32)
+        values[mask.numpy()] = np.concatenate(draws)
+        return torch.from_numpy(values)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from lilymix.models.lily import LilyForNavigation, LilyProcessor
-from lilymix.models.lily.layers_lily import Projections
+from lilymix.models.lily.attention_lily import Projections
 from lilymix.models.lily.navigator_lily import encode_instructions, score_options, score_routes, start_map
 from lilymix.models.lily.observation_lily import Observation
 from lilymix.models.lily.route_lily import Route

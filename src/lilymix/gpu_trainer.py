@@ -1,0 +1,77 @@
+"""The part of our trainers that keeps a GPU busy."""
+
+import os
+import shutil
+from contextlib import ExitStack
+from functools import cached_property
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from accelerate import DistributedType
+from transformers import Trainer
+
+from lilymix.cuda_graphs import GraphedForward, Recorder, replaced
+
+# Compiling takes up to a minute, which a shorter run does not win back.
+MIN_COMPILED_STEPS = 2000
+
+
+class GPUTrainer(Trainer):
+    """On a CUDA GPU, the steps of a model that has a `bucket` method are replayed from CUDA graphs.
+
+    `bucket` gives a batch on the model's device in one of a few shapes. With it, a model promises that its forward
+    pass reads no tensor's value on the host. The config's `cuda_graphs` and `compile_layers` switch this off.
+    """
+
+    graphed: GraphedForward | None = None
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        with ExitStack() as self._training:
+            return super().train(*args, **kwargs)
+
+    def _prepare_for_training(self, *args: Any, **kwargs: Any) -> Any:
+        prepared = super()._prepare_for_training(*args, **kwargs)  # it gives the model's `forward` its precision
+        if (recorder := self._recorder()) is not None:
+            self._replay_steps(recorder, self._training)
+        return prepared
+
+    def _replay_steps(self, recorder: Recorder, training: ExitStack) -> None:
+        self.graphed = GraphedForward(self.model, recorder, self._compiles_layers())
+        training.callback(setattr, self, "graphed", None)
+        training.enter_context(replaced(self.model, "forward", self.graphed))
+        # The filter makes the host wait for each step's loss, and only hides from the log that a run has diverged.
+        training.callback(setattr, self.args, "logging_nan_inf_filter", self.args.logging_nan_inf_filter)
+        self.args.logging_nan_inf_filter = False
+
+    def _recorder(self) -> Recorder | None:
+        args = self.args
+        # These wrap or rerun the model's layers in ways of their own, or need kernels that wait for the host.
+        conflicts = (
+            args.torch_compile,
+            any(getattr(module, "gradient_checkpointing", False) for module in self.model.modules()),
+            torch.are_deterministic_algorithms_enabled(),
+            self.accelerator.distributed_type not in (DistributedType.NO, DistributedType.MULTI_GPU),
+        )
+        wanted = args.device.type == "cuda" and getattr(args, "cuda_graphs", True) and hasattr(self.model, "bucket")
+        return Recorder(args.device) if wanted and not any(conflicts) else None
+
+    def _compiles_layers(self) -> bool:
+        if (wanted := getattr(self.args, "compile_layers", None)) is not None:
+            return wanted
+        has_tools = bool(find_spec("triton") and shutil.which(os.environ.get("CC", "gcc")))
+        return has_tools and torch.cuda.get_device_capability() >= (8, 0) and self.state.max_steps >= MIN_COMPILED_STEPS
+
+    def _prepare_inputs(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        if self.graphed is not None and self.model.training:
+            return self.model.bucket(inputs)
+        return super()._prepare_inputs(inputs)
+
+    def floating_point_ops(self, inputs: dict[str, Any]) -> int:
+        """`Trainer`'s estimate, without counting the weights anew at every step."""
+        tokens = inputs.get(getattr(self.model, "main_input_name", "input_ids"))
+        return 0 if tokens is None else 6 * tokens.numel() * self._weight_count
+
+    @cached_property
+    def _weight_count(self) -> int:
+        return self.model.num_parameters(exclude_embeddings=True) if hasattr(self.model, "num_parameters") else 0

@@ -84,7 +84,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=os.environ.get("LILYMIX_TEST_DATA", "../shared/data"))
     parser.add_argument("--joins", type=int, default=15, help="Of each kind, in each group of clips.")
-    parser.add_argument("--action_model", help="By default the build trains one.")
+    parser.add_argument("--action_model", help="By default, that of a build.")
     args = parser.parse_args()
 
     garden, videos = read(args.data, *GARDEN), {}

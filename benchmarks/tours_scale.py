@@ -42,7 +42,7 @@ def main() -> None:
 
     store = VideoStore(work_folder(dataset))
     resolved, (source,) = ResolvedSettings.from_settings(settings), find_sources(tour)
-    labelling = replace(resolved, revisions=store.pin_action_model(resolved, [source])).labelling_digest()
+    labelling = replace(resolved, revisions=store.pin_action_model(resolved)).labelling_digest()
     labelled = store.entry(source, labelling).file
 
     rows, linked = [], 0

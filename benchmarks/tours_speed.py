@@ -26,17 +26,17 @@ from PIL import Image
 from lilymix.devices import default_device
 from lilymix.hub.work_folder import work_folder
 from lilymix.models.inverse_action import InverseActionModel
+from lilymix.tours.action_model.default import default_action_model
 from lilymix.tours.build import build_tours
 from lilymix.tours.encoder import BATCH_SIZE, ImageEncoder
 from lilymix.tours.labels.detector import Detector
 from lilymix.tours.labels.vocabulary import OBJECTS, ROOMS
 from lilymix.tours.motion.matching import FrameMatcher
-from lilymix.tours.motion.tracking import FIELD_OF_VIEW, TRACKING_SIZE, TrackingFrame, track
+from lilymix.tours.motion.tracking import DEFAULT_LENS, TRACKING_SIZE, TrackingFrame, track
 from lilymix.tours.pipeline import collection
 from lilymix.tours.pipeline.frames_table import RoomModel
 from lilymix.tours.pipeline.labelling import FrameLabeller
 from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
-from lilymix.tours.pipeline.store import VideoStore
 from lilymix.tours.settings import TourSettings
 from lilymix.tours.video.frames import tracked_frames
 from lilymix.tours.video.sources import find_sources
@@ -87,7 +87,7 @@ def floor(video: Path, encoder: ImageEncoder) -> None:
     for frame, count in tracked_frames(find_sources(video)[0]):
         picture = TrackingFrame(frame.rgb(TRACKING_SIZE))
         if previous is not None:
-            motion = track(previous, picture, FIELD_OF_VIEW, motion)
+            motion = track(previous, picture, DEFAULT_LENS, motion)
         previous = picture
         if count:
             batch.append(frame.rgb())
@@ -180,10 +180,7 @@ def main() -> None:
         write_lap(arguments.data, OUTPUT / "unfinished.mp4")
         (OUTPUT / "unfinished.mp4").rename(lap)
     repeat(lap, video, arguments.minutes // LAP_MINUTES)
-    if arguments.action_model is None:
-        store = VideoStore(OUTPUT)
-        store.pin_action_model(ResolvedSettings.from_settings(TourSettings()), find_sources(lap))
-        arguments.action_model = store.action_model
+    arguments.action_model = arguments.action_model or default_action_model()
     settings = TourSettings(
         action_model=str(arguments.action_model), room_model=arguments.room_model, detector=arguments.detector
     )

@@ -5,7 +5,6 @@ python -m benchmarks.turns [--data ../shared/data] [--model DIR]
 
 import argparse
 import itertools
-import tempfile
 import time
 from pathlib import Path
 
@@ -14,9 +13,9 @@ import torch
 from PIL import Image
 
 from lilymix.models.inverse_action import InverseActionModel
+from lilymix.tours.action_model.default import default_action_model
 from lilymix.tours.action_model.examples import read_clip
 from lilymix.tours.action_model.poses import read_headings
-from lilymix.tours.action_model.training import train_default_model
 from lilymix.tours.motion.heading import HeadingTrack
 from lilymix.tours.motion.matching import MIN_CONFIDENCE
 from lilymix.tours.motion.turns import angle_to_action, wrap
@@ -78,7 +77,7 @@ def posed(model: InverseActionModel, images: Images, truth: np.ndarray) -> None:
     actions = torch.cat([output.logits.argmax(dim=1) for output in outputs]).tolist()
     agree = np.mean([action == angle_to_action(turn) for action, turn in zip(actions, turns, strict=True)])
     print(f"| The same, by its largest logit | {len(turns)} | {agree:.1%} | | {1 - agree:.1%} | |\n")
-    print(f"Default: {1000 * seconds / len(images):.1f} ms of CPU a frame, and a lens of {default.field_of_view}.\n")
+    print(f"Default: {1000 * seconds / len(images):.1f} ms of CPU a frame, and {default.lens}.\n")
 
 
 def unrelated(model: InverseActionModel, photos: Path) -> None:
@@ -123,18 +122,13 @@ def travel(model: InverseActionModel, images: Images, poses: np.ndarray) -> None
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="The folder with the real samples.")
-    parser.add_argument("--model", help="By default, the model that a build of tours/ would train.")
+    parser.add_argument("--model", help="By default, that of a build.")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        if args.model is None:
-            started = time.process_time()
-            train_default_model(read_clips(args.data / "tours").values(), folder)
-            print(f"Trained on tours/ in {time.process_time() - started:.0f} s of CPU.\n")
-        model = InverseActionModel.from_pretrained(args.model or folder)
-        images = [image for _, image in read_clips(args.data / "posed" / "walk.mp4")["walk"]]
-        travel(model, images, np.loadtxt(args.data / "posed" / "poses.txt").reshape(-1, 4, 4))
-        posed(model, images, read_headings(args.data / "posed" / "poses.txt"))
-        unrelated(model, args.data / "photos")
+    model = InverseActionModel.from_pretrained(args.model or default_action_model())
+    images = [image for _, image in read_clips(args.data / "posed" / "walk.mp4")["walk"]]
+    travel(model, images, np.loadtxt(args.data / "posed" / "poses.txt").reshape(-1, 4, 4))
+    posed(model, images, read_headings(args.data / "posed" / "poses.txt"))
+    unrelated(model, args.data / "photos")
 
 
 if __name__ == "__main__":

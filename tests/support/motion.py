@@ -7,8 +7,8 @@ import numpy as np
 from lilymix.demo.houses import make_house
 from lilymix.demo.rendering import Renderer
 from lilymix.demo.walks import plan_walk
-from lilymix.tours.action_model.examples import make_examples, sample_windows
-from lilymix.tours.action_model.training import fit_head, new_model
+from lilymix.models.inverse_action import InverseActionModel
+from lilymix.tours.action_model.default import default_action_model
 from lilymix.tours.motion.heading import HeadingTracker
 
 
@@ -63,9 +63,5 @@ def fade(first, second):
 
 @cache
 def trained_model():
-    """The real backbone under a head that saw house 11 only, for a few seconds."""
-    rng, model = np.random.default_rng(0), new_model(70.0)
-    images, _ = walk(11, 0, 264, step=2)
-    windows = sample_windows([(0.4 * index, image) for index, image in enumerate(images)], 12, rng, 12)
-    fit_head(model, make_examples(model, windows, rng), steps=200, seed=0)
-    return model
+    """What a build uses by default."""
+    return InverseActionModel.from_pretrained(default_action_model()).eval()

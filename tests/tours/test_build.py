@@ -5,10 +5,10 @@ import shutil
 from dataclasses import replace
 from itertools import groupby
 
+import av
 import cv2
 import datasets
 import numpy as np
-import pyarrow.parquet as pq
 import pytest
 import transformers
 from PIL import Image
@@ -19,13 +19,13 @@ from lilymix.fingerprints import file_digest
 from lilymix.hub.output import OutputFolder
 from lilymix.hub.stored import open_dataset
 from lilymix.hub.switch import files_in
+from lilymix.tours.action_model.default import default_action_model
 from lilymix.tours.build import build_tours
 from lilymix.tours.builder import YouTubeVLNBuilder
 from lilymix.tours.dataset import TourDataset
-from lilymix.tours.pipeline import collection, labelling, stages, store
+from lilymix.tours.pipeline import collection, labelling, stages
 from lilymix.tours.pipeline.collection import is_test_video
 from lilymix.tours.pipeline.pairs import PAIRS_VERSION
-from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
 from lilymix.tours.settings import TourSettings
 from lilymix.vln.domains import open_domains
 from lilymix.vln.samples.dataset import PretrainingDataset
@@ -253,18 +253,6 @@ def test_a_new_version_of_the_pairs_rewrites_them_and_labels_nothing(project, se
     assert {walk.instruction for walk in TourDataset(path).walks("train")} == {"New words."} and labelled == []
 
 
-def test_the_features_that_version_0_1_stored_are_reused(project, tmp_path, settings, caplog):
-    before, name = stored_rows("youtube-vln", "frames", "short"), ResolvedSettings.from_settings(settings)
-    for file in list(tmp_path.glob(".youtube-vln.lilymix/videos/*")):
-        older = file.with_stem(file.stem.replace(name.labelling_digest(), name.first_release_digest()))
-        pq.write_table(pq.read_table(file, columns=["features", "heading"]).replace_schema_metadata(), older)
-        file.unlink()
-    with caplog.at_level(logging.INFO, "lilymix"):
-        build_tours("videos/short.mp4", settings=settings)
-    assert "redoing motion, filters, rooms. Reusing features." in caplog.text
-    assert stored_rows("youtube-vln", "frames") == before
-
-
 def test_a_describers_text_is_stored_and_trained_on_if_it_agrees_with_the_facts(project, settings, labelled):
     def describer(images, route):
         assert [type(image) for image in images] == [Image.Image] * len(route.places)
@@ -337,19 +325,59 @@ def test_an_interrupted_build_resumes_to_the_same_dataset(built, tmp_path, setti
     assert open_dataset(tmp_path).digest == open_dataset(built / "youtube-vln").digest
 
 
-def test_the_action_model_is_trained_once_and_kept(built, walk, tmp_path, monkeypatch):
-    trained = []
+def test_adding_videos_to_a_build_equals_building_them_afresh(built, walk, tmp_path):
+    settings = TourSettings(detector="none", room_model="none")
+    first = built / "videos/short.mp4"
+    slides = write_video(tmp_path / "slides.mp4", walk[::5], fps=1)  # these steps need the action model
+    build_tours(first, tmp_path / "grown", settings)
+    assert build_tours([first, slides], tmp_path / "grown", settings).reused == 1
+    build_tours([first, slides], tmp_path / "fresh", settings)
+    build_tours(slides, tmp_path / "alone", settings)
+    assert stored_rows(tmp_path / "grown", "frames") == stored_rows(tmp_path / "fresh", "frames")
+    alone = stored_rows(tmp_path / "alone", "frames")
+    assert alone == stored_rows(tmp_path / "fresh", "frames", "slides")
+    assert "model" in {row["heading_source"] for row in alone}
 
-    def train(clips, directory, **settings):
-        trained.append([len(list(clip)) for clip in clips])
-        save_tiny_action_model(directory)
 
-    monkeypatch.setattr(store, "train_default_model", train)
-    sources, settings = [built / "videos/short.mp4"], TourSettings(detector="none", room_model="none")
-    build_tours(sources, tmp_path / "out", settings)
-    sources.append(write_video(tmp_path / "more.mp4", walk[:5]))
-    assert build_tours(sources, tmp_path / "out", settings).reused == 1
-    assert trained == [[10]]
+def test_an_action_model_that_an_earlier_build_trained_gives_way_to_the_default(built, tmp_path):
+    save_tiny_action_model(kept := tmp_path / ".out.lilymix/action_model")
+    build_tours(built / "videos/short.mp4", tmp_path / "out", TourSettings(detector="none", room_model="none"))
+    assert file_digest(kept / "model.safetensors") == file_digest(default_action_model() / "model.safetensors")
+
+
+@pytest.mark.slow
+def test_a_fisheye_video_gets_true_turns_and_is_named(shared_data, tmp_path, settings, caplog):
+    truth = json.loads((shared_data / "field/fisheye/truth.json").read_text())["headings"][::5]
+    result = build_tours(shared_data / "field/fisheye/fisheye_1.mp4", tmp_path / "out", settings)
+    headings = [row["heading"] for row in stored_rows(result.path, "frames")]
+    assert headings == pytest.approx(np.subtract(truth, truth[0])[: len(headings)], abs=10)
+    assert "fisheye_1.mp4 was filmed through a fisheye lens" in caplog.text
+    assert "° fisheye" in result.report.read_text("utf-8")
+
+
+def test_a_panorama_is_skipped_by_name_and_its_flat_view_is_built(built, tmp_path, settings):
+    views = np.hstack([image[:, 130:190] for image in motion.views(0, np.arange(0, 360, 15))])
+    around = [cv2.resize(np.roll(views, -12 * step, axis=1), (512, 256)) for step in range(10)]
+    panorama = write_video(tmp_path / "videos/sphere.mp4", around)
+    shutil.copy(built / "videos/short.mp4", tmp_path / "videos")
+    (skipped,) = build_tours(tmp_path / "videos", tmp_path / "out", settings).skipped
+    assert "sphere.mp4 is a 360-degree panorama" in str(skipped)
+
+    with av.open(panorama) as video:
+        graph = av.filter.Graph()
+        flatten = graph.add(*re.search("-vf (.*)`", skipped.cause)[1].split("=", 1))
+        graph.link_nodes(graph.add_buffer(video.streams.video[0]), flatten, graph.add("buffersink")).configure()
+        flat = [graph.push(frame) or graph.pull().to_ndarray(format="rgb24") for frame in video.decode(video=0)]
+    write_video(panorama, flat)
+    assert not build_tours(tmp_path / "videos", tmp_path / "out", settings).skipped
+
+
+def test_a_fast_walk_is_tracked_through_the_frames_in_between(tmp_path, settings):
+    write_video(tmp_path / "fast.mp4", motion.views(0, np.arange(41) * 12.0), fps=30)
+    result = build_tours(tmp_path / "fast.mp4", tmp_path / "out", replace(settings, action_model=None))
+    rows = stored_rows(result.path, "frames")
+    assert [row["stretch_id"] for row in rows] == [0, 0]
+    assert rows[1]["heading"] == pytest.approx(360, abs=10)
 
 
 def test_a_second_build_into_the_folder_is_refused(project, settings):

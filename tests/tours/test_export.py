@@ -67,7 +67,7 @@ def test_navilas_files_hold_the_same_steps_with_every_frame_so_far(inputs, steps
     assert all(Image.open(tmp_path / "frames" / name).format == "JPEG" for name in named)
 
 
-def test_a_frame_that_was_dropped_for_a_person_is_not_written(inputs, steps, tmp_path):
+def test_neither_a_frame_with_a_person_nor_one_next_to_it_is_written(inputs, steps, tmp_path):
     example = next(row for row in rows(steps.path) if len(row["images"]) == 3 and row["action"] != "stop")
     video, time = example["video_id"], example["timestamps"][-1]
     shard = next(shutil.copytree(inputs[0], tmp_path / "edited").glob("data/frames/train-*"))
@@ -81,7 +81,7 @@ def test_a_frame_that_was_dropped_for_a_person_is_not_written(inputs, steps, tmp
     export_tours(tmp_path / "tours", inputs[1], tmp_path / "navila", NAVILA)
     written = {file.name for file in (tmp_path / f"navila/frames/train_{video[-1]}").iterdir()}
     row = round(time * 0.5)
-    assert f"frame_{row}.jpg" not in written and f"frame_{row - 1}.jpg" in written
+    assert written and not written & {f"frame_{near}.jpg" for near in (row - 1, row, row + 1)}
 
 
 def test_missing_and_changed_videos_are_named_and_a_smaller_copy_will_do(inputs, steps, tmp_path):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from transformers import AutoModel
+from transformers import AutoModel, Trainer
 
 from lilymix.tours import train_actions
 from lilymix.tours.action_model.training import new_model
@@ -35,7 +35,7 @@ def test_it_learns_from_warps_tracks_and_poses_and_skips_a_bad_video(cli, footag
     command = ("actions", "train", footage, "--poses", footage / "walk.txt", "--output_dir", output, *QUICK)
     command += ("--max_windows", 16)
     with monkeypatch.context() as patch:
-        patch.setattr(train_actions.Trainer, "train", lambda *_, **__: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(Trainer, "train", lambda *_, **__: (_ for _ in ()).throw(KeyboardInterrupt))
         assert cli(*command).code != 0
     with monkeypatch.context() as patch:
         patch.setattr(train_actions, "make_examples", lambda *_: pytest.fail("the examples were made again"))
@@ -54,7 +54,7 @@ def test_it_learns_from_warps_tracks_and_poses_and_skips_a_bad_video(cli, footag
         assert torch.equal(weight, fresh.state_dict()[name]) == name.startswith("backbone"), name
 
     before = contents(output)
-    monkeypatch.setattr(train_actions, "Trainer", lambda *_, **__: pytest.fail("it trained again"))
+    monkeypatch.setattr(train_actions, "train_head", lambda *_, **__: pytest.fail("it trained again"))
     assert cli(*command).code == 0
     assert contents(output) == before
 

@@ -102,6 +102,10 @@ def _publish(collection: TourCollection, output: OutputFolder) -> Totals:
 
     for name, original in collection.moved_from_test.items():
         logger.warning("%s is not put in the test split, as it shows the same footage as %s.", name, original)
+    for video in collection.videos:
+        if (lens := video.lens()).fisheye:
+            message = "%s was filmed through a fisheye lens of about %.0f degrees, for which its turns are corrected."
+            logger.warning(message, video.source.path, lens.field_of_view)
     writer, splits, totals, pages = DatasetWriter(output), collection.splits(), Totals(), []
 
     def pairs_of(split: str) -> Iterator[pa.Table]:
@@ -148,7 +152,7 @@ def _record(collection: TourCollection, totals: Totals) -> RunRecord:
     resolved, defaults = collection.resolved, asdict(TourSettings())
     settings = resolved.public_settings()
     models = {
-        name: f"{settings[name] or 'trained by this build'}, revision {revision}"
+        name: f"{settings[name] or 'the default'}, revision {revision}"
         for name, revision in sorted(resolved.revisions.items())
     }
     results = {

@@ -20,7 +20,7 @@ TEMPLATE, DESCRIBER = "template", "describer"
 
 HASHES = "picture_hashes"
 # Columns that older datasets lack. List each new one here.
-ADDED_COLUMNS = (HASHES, "bearing", "motion", "climb", "detections", "instruction_source")
+ADDED_COLUMNS = (HASHES, "bearing", "motion", "climb", "walked", "detections", "instruction_source")
 
 # A video's rows are contiguous and in time order.
 FRAMES_FEATURES = Features(
@@ -37,6 +37,7 @@ FRAMES_FEATURES = Features(
         "bearing": Value("float32"),  # from where it looks, right positive: 0 is forward and 180 backward
         "climb": Value("float32"),  # above the horizontal
         "motion": Value("string"),  # MOVING, STANDING or UNKNOWN
+        "walked": Value("float32"),  # seconds since the previous row, in which creeping counts for less
         "detections": List(
             {
                 "name": Value("string"),

@@ -40,11 +40,11 @@ class TourSettings:
     outdoor_labels: str | None = option(None, "A file of its outdoor classes, if they are not those of Places365.")
     outdoor_threshold: float = option(0.3, "The probability of outdoors above which a frame is dropped; 1 keeps all.")
     actions: ActionMode = option("auto", "Track turns where possible, or use the action model alone.")
-    action_model: str | None = option(None, "An inverse action model. By default one is trained and kept.")
+    action_model: str | None = option(None, "An inverse action model. By default, one trained on generated pictures.")
     field_of_view: float | None = option(
         None, "Degrees across a frame's longer side. By default measured in each video."
     )
-    seed: int = option(0, "Seeds the sampled paths, their instructions and the action model's training.")
+    seed: int = option(0, "Seeds the sampled paths and their instructions.")
 
     def __post_init__(self) -> None:
         limits = {

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lilymix.tours.labels.filters import may_be_shown
 from lilymix.tours.labels.landmarks import Landmark, find_landmarks
 from lilymix.tours.language.route import STAIRS
 from lilymix.tours.motion.turns import WALK_SECONDS, Arrival, CameraTrack, find_arrival
@@ -45,6 +46,7 @@ class Tour:
     room_probs: np.ndarray  # (T, rooms) float16
     object_probs: np.ndarray  # (T, objects) float16
     visits: tuple[Visit, ...]
+    showable: np.ndarray  # (T,) whether an export or a report may show the frame
 
     @property
     def timestamps(self) -> np.ndarray:
@@ -81,7 +83,8 @@ class Tour:
             landmarks = find_landmarks(room, distinct, detections, track, end, arrival.course)
             visits.append(Visit(room, stretch_id, tuple(rows), key, arrival, end, landmarks, climb))
         video_id = frames["video_id"][0].as_py()
-        return cls(video_id, track, features, room_probs, to_matrix(frames["object_probs"]), tuple(visits))
+        showable = may_be_shown(np.array(frames["drop_reason"].to_pylist(), dtype=object), track.timestamps)
+        return cls(video_id, track, features, room_probs, to_matrix(frames["object_probs"]), tuple(visits), showable)
 
 
 def camera_track(frames: pa.Table) -> CameraTrack:

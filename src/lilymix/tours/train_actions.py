@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from safetensors.torch import load_file, save
-from transformers import Trainer
 
 from lilymix.errors import LilymixError, check_all, many_faults
 from lilymix.fingerprints import digest, file_digest, stable_seed
@@ -20,11 +19,10 @@ from lilymix.hub.locations import model_revision, public_name
 from lilymix.models.inverse_action import InverseActionConfig, InverseActionModel
 from lilymix.options import option
 from lilymix.processes import Processes
-from lilymix.progress import show_progress
 from lilymix.textfiles import StrPath
 from lilymix.tours.action_model.examples import EXAMPLE_KINDS, ActionExamples, make_examples, read_clip, sample_windows
 from lilymix.tours.action_model.poses import add_poses, assign_pose_files, read_headings
-from lilymix.tours.action_model.training import BACKBONE, BATCH_SIZE, LEARNING_RATE, WEIGHT_DECAY, new_model
+from lilymix.tours.action_model.training import BACKBONE, BATCH_SIZE, LEARNING_RATE, WEIGHT_DECAY, new_model, train_head
 from lilymix.tours.motion.matching import MIN_CONFIDENCE
 from lilymix.tours.motion.tracking import FIELD_OF_VIEW
 from lilymix.tours.motion.turns import angle_to_action
@@ -115,9 +113,7 @@ def train_actions(sources: Iterable[StrPath] | StrPath, args: ActionTrainingConf
             raise many_faults("There is nothing to learn from.", skipped)
         train, held_out = _join_split(stored, "train"), _join_split(stored, "held_out")
 
-        trainer = Trainer(model, run.arguments(), train_dataset=train, eval_dataset=held_out or train)
-        show_progress(trainer, "Training the action model")
-        trainer.train(resume_from_checkpoint=run.last_checkpoint())
+        train_head(model, run.arguments(), train, held_out, run.last_checkpoint())
         data = {"videos": len(chosen) - len(skipped), "examples": train.counts(), "backbone": backbone}
         results = score_examples(model.eval(), held_out) if held_out else {}
         record = RunRecord(data, run.settings, results, [f"Skipped {cause}" for cause in skipped])

@@ -3,9 +3,11 @@ import pytest
 import torch
 
 from lilymix.models.inverse_action import InverseActionModel
-from lilymix.tours.action_model import training as action_training
+from lilymix.tours.action_model import default
 from lilymix.tours.action_model.examples import EXAMPLE_KINDS, Window, make_examples, sample_windows
-from lilymix.tours.action_model.warps import random_camera_warp, random_rectangles
+from lilymix.tours.action_model.pictures import random_picture
+from lilymix.tours.action_model.training import new_model
+from lilymix.tours.action_model.warps import random_camera_warp
 from lilymix.tours.motion.tracking import TrackingFrame
 from tests.support.motion import trained_model, views
 
@@ -28,7 +30,7 @@ def test_a_warp_to_the_right_moves_the_picture_left():
 
 def test_windows_leave_out_blank_and_repeated_frames_and_read_no_further_than_asked():
     rng = np.random.default_rng(0)
-    images = [random_rectangles(rng) for _ in range(40)]
+    images = [random_picture(rng) for _ in range(40)]
     clip = iter(enumerate(frame for image in images for frame in (image, image, image * 0)))
     windows = sample_windows(clip, 2, rng, among=3)
     assert [len(window.times) for window in windows] == [11, 11]
@@ -49,22 +51,19 @@ def test_labels_come_from_tracks_or_poses_and_mirrored_windows_reverse_them():
     assert torch.equal(examples[1]["votes"].flip(1), examples[0]["votes"])
 
 
+def test_the_default_model_is_trained_once_and_only_in_its_head(monkeypatch):
+    folder = default.default_action_model()
+    monkeypatch.delattr(default, "_train_in_new_process")
+    assert default.default_action_model() == folder
+    fresh = new_model(70).state_dict()
+    for name, weight in InverseActionModel.from_pretrained(folder).state_dict().items():
+        assert torch.equal(weight, fresh[name]) == name.startswith("backbone"), name
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("blank", [False, True], ids=["footage", "blank"])
-def test_a_build_trains_the_same_model_on_any_number_of_threads(tmp_path, monkeypatch, blank):
-    monkeypatch.setattr(action_training, "_WINDOWS", 2)
-    monkeypatch.setattr(action_training, "_STEPS", 5)
-    clip = [(index / 5, image * (not blank)) for index, image in enumerate(views(0, np.arange(8) * 4.0))]
-    threads = torch.get_num_threads()
-    try:
-        for count in (1, 2):
-            torch.set_num_threads(count)
-            action_training.train_default_model([[], clip], tmp_path / str(count), field_of_view=60)
-            assert torch.get_num_threads() == count
-    finally:
-        torch.set_num_threads(threads)
-    assert (tmp_path / "1/model.safetensors").read_bytes() == (tmp_path / "2/model.safetensors").read_bytes()
-    trained, fresh = InverseActionModel.from_pretrained(tmp_path / "1"), action_training.new_model(60)
-    assert trained.config.field_of_view == 60
-    for name, weight in trained.state_dict().items():
-        assert torch.equal(weight, fresh.state_dict()[name]) == name.startswith("backbone"), name
+def test_a_launched_process_on_more_threads_trains_the_same_default_model(tmp_path, monkeypatch):
+    expected = (default.default_action_model() / "model.safetensors").read_bytes()
+    for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "2", "OMP_NUM_THREADS": "2"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(default, "cached_assets_path", lambda *_: tmp_path)
+    assert (default.default_action_model() / "model.safetensors").read_bytes() == expected

@@ -11,7 +11,7 @@ from benchmarks.tours_filters import drop_reasons, frames_of
 from lilymix.errors import LilymixError
 from lilymix.tours.encoder import ImageEncoder, entropy_bits, locate_encoder
 from lilymix.tours.labels.detector import RESOLUTION, Box, Detector, check_detector
-from lilymix.tours.labels.filters import pixel_drop_reason
+from lilymix.tours.labels.filters import may_be_shown, pixel_drop_reason
 from lilymix.tours.labels.room_naming import room_log_probs
 from lilymix.tours.labels.scenes import outdoor_classes
 from lilymix.tours.labels.vocabulary import ROOMS
@@ -184,8 +184,23 @@ def test_openai_weights_get_their_own_activation():
     assert locate_encoder("ViT-B-32/openai") == locate_encoder("ViT-B-32-quickgelu/openai")
 
 
-@pytest.mark.parametrize(("looks", "found"), [([0.9, 0.0], True), ([0.5, 0.9], True), ([0.5, 0.5], False)])
-def test_either_look_at_a_frame_can_find_a_person(looks, found):
+@pytest.mark.parametrize(
+    ("looks", "found"),
+    [([0.995], True), ([0.5, 0.9], True), ([0.5, 0.5], False), ([0.9, 0.1, 0.9], True), ([0.9, 0.1, 0.1], False)],
+)
+def test_a_person_who_is_not_certain_must_be_found_again(looks, found):
     detector, scores = Detector.__new__(Detector), iter(looks)
     detector.detect = lambda images, *size: [[Box("person", next(scores), (0, 0, 1, 1))] for _ in images]
     assert detector.look([np.zeros((32, 32, 3), np.uint8)], 0.8)[0].tolist() == [found]
+
+
+@pytest.mark.slow
+def test_a_bed_is_no_person(labeller, shared_data):
+    bedrooms = frames_of(shared_data / "walks/rxr_1101.mp4")[26:28] + frames_of(shared_data / "walks/r2r_115.mp4")[7:8]
+    assert drop_reasons(labeller, bedrooms).tolist() == [None] * 3
+
+
+@pytest.mark.parametrize(("fps", "hidden"), [(0.5, [3, 4, 5]), (1, [3, 4, 5]), (2, [2, 3, 4, 5, 6])])
+def test_frames_next_to_a_person_may_not_be_shown(fps, hidden):
+    reasons = np.array([None] * 4 + ["person"] + [None] * 3 + ["blurred", None], dtype=object)
+    assert np.flatnonzero(~may_be_shown(reasons, np.arange(10) / fps)).tolist() == [*hidden, 8]

@@ -6,8 +6,8 @@ from lilymix.tours.motion.tracking import Matches, TrackingFrame
 from tests.support.motion import views
 
 
-def dissolves(*levels, fps=5):
-    return find_dissolves(np.arange(len(levels)) / fps, np.diff(levels))
+def dissolves(*levels, fps=5, sweep=0.0):
+    return find_dissolves(np.arange(len(levels)) / fps, np.diff(levels), np.full(len(levels) - 1, sweep))
 
 
 def test_a_dissolve_runs_from_the_last_clear_frame_to_the_next():
@@ -22,6 +22,11 @@ def test_a_dissolve_runs_from_the_last_clear_frame_to_the_next():
 )
 def test_other_changes_of_contrast_are_none(levels):
     assert dissolves(*levels) == []
+
+
+def test_the_blur_of_a_whip_round_is_none():
+    assert dissolves(0, 0, -0.2, -0.45, -0.2, 0, 0, sweep=0.1) == [(1, 5)]
+    assert dissolves(0, 0, -0.2, -0.45, -0.2, 0, 0, sweep=0.4) == []
 
 
 def test_mixing_in_another_shot_takes_more_contrast_than_exposure_does():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from lilymix.tours.motion.geometry import PitchEstimator, fit_motion, focal_length, pose_headings, viewing_directions
+from lilymix.tours.motion.geometry import Lens, PitchEstimator, fit_motion, pose_headings
 
 
 def unit(vectors):
@@ -11,7 +11,7 @@ def unit(vectors):
 
 def test_the_field_of_view_spans_the_longer_side():
     for shape, edge in (((240, 320), [319.5, 119.5]), ((320, 240), [119.5, 319.5])):
-        (direction,) = viewing_directions(np.array([edge]), shape, focal_length(shape, 70))
+        (direction,) = Lens(70).directions(np.array([edge]), shape)
         assert np.degrees(np.arccos(direction[2])) == pytest.approx(35)
 
 

@@ -2,12 +2,13 @@ import cv2
 import numpy as np
 import pytest
 
+from lilymix.tours.motion.geometry import Lens
 from lilymix.tours.motion.tracking import TrackingFrame, track
 from tests.support.motion import views
 
 
 def turn_between(first, second, field_of_view=70):
-    motion = track(TrackingFrame(first), TrackingFrame(second), field_of_view)
+    motion = track(TrackingFrame(first), TrackingFrame(second), Lens(field_of_view))
     return None if motion is None else motion.rotation[1]
 
 
@@ -29,7 +30,7 @@ def test_a_slow_pan_is_not_underrated():
 
 def test_a_sidestep_is_no_turn():
     first, second = views(0, [0, 0], moves=[(0, 0), (0.25, 0)])
-    assert abs(track(TrackingFrame(first), TrackingFrame(second), 70).inliers.shift[0]) > 12  # a turn of 3 degrees
+    assert abs(track(TrackingFrame(first), TrackingFrame(second), Lens(70)).inliers.shift[0]) > 12  # 3 degrees
     assert turn_between(first, second) == pytest.approx(0, abs=1)
 
 

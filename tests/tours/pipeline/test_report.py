@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
+from lilymix.tours.motion.geometry import Lens
 from lilymix.tours.pipeline.pairs import draw_pairs
 from lilymix.tours.pipeline.report import THUMBNAIL_BYTES, describe_video, draw_timeline, format_time
 from lilymix.tours.pipeline.sketch import sketch_walk
@@ -40,16 +41,16 @@ def page_of(frames, video_count=1):
     for width, file in enumerate(thumbnails, start=1):
         Image.new("RGB", (width, 4)).save(file, "JPEG")
     jpegs = pa.array([file.getvalue() for file in thumbnails])
-    video = SimpleNamespace(source=TourSource("a", Path("a.mp4")), thumbnails=lambda: jpegs, field_of_view=lambda: 70)
+    video = SimpleNamespace(source=TourSource("a", Path("a.mp4")), thumbnails=lambda: jpegs, lens=lambda: Lens(70))
     return describe_video(video, "train", frames, draw_pairs(frames, (), 0), Totals(), video_count)
 
 
-def test_no_dropped_frame_is_pictured_even_where_its_thumbnail_was_stored():
+def test_no_dropped_frame_is_pictured_nor_one_next_to_a_person():
     page = page_of(
         frames_table(["kitchen", None, None, None, "office"], drop_reason=[None, "person", "outdoor", "title", None])
     )
-    pictures = (base64.b64decode(stop.thumbnail.partition(",")[2]) for stop in page.longest.stops)
-    assert [Image.open(io.BytesIO(picture)).width for picture in pictures] == [1, 5]
+    pictures = (base64.b64decode(stop.thumbnail.partition(",")[2]) for stop in page.longest.stops if stop.thumbnail)
+    assert [Image.open(io.BytesIO(picture)).width for picture in pictures] == [5]
     assert page.dropped == {"person": 1, "outdoor": 2, "title": 3}
 
 

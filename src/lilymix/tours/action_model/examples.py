@@ -13,7 +13,7 @@ import torch
 
 from lilymix.models.inverse_action import InverseActionModel
 from lilymix.tours.action_model.warps import random_camera_warp
-from lilymix.tours.motion.geometry import PitchEstimator
+from lilymix.tours.motion.geometry import Lens, PitchEstimator
 from lilymix.tours.motion.tracking import TRACKING_SIZE, TrackingFrame, track
 from lilymix.tours.video.frames import tracked_frames
 from lilymix.tours.video.sources import TourSource
@@ -65,9 +65,9 @@ class ActionExamples(torch.utils.data.Dataset):
         return cls(*(torch.cat(column) if parts else torch.empty(0) for column in columns))
 
 
-def read_clip(source: TourSource, fps: float = 1.0, folder_fps: float | None = None) -> Clip:
-    """The frames that the tracker gets in a build at `fps`."""
-    return ((frame.time, frame.rgb(TRACKING_SIZE)) for frame, _ in tracked_frames(source, fps, folder_fps))
+def read_clip(source: TourSource, folder_fps: float | None = None) -> Clip:
+    """The frames that the tracker gets in a build."""
+    return ((frame.time, frame.rgb(TRACKING_SIZE)) for frame, _ in tracked_frames(source, folder_fps=folder_fps))
 
 
 def sample_windows(clip: Clip, count: int, rng: np.random.Generator, among: int) -> list[Window]:
@@ -141,7 +141,7 @@ def _measured_turns(window: Window, used: list[int], field_of_view: float) -> It
         steps, kind = np.full(len(window.frames) - 1, np.nan), "tracking"
         motion, pitch = None, PitchEstimator()
         for index, (first, second) in enumerate(itertools.pairwise(window.frames)):
-            if (motion := track(first, second, field_of_view, motion)) is not None:
+            if (motion := track(first, second, Lens(field_of_view), motion)) is not None:
                 steps[index] = pitch.yaw(motion.rotation)
     for start, end in itertools.combinations(used, 2):
         turn = float(steps[start:end].sum())

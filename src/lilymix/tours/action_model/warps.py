@@ -43,16 +43,6 @@ def random_camera_warp(
     return augment_exposure(view, rng), turn, float(seen)
 
 
-def random_rectangles(rng: np.random.Generator) -> np.ndarray:
-    """(240, 320, 3) overlapping coloured rectangles of all sizes, which are as easy to match as a photograph."""
-    image = np.full((240, 320, 3), 128, np.uint8)
-    for size in np.geomspace(160, 6, 150):
-        centre, half = rng.uniform(0, [320, 240]), rng.uniform(0.15, 0.5, 2) * size
-        corners = (np.array([centre - half, centre + half]).astype(int)).tolist()
-        cv2.rectangle(image, *corners, rng.integers(256, size=3).tolist(), cv2.FILLED)
-    return image
-
-
 def _random_inverse_depth(rays: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """1 / depth (h, w) along level rays (h, w, 3), in metres, of a floor, three walls and some furniture."""
     floor = rays[..., 1] / rng.uniform(0.7, 1.6)

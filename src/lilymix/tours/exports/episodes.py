@@ -50,7 +50,7 @@ def video_episodes(dataset: TourDataset) -> Iterator[VideoEpisodes]:
             hashes: dict[int, int] = {}
             for walk in walks:
                 rows = np.rint(walk.frames["timestamp"].to_numpy() * fps).astype(int).tolist()
-                if episode := _episode(walk, rows, max(1, round(fps))):
+                if episode := _episode(walk, rows, dataset.tour(video_id).showable[rows], max(1, round(fps))):
                     episodes.append(episode)
                     hashes |= {
                         row: own[0] for row, own in zip(rows, walk.frames[HASHES].to_pylist(), strict=True) if own
@@ -59,9 +59,9 @@ def video_episodes(dataset: TourDataset) -> Iterator[VideoEpisodes]:
                 yield VideoEpisodes(video_id, split, episodes, hashes)
 
 
-def _episode(walk: Walk, rows: list[int], stride: int) -> WalkEpisode | None:
-    track, dropped = camera_track(walk.frames), walk.frames["drop_reason"].to_pylist()
+def _episode(walk: Walk, rows: list[int], showable: np.ndarray, stride: int) -> WalkEpisode | None:
+    track = camera_track(walk.frames)
     steps = range((len(rows) - 1) % stride, len(rows), stride)
     actions = [*(next_action(track, start, end) for start, end in pairwise(steps)), STOP]
-    kept = {rows[step]: action for step, action in zip(steps, actions, strict=True) if not dropped[step]}
+    kept = {rows[step]: action for step, action in zip(steps, actions, strict=True) if showable[step]}
     return WalkEpisode(walk.instruction, list(kept), list(kept.values())) if {*kept.values()} - {None, STOP} else None

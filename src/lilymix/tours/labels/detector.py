@@ -16,9 +16,10 @@ from lilymix.tours.hub_models import load_strict
 from lilymix.tours.labels.landmarks import LANDMARKS, SPELLINGS
 from lilymix.tours.video.frames import downscale
 
-# Every frame is scored at 256 pixels. A person who scores over 0.3 but under the threshold is scored again in a crop.
-RESOLUTION, CROP_RESOLUTION = 256, 160
-NEGATIVE_SCORE = 0.3
+# Every frame is scored at 256 pixels, where a bed or a throw can pass for a person. So a person who is not certain must
+# be found again: in a crop or, since a crop can lack the rest of a body, in the frame at twice the size.
+RESOLUTION, CROP_RESOLUTION, HIGH_RESOLUTION = 256, 160, 512
+NEGATIVE_SCORE, CERTAIN_SCORE = 0.3, 0.99
 MIN_KEPT_SCORE = 0.7  # of the landmarks that are stored
 _CROP_MARGIN = 1.5  # the crop's side over the box's longer one
 
@@ -51,12 +52,18 @@ class Detector:
         """N images (H, W, 3) uint8 -> (N,) whether each shows a person, and each one's landmarks."""
         found = self.detect(images)
         people = [_surest_person(boxes) for boxes in found]
-        scores = np.array([person.score for person in people])
-        unsure = np.flatnonzero((scores >= NEGATIVE_SCORE) & (scores < person_threshold)).tolist()
-        crops = [_crop_around(images[index], people[index]) for index in unsure]
-        scores[unsure] = [_surest_person(boxes).score for boxes in self.detect(crops, CROP_RESOLUTION)]
+        first = np.array([person.score for person in people])
+        scores = first.copy()
+        unsure = (first >= min(NEGATIVE_SCORE, person_threshold)) & (first < max(CERTAIN_SCORE, person_threshold))
+        crops = [_crop_around(images[index], people[index]) for index in np.flatnonzero(unsure).tolist()]
+        scores[unsure] = self._person_scores(crops, CROP_RESOLUTION)
+        disputed = np.flatnonzero((first >= person_threshold) & (scores < person_threshold)).tolist()
+        scores[disputed] = self._person_scores([images[index] for index in disputed], HIGH_RESOLUTION)
         landmarks = [[box for box in boxes if box.name in LANDMARKS and box.score >= MIN_KEPT_SCORE] for boxes in found]
         return scores >= person_threshold, landmarks
+
+    def _person_scores(self, images: Sequence[np.ndarray], resolution: int) -> list[float]:
+        return [_surest_person(boxes).score for boxes in self.detect(images, resolution)]
 
     def detect(self, images: Sequence[np.ndarray], resolution: int = RESOLUTION) -> list[list[Box]]:
         """N images -> each one's boxes, however unsure."""

@@ -11,6 +11,7 @@ _SIZE = 320  # every frame is judged at one scale, so that 4K footage is not cal
 _DARK = 32  # a frame is black if 99.8% of its pixels are darker
 _FLAT_SHARE = 0.75  # a portrait clip between side bars is 68% flat
 _SHARP = 0.45
+_NEAR_SECONDS = 1.001
 
 
 def pixel_drop_reason(image: np.ndarray) -> str | None:
@@ -31,6 +32,19 @@ def drop_non_rooms(reasons: np.ndarray, graphic: np.ndarray, outdoor: np.ndarray
     """Mark in `reasons` (N,) the kept frames whose probability of a graphic is over 0.5, then the outdoor ones."""
     reasons[(graphic > 0.5) & ~reasons.astype(bool)] = TITLE
     reasons[(outdoor > outdoor_threshold) & ~reasons.astype(bool)] = OUTDOOR
+
+
+def may_be_shown(reasons: np.ndarray, timestamps: np.ndarray) -> np.ndarray:
+    """(T,) whether a frame may appear in an export or a report: it was kept, and no person was found next to it.
+
+    The detector often finds a small figure in one frame and misses it in the next. "Next to" is the frame before or
+    after, and any other within a second.
+    """
+    shown = ~reasons.astype(bool)
+    for row in np.flatnonzero(reasons == PERSON):
+        first, end = np.searchsorted(timestamps, timestamps[row] + np.array([-_NEAR_SECONDS, _NEAR_SECONDS]))
+        shown[max(min(first, row - 1), 0) : max(end, row + 2)] = False
+    return shown
 
 
 def sharpness(grey: np.ndarray) -> float:

@@ -12,6 +12,9 @@ import numpy as np
 from lilymix.tours.motion.tracking import Matches
 
 DISSOLVE_DEPTH = 0.6  # the fall and the rise together, in nats; two equal shots mixed in halves give 1.4 and more
+# A camera that whips round blurs its picture and changes its exposure, which takes contrast away as well.
+_CALM_SWEEP = 0.7  # views a second
+_HASTE_DEPTH = 0.8  # nats for each view beyond that
 _HALF_DISSOLVE_SECONDS = 1.1
 _CELL = 4  # pixels; at this scale motion blur takes little contrast away
 
@@ -57,12 +60,13 @@ def contrast_gain(first: Contrast, second: Contrast, matches: Matches) -> float:
     return float(gain - (second.haze(-shift) - first.haze(shift)) / 2)
 
 
-def find_dissolves(times: np.ndarray, gains: np.ndarray) -> list[tuple[int, int]]:
+def find_dissolves(times: np.ndarray, gains: np.ndarray, sweeps: np.ndarray) -> list[tuple[int, int]]:
     """For each dissolve, the clear frames before and after it.
 
     Args:
         times: (N + 1,) when each distinct frame appears.
         gains: (N,) the `contrast_gain` of each step, 0 where nothing was matched.
+        sweeps: (N,) how much of the view each step replaces.
     """
     levels = np.concatenate([[0.0], np.cumsum(gains)])
     found = []
@@ -72,8 +76,10 @@ def find_dissolves(times: np.ndarray, gains: np.ndarray) -> list[tuple[int, int]
         first = min(int(np.searchsorted(times, times[middle] - _HALF_DISSOLVE_SECONDS)), middle - 1)
         last = max(int(np.searchsorted(times, times[middle] + _HALF_DISSOLVE_SECONDS, "right")), middle + 2)
         fall, rise = levels[first:middle][::-1] - levels[middle], levels[middle + 1 : last] - levels[middle]
-        if min(fall.max(), rise.max()) > 0 and fall.max() + rise.max() > DISSOLVE_DEPTH:
-            # Each side ends at the first frame that has most of its contrast back.
-            before, after = (int((side >= 0.8 * side.max()).argmax()) + 1 for side in (fall, rise))
-            found.append((middle - before, middle + after))
+        # Each side ends at the first frame that has most of its contrast back.
+        before, after = (int((side >= 0.8 * side.max()).argmax()) + 1 for side in (fall, rise))
+        start, end = middle - before, middle + after
+        haste = max(sweeps[start:end].sum() - _CALM_SWEEP * (times[end] - times[start]), 0)
+        if min(fall.max(), rise.max()) > 0 and fall.max() + rise.max() > DISSOLVE_DEPTH + _HASTE_DEPTH * haste:
+            found.append((start, end))
     return found

@@ -4,6 +4,7 @@ Cameras have x right, y down and z forward, so a positive rotation about y is a 
 """
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -23,10 +24,47 @@ def focal_length(shape: tuple[int, ...], field_of_view: float) -> float:
     return max(shape[:2]) / 2 / math.tan(math.radians(field_of_view) / 2)
 
 
-def viewing_directions(points: np.ndarray, shape: tuple[int, ...], focal: float) -> np.ndarray:
-    """Unit vectors (N, 3) toward the pixels `points` (N, 2), given as x and y."""
-    centre = (np.array([shape[1], shape[0]]) - 1) / 2
-    return _unit(np.column_stack([points - centre, np.full(len(points), focal)]))
+@dataclass(frozen=True)
+class Lens:
+    """A pinhole keeps straight lines straight. A fisheye gives every degree the same number of pixels."""
+
+    field_of_view: float  # degrees across the frame's longer side
+    fisheye: bool = False
+
+    def focal_length(self, shape: tuple[int, ...]) -> float:
+        """Pixels to a radian, at the centre of an image of `shape`."""
+        return focal_length(shape, self.pinhole_field_of_view)
+
+    @property
+    def pinhole_field_of_view(self) -> float:
+        """That of the pinhole which shows the centre of the frame alike."""
+        half = math.radians(self.field_of_view) / 2
+        return 2 * math.degrees(math.atan(half)) if self.fisheye else self.field_of_view
+
+    def angle_at(self, offset: float) -> float:
+        """Degrees off the axis, of a point that lies `offset` halves of the frame's longer side from the centre."""
+        radians = offset * math.tan(math.radians(self.pinhole_field_of_view) / 2)
+        return math.degrees(radians if self.fisheye else math.atan(radians))
+
+    def directions(self, points: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """Unit vectors (N, 3) toward the pixels `points` (N, 2), given as x and y."""
+        centre = (np.array([shape[1], shape[0]]) - 1) / 2
+        offsets = (points - centre) / self.focal_length(shape)
+        if not self.fisheye:
+            return _unit(np.column_stack([offsets, np.ones(len(points))]))
+        angles = np.linalg.norm(offsets, axis=1)
+        return np.column_stack([offsets * np.sinc(angles / np.pi)[:, None], np.cos(angles)])
+
+
+def fit_rotation(before: np.ndarray, after: np.ndarray, noise: float) -> tuple[np.ndarray, np.ndarray]:
+    """The rotation (3, 3) that aligns `after` with `before`, by reweighted least squares, and the errors (N,) left."""
+    weight = np.ones(len(before))
+    for _ in range(4):
+        left, _, right = np.linalg.svd((before * weight[:, None]).T @ after)
+        rotation = left @ np.diag([1, 1, np.linalg.det(left @ right)]) @ right
+        errors = np.linalg.norm(after @ rotation.T - before, axis=1)
+        weight = 1 / (errors + noise)
+    return rotation, errors
 
 
 def fit_motion(
@@ -47,8 +85,7 @@ def fit_motion(
         The rotation vector (3,) in radians; the translation (3,) in the first view's axes, in units of the points'
         median depth; and each track's error (N,) in radians.
     """
-    start = _robust_kabsch(before, after, noise)
-    residuals = np.linalg.norm(after @ start.T - before, axis=1)
+    start, residuals = fit_rotation(before, after, noise)
     if may_stand and np.median(residuals) < 0.6 * noise:
         # A pure rotation explains the tracks. A free translation would only fit their outliers as parallax.
         return Rotation.from_matrix(start).as_rotvec(), np.zeros(3), residuals
@@ -107,16 +144,6 @@ def pose_headings(poses: np.ndarray) -> np.ndarray:
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
-
-
-def _robust_kabsch(before: np.ndarray, after: np.ndarray, noise: float) -> np.ndarray:
-    """The rotation (3, 3) that aligns `after` with `before`, by iteratively reweighted least squares."""
-    weight = np.ones(len(before))
-    for _ in range(4):
-        left, _, right = np.linalg.svd((before * weight[:, None]).T @ after)
-        rotation = left @ np.diag([1, 1, np.linalg.det(left @ right)]) @ right
-        weight = 1 / (np.linalg.norm(after @ rotation.T - before, axis=1) + noise)
-    return rotation
 
 
 def _parallax(

@@ -1,12 +1,13 @@
 """Follow the camera through a video: its heading, its direction of travel and the cuts.
 
-A step from one distinct frame to the next is measured by feature tracking, and by the inverse action model where that
-fails. A step that neither can match is a cut: when in doubt, a stretch ends.
+A step from one distinct frame to the next is measured by feature tracking. Where that fails, the step is halved for as
+long as the video has frames in between, and then left to the inverse action model. A step that neither can match is a
+cut: when in doubt, a stretch ends.
 """
 
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
@@ -18,10 +19,10 @@ from scipy.spatial.transform import Rotation
 from lilymix.models.inverse_action import InverseActionModel
 from lilymix.tours.motion import lens
 from lilymix.tours.motion.cuts import Contrast, contrast_gain, find_dissolves
-from lilymix.tours.motion.geometry import PitchEstimator, focal_length
+from lilymix.tours.motion.geometry import Lens, PitchEstimator
 from lilymix.tours.motion.matching import FrameMatcher
 from lilymix.tours.motion.tracking import (
-    FIELD_OF_VIEW,
+    DEFAULT_LENS,
     TRACKING_SIZE,
     Matches,
     Motion,
@@ -33,6 +34,7 @@ from lilymix.tours.motion.travel import Travel, level, measure_travel
 from lilymix.tours.schema import MODEL, TRACKING, UNKNOWN
 
 ActionMode = Literal["auto", "model"]
+SkippedFrames = Sequence[tuple[float, Callable[[], np.ndarray]]]  # each one's time, and a function that renders it
 
 MAX_UNSEEN_SECONDS = 2.0
 
@@ -42,6 +44,8 @@ _MAX_DISAGREEMENT = 8.0  # degrees between the model's turn and that of its matc
 _BARE_WALL_CHANGE = 8.0  # levels out of 255
 _CODEC_CHANGE = 3.0
 _OCCLUSION_SECONDS = 0.65  # a flash or a passing hand is bridged if it is over by then
+_VIEW_DEGREES = 60.0
+_RECENT_FRAMES = 6
 _MODEL_STRIDE_SECONDS = 0.55  # between the frames that the model compares when it works alone
 _VERTICAL_SECONDS = 4.0  # for which the rotations carry a measured vertical forward
 _MAX_UNCALIBRATED_STEPS = 3000
@@ -56,7 +60,7 @@ class HeadingTrack:
     sources: list[str]  # what measured the step from the previous sampled frame: the least certain of its parts
     stretch_ids: np.ndarray  # (N,) from 0, and one higher after each cut
     travel: Travel
-    field_of_view: float
+    lens: Lens
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +82,12 @@ class _Step(_Segment):
     rotation: np.ndarray | None = None
     translation: np.ndarray | None = None
     vanishing_point: np.ndarray | None = None  # the first frame's vertical one
+
+    @property
+    def sweep(self) -> float:
+        """Roughly how much of the view it replaces."""
+        moved = 0.0 if self.translation is None else float(np.linalg.norm(self.translation))
+        return abs(self.turn) / _VIEW_DEGREES + moved
 
 
 @dataclass
@@ -108,36 +118,31 @@ class HeadingTracker:
     ) -> None:
         self._matcher = FrameMatcher(model)
         self._model_only = _ModelOnlyTracker(self._matcher) if actions == "model" else None
-        self._field_of_view = field_of_view or FIELD_OF_VIEW
+        self._lens = Lens(field_of_view) if field_of_view else DEFAULT_LENS
         # By step, the matches to fit again once the lens is known.
         self._uncalibrated: dict[int, Matches] | None = None if field_of_view else {}
         self._turning: list[Matches] = []
-        self._recent: deque[_DistinctFrame] = deque(maxlen=3)
+        self._recent: deque[_DistinctFrame] = deque(maxlen=_RECENT_FRAMES)
         self._motion: Motion | None = None
         self._steps: list[_Step] = []
         self._samples: list[float] = []
         self._first_seen = math.inf
         self._blank = False
 
-    def add(self, image: np.ndarray, timestamp: float, sampled: bool) -> None:
-        """Take the next frame, RGB uint8 (H, W, 3). About five a second are best; sampled ones must all be given."""
+    def add(self, image: np.ndarray, timestamp: float, sampled: bool, skipped: SkippedFrames = ()) -> None:
+        """Take the next frame, RGB uint8 (H, W, 3). About five a second are best; sampled ones must all be given.
+
+        Args:
+            skipped: The video's frames since the last one that was given. They are looked at only if tracks get lost.
+        """
         if sampled:
             self._samples.append(timestamp)
         frame = TrackingFrame(image)
-        if frame.blank:
-            self._blank = True
-            return
-        if not self._recent:
-            self._recent.append(_DistinctFrame(frame, timestamp, timestamp))
-        elif frame.repeats(self._recent[-1].frame):
-            self._recent[-1].until = timestamp
-        else:
-            self._step_to(_DistinctFrame(frame, timestamp, timestamp))
-        self._recent[-1].sampled |= sampled
-        self._first_seen = min(self._first_seen, timestamp)
-        self._blank = False
-        if self._model_only is not None:
-            self._model_only.add(self._recent[-1], sampled, self._field_of_view)
+        self._follow(frame, timestamp, skipped)
+        if not frame.blank:
+            self._recent[-1].sampled |= sampled
+            if self._model_only is not None:
+                self._model_only.add(self._recent[-1], sampled, self._lens.pinhole_field_of_view)
 
     def finish(self) -> HeadingTrack:
         """What was measured, at the frames that were sampled."""
@@ -171,10 +176,28 @@ class HeadingTracker:
         spans = np.array([(step.start, step.end) for step in steps]).reshape(-1, 2)
         travel = measure_travel(spans, np.array([step.turn for step in steps]), *self._level_moves(), times)
         travel = travel.without(np.array(sources) == UNKNOWN)
-        return HeadingTrack(np.cumsum(turns), sources, np.cumsum(jumps), travel, self._field_of_view)
+        return HeadingTrack(np.cumsum(turns), sources, np.cumsum(jumps), travel, self._lens)
 
-    def _step_to(self, current: _DistinctFrame) -> None:
-        step, matches = self._measure(self._recent[-1], current)
+    def _follow(self, frame: TrackingFrame, timestamp: float, skipped: SkippedFrames) -> None:
+        if frame.blank:
+            self._blank = True
+            return
+        if not self._recent:
+            self._recent.append(_DistinctFrame(frame, timestamp, timestamp))
+        elif frame.repeats(self._recent[-1].frame):
+            self._recent[-1].until = timestamp
+        elif (motion := track(self._recent[-1].frame, frame, self._lens, self._motion)) or not skipped:
+            self._step_to(_DistinctFrame(frame, timestamp, timestamp), motion)
+        else:
+            middle = len(skipped) // 2
+            time, render = skipped[middle]
+            self._follow(TrackingFrame(render()), time, skipped[:middle])
+            self._follow(frame, timestamp, skipped[middle + 1 :])
+        self._first_seen = min(self._first_seen, timestamp)
+        self._blank = False
+
+    def _step_to(self, current: _DistinctFrame, tracked: Motion | None) -> None:
+        step, matches = self._measure(self._recent[-1], current, tracked)
         if self._motion and self._motion.still and current.frame.difference(self._recent[-1].frame) < _CODEC_CHANGE:
             # A codec sharpens a held slide over several frames, which must not count as quick steps.
             self._recent[-1].until = current.since
@@ -182,11 +205,12 @@ class HeadingTracker:
         for origin in list(self._recent)[-2::-1]:
             if matches or self._steps[origin.steps].linked or current.since - origin.until > _OCCLUSION_SECONDS:
                 continue
-            if (bridge := self._measure(origin, current))[1]:
+            tracked = track(origin.frame, current.frame, self._lens, self._motion)
+            if (bridge := self._measure(origin, current, tracked))[1]:
                 step, matches = bridge
                 del self._steps[origin.steps :]
                 if self._uncalibrated:
-                    self._uncalibrated.pop(origin.steps + 1, None)
+                    self._uncalibrated = {i: kept for i, kept in self._uncalibrated.items() if i < origin.steps}
                 while self._recent[-1] is not origin:
                     self._recent.pop()
         self._steps.append(step)
@@ -200,16 +224,19 @@ class HeadingTracker:
             if len(self._turning) >= lens.CALIBRATION_STEPS or len(self._steps) >= _MAX_UNCALIBRATED_STEPS:
                 self._calibrate()
 
-    def _measure(self, first: _DistinctFrame, second: _DistinctFrame) -> tuple[_Step, Matches | None]:
-        step, quick = _Step(first.until, second.since), second.since - first.since < _QUICK_SECONDS
-        motion = self._motion = track(first.frame, second.frame, self._field_of_view, self._motion)
+    def _measure(
+        self, first: _DistinctFrame, second: _DistinctFrame, tracked: Motion | None
+    ) -> tuple[_Step, Matches | None]:
+        step = _Step(first.until, second.since)
+        quick = second.since - first.since < _QUICK_SECONDS
+        motion = self._motion = tracked
         if self._blank and step.end - step.start > MAX_UNSEEN_SECONDS:
             return step, None
         if motion is not None:
             step = replace(step, source=TRACKING, turn=float(motion.rotation[1]))
         else:
-            found = self._matcher.compare(first.frame, second.frame, self._field_of_view)
-            motion = fit_matches(found.matches, self._field_of_view) if found.matches else None
+            found = self._matcher.compare(first.frame, second.frame, self._lens.pinhole_field_of_view)
+            motion = fit_matches(found.matches, self._lens) if found.matches else None
             if motion is None or len(motion.inliers.before) < (_MIN_QUICK_MATCHES if quick else _MIN_MATCHES):
                 return replace(step, linked=quick and second.frame.difference(first.frame) < _BARE_WALL_CHANGE), None
             if found.turn is not None:
@@ -219,18 +246,18 @@ class HeadingTracker:
         step = replace(step, linked=True, gain=gain, vanishing_point=vertical)
         if step.source != UNKNOWN and abs(step.turn - motion.rotation[1]) < _MAX_DISAGREEMENT:
             step = replace(step, rotation=motion.rotation, translation=motion.translation)
-        return step, motion.inliers
+        return step, motion.matches
 
     def _calibrate(self) -> None:
         """Measure the lens, and correct the steps that were measured with the default one."""
         if self._uncalibrated is None:
             return
-        self._field_of_view = lens.estimate_field_of_view(self._turning)
-        if self._field_of_view != FIELD_OF_VIEW:
-            scale = self._field_of_view / FIELD_OF_VIEW
+        self._lens = lens.estimate_lens(self._turning)
+        if self._lens != DEFAULT_LENS:
+            scale = self._lens.field_of_view / DEFAULT_LENS.field_of_view
             self._steps = [replace(step, turn=step.turn * scale) for step in self._steps]
             for index, matches in self._uncalibrated.items():
-                fit = fit_matches(matches, self._field_of_view)
+                fit = fit_matches(matches, self._lens)
                 self._steps[index] = replace(self._steps[index], rotation=fit.rotation, translation=fit.translation)
             if self._model_only is not None:
                 self._model_only.segments = [replace(s, turn=s.turn * scale) for s in self._model_only.segments]
@@ -244,17 +271,18 @@ class HeadingTracker:
             if source == UNKNOWN and len(run) > 2 and run[-1].end - run[0].start > MAX_UNSEEN_SECONDS:
                 yield _Segment(run[0].start, run[-1].end)
         times = np.array([self._first_seen, *(step.end for step in steps)])
-        for first, last in find_dissolves(times, np.array([step.gain for step in steps])):
+        gains = np.array([step.gain for step in steps])
+        for first, last in find_dissolves(times, gains, np.array([step.sweep for step in steps])):
             yield _Segment(steps[first].start, steps[last - 1].end)
 
     def _level_moves(self) -> tuple[np.ndarray, np.ndarray]:
         """Each step's translation (S, 3) as right, ahead and up, and (S,) whether the vertical was known."""
-        focal = focal_length((TRACKING_SIZE, TRACKING_SIZE), self._field_of_view)
+        focal = self._lens.focal_length((TRACKING_SIZE, TRACKING_SIZE))
         moves, upright = np.full((len(self._steps), 3), np.nan), np.zeros(len(self._steps), bool)
         down = measured = np.array([0.0, 1.0, 0.0])
         expires = -math.inf
         for index, step in enumerate(self._steps):
-            if step.vanishing_point is not None:
+            if step.vanishing_point is not None and not self._lens.fisheye:
                 down = measured = lens.downward(step.vanishing_point, focal)
                 expires = step.start + _VERTICAL_SECONDS
             if step.rotation is None or step.translation is None:

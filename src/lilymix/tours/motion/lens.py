@@ -1,46 +1,71 @@
-"""What the pictures tell of the camera itself: its field of view, and which way is down."""
+"""What the pictures tell of the camera itself: its lens, and which way is down."""
 
 from collections.abc import Sequence
 
 import cv2
 import numpy as np
+from scipy.interpolate import make_interp_spline
 
-from lilymix.tours.motion.geometry import fit_motion, focal_length, viewing_directions
-from lilymix.tours.motion.tracking import FIELD_OF_VIEW, Matches, TrackingFrame
+from lilymix.tours.motion.geometry import Lens, fit_motion, fit_rotation, focal_length
+from lilymix.tours.motion.tracking import DEFAULT_LENS, FIELD_OF_VIEW, Matches, TrackingFrame
 
 TURNING_DEGREES = 2.5  # a smaller step fits any lens
 CALIBRATION_STEPS = 30
 
-_MIN_CALIBRATION_STEPS = 8
+_MIN_CALIBRATION_STEPS = 5
 _FIELDS_OF_VIEW = np.array([40.0, 55.0, 70.0, 85.0, 100.0, 115.0])
-_MIN_GAIN = 2.0  # nats a step, over the default lens
+_FISHEYE_FIELDS_OF_VIEW = np.array([100.0, 125.0, 150.0, 175.0, 200.0])
+_MIN_GAIN = 2.0  # nats a step, by which another lens must beat the default, and a fisheye every pinhole
+_MIDDLING_FISHEYE = Lens(125.0, fisheye=True)
+_FISHEYE_SUSPICION = 1.25  # fisheyes are tried only if that one fits nearly as well as the best pinhole
+_FINE_DEGREES = 2.0
+_DEPTH_COST = 0.7  # nats a point
 _BLOCK = 8  # pixels
 _MIN_VERTICAL_BLOCKS = 40
 _MIN_SPREAD = 0.12  # radians; edges at one side of the frame alone do not converge measurably
 
 
-def estimate_field_of_view(turning: Sequence[Matches]) -> float:
-    """The lens that explains these turning steps best, or 70 degrees unless another is clearly better.
+def estimate_lens(turning: Sequence[Matches]) -> Lens:
+    """The lens that explains these turning steps best, or a pinhole of 70 degrees unless another is clearly better.
 
-    In a turn, a wide lens stretches what nears the frame's edge and a narrow one hardly does.
+    In a turn, a wide pinhole stretches what nears the frame's edge and a narrow one hardly does. A fisheye moves the
+    top and the bottom of the picture along arcs that bend the other way.
     """
     if len(turning) < _MIN_CALIBRATION_STEPS:
-        return FIELD_OF_VIEW
-    costs = np.array([np.mean([_misfit(matches, angle) for matches in turning]) for angle in _FIELDS_OF_VIEW])
-    if np.interp(FIELD_OF_VIEW, _FIELDS_OF_VIEW, costs) - costs.min() < _MIN_GAIN:
-        return FIELD_OF_VIEW
-    middle = int(np.clip(costs.argmin(), 1, len(costs) - 2))
-    around = slice(middle - 1, middle + 2)
-    angles = np.arange(_FIELDS_OF_VIEW[middle - 1], _FIELDS_OF_VIEW[middle + 1] + 1)
-    return float(angles[np.polyval(np.polyfit(_FIELDS_OF_VIEW[around], costs[around], 2), angles).argmin()])
+        return DEFAULT_LENS
+    angles, costs = _misfits(turning, _FIELDS_OF_VIEW, fisheye=False)
+    if _moving_misfits(turning, _MIDDLING_FISHEYE).mean() < _FISHEYE_SUSPICION * costs.min():
+        fisheye_angles, fisheye_costs = _misfits(turning, _FISHEYE_FIELDS_OF_VIEW, fisheye=True)
+        if costs.min() - fisheye_costs.min() > _MIN_GAIN:
+            return Lens(float(fisheye_angles[fisheye_costs.argmin()]), fisheye=True)
+    if np.interp(FIELD_OF_VIEW, angles, costs) - costs.min() < _MIN_GAIN:
+        return DEFAULT_LENS
+    return Lens(float(angles[costs.argmin()]))
 
 
-def _misfit(matches: Matches, field_of_view: float) -> float:
-    focal = focal_length(matches.shape, field_of_view)
-    before, after = (viewing_directions(points, matches.shape, focal) for points in (matches.before, matches.after))
-    errors = fit_motion(before, after, matches.noise / focal, may_stand=False)[2]
-    pixels = errors * focal / before[:, 2] ** 1.5  # an angle spans more pixels off the axis
-    return float(np.log1p((pixels / matches.noise) ** 2).sum())
+def _misfits(steps: Sequence[Matches], coarse: np.ndarray, fisheye: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Fields of view, and for each the nats a step, by a turn on the spot or with a move, whichever fits better.
+
+    A move is slow to fit and its cost changes gently, so it is fitted at the `coarse` angles only.
+    """
+    angles = np.arange(coarse[0], coarse[-1] + 1, _FINE_DEGREES)
+    moving = make_interp_spline(coarse, [_moving_misfits(steps, Lens(angle, fisheye)) for angle in coarse], k=2)(angles)
+    standing = [[_misfit(matches, Lens(angle, fisheye), moves=False) for matches in steps] for angle in angles]
+    return angles, np.minimum(moving, standing).mean(axis=1)
+
+
+def _moving_misfits(steps: Sequence[Matches], lens: Lens) -> np.ndarray:
+    """A move gives each point a free depth, by which a wrong lens can explain a turn on the spot. So it has a price."""
+    return np.array([_misfit(matches, lens, moves=True) + _DEPTH_COST * len(matches.before) for matches in steps])
+
+
+def _misfit(matches: Matches, lens: Lens, moves: bool) -> float:
+    before, after = (lens.directions(points, matches.shape) for points in (matches.before, matches.after))
+    noise = matches.noise / lens.focal_length(matches.shape)
+    errors = fit_motion(before, after, noise, may_stand=False)[2] if moves else fit_rotation(before, after, noise)[1]
+    if not lens.fisheye:
+        errors = errors / before[:, 2] ** 1.5  # an angle spans more pixels off the axis
+    return float(np.log1p((errors / noise) ** 2).sum())
 
 
 def vertical_vanishing_point(frame: TrackingFrame) -> np.ndarray | None:

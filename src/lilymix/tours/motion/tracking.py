@@ -7,10 +7,11 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from lilymix.tours.motion.geometry import fit_motion, focal_length, viewing_directions
+from lilymix.tours.motion.geometry import Lens, fit_motion
 
 TRACKING_SIZE = 320
 FIELD_OF_VIEW = 70.0
+DEFAULT_LENS = Lens(FIELD_OF_VIEW)
 
 MIN_TRACKS = 12
 _MAX_CORNERS = 140
@@ -87,15 +88,14 @@ class Motion:
     rotation: np.ndarray  # (3,) rotation vector in degrees
     translation: np.ndarray  # (3,) in units of the median distance to what is in view
     inliers: Matches
+    matches: Matches  # all of them, since under another lens others would fit
 
     @property
     def still(self) -> bool:
         return bool(np.abs(self.inliers.shift).max() < _STILL and np.abs(self.rotation).max() < 0.1)
 
 
-def track(
-    first: TrackingFrame, second: TrackingFrame, field_of_view: float, last: Motion | None = None
-) -> Motion | None:
+def track(first: TrackingFrame, second: TrackingFrame, lens: Lens, last: Motion | None = None) -> Motion | None:
     """The motion from `first` to `second`, or None if tracking fails. `last` is the motion just before."""
     if first.image.shape != second.image.shape or len(first.corners) < MIN_TRACKS:
         return None
@@ -108,19 +108,19 @@ def track(
             break
     if len(before) < MIN_TRACKS or ratio < _MIN_INLIER_RATIO:
         return None
-    motion = fit_matches(Matches(before, after, first.image.shape, _NOISE), field_of_view)
+    motion = fit_matches(Matches(before, after, first.image.shape, _NOISE), lens)
     points = motion.inliers.before
     enough = len(points) >= MIN_TRACKS and ratio * len(points) / len(before) >= _MIN_INLIER_RATIO
     return motion if enough and _occupied_cells(points, first.image.shape) >= _MIN_CELLS else None
 
 
-def fit_matches(matches: Matches, field_of_view: float) -> Motion:
-    focal = focal_length(matches.shape, field_of_view)
-    starts, ends = (viewing_directions(points, matches.shape, focal) for points in (matches.before, matches.after))
+def fit_matches(matches: Matches, lens: Lens) -> Motion:
+    focal = lens.focal_length(matches.shape)
+    starts, ends = (lens.directions(points, matches.shape) for points in (matches.before, matches.after))
     rotation, translation, errors = fit_motion(starts, ends, matches.noise / focal)
     fit = errors * focal < 3 * matches.noise + 0.02 * np.linalg.norm(matches.after - matches.before, axis=1)
     inliers = Matches(matches.before[fit], matches.after[fit], matches.shape, matches.noise)
-    return Motion(np.degrees(rotation), translation, inliers)
+    return Motion(np.degrees(rotation), translation, inliers, matches)
 
 
 def _initial_shifts(first: TrackingFrame, second: TrackingFrame, last: Motion | None) -> Iterator[np.ndarray]:

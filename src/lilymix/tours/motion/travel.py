@@ -12,10 +12,13 @@ from lilymix.tours.schema import MOVING, STANDING, UNKNOWN
 
 WINDOW_SECONDS = 1.0  # samples that lie closer together share steps, since a single one has little parallax
 MIN_SPEED = 0.04
+WALKING_SPEED = 0.12  # from here on, a step counts in full as walking
+_MAX_STEP_SECONDS = 2.0
 _TURN_ERROR = 0.05  # the translation that the fit may wrongly find in a radian of turn
 _ARM_SWING = 0.3  # someone who pans holds the camera ahead of them, which moves it up to this far a radian
 _MIN_MEASURED_SHARE = 0.6
-_MIN_CLIMB_STEPS = 2.5  # in a window; from one step a second, the climb is often 20 degrees off
+_MIN_CLIMB_STEPS = 2.5  # in a window
+_MIN_CLIMB_LENGTH = 0.15  # or else; the climb of one short step is often 20 degrees off
 _MIN_STRAIGHTNESS = 0.5  # the distance covered, over the length of the way
 
 
@@ -26,11 +29,12 @@ class Travel:
     motions: list[str]
     bearings: np.ndarray  # (N,) degrees from where the camera looks, right positive
     climbs: np.ndarray  # (N,) degrees above the horizontal; NaN also where the vertical is not known
+    walked: np.ndarray  # (N,) seconds of walking, in which creeping counts for less; 0 if STANDING, NaN if UNKNOWN
 
     def without(self, unknown: np.ndarray) -> "Travel":
         """The same, with nothing said of the (N,) frames that are marked."""
-        angles = (np.where(unknown, np.nan, values) for values in (self.bearings, self.climbs))
-        return Travel(np.where(unknown, UNKNOWN, self.motions).tolist(), *angles)
+        numbers = (np.where(unknown, np.nan, values) for values in (self.bearings, self.climbs, self.walked))
+        return Travel(np.where(unknown, UNKNOWN, self.motions).tolist(), *numbers)
 
 
 def level(translation: np.ndarray, down: np.ndarray) -> np.ndarray:
@@ -56,6 +60,12 @@ def measure_travel(
     radians = np.radians(turns)
     facing = np.exp(1j * (np.cumsum(radians) - radians))
     swing = moves[:, 0].clip(np.minimum(_ARM_SWING * radians, 0), np.maximum(_ARM_SWING * radians, 0))
+    lengths = np.linalg.norm(moves - np.outer(swing, [1, 0, 0]), axis=1)
+    # A turn on the spot adds nothing to the way, however little is walked beside it.
+    walks = lengths > _TURN_ERROR * np.abs(radians)
+    moves, swing = moves * walks[:, None], swing * walks
+    durations = np.diff(spans[:, 1], prepend=spans[:1, 0]).clip(max=_MAX_STEP_SECONDS)
+    walking = np.minimum(lengths * walks / WALKING_SPEED, durations)
     # On the ground, ahead is real and right is imaginary, so that an angle is a heading.
     way = (moves[:, 1] + 1j * moves[:, 0]) * facing
 
@@ -71,15 +81,20 @@ def measure_travel(
         return until(values, ends) - until(values, starts)
 
     covered, steps = total(way), total(np.ones(len(way)))
-    walked = np.abs(total(way - 1j * swing * facing))
-    least = MIN_SPEED * (ends - starts) + _TURN_ERROR * total(np.abs(radians))
+    rise = total(moves[:, 2])
+    length = np.hypot(np.abs(total(way - 1j * swing * facing)), rise)
+    least = MIN_SPEED * (ends - starts) + _TURN_ERROR * total(np.abs(radians) * walks)
     known = (total(measured) >= _MIN_MEASURED_SHARE * steps - 1e-6) & (samples > previous)
-    standing = known & (walked < least)
+    standing = known & (length < least)
     moving = known & ~standing & (np.abs(covered) >= _MIN_STRAIGHTNESS * total(np.abs(way)))
     bearings = np.angle(covered * np.exp(-1j * until(radians, samples)), deg=True)
-    climbs = np.degrees(np.arctan2(total(moves[:, 2]), np.abs(covered)))
+    climbs = np.degrees(np.arctan2(rise, np.abs(covered)))
+    long_and_upright = (length >= _MIN_CLIMB_LENGTH) & (total(upright) >= _MIN_MEASURED_SHARE * steps)
+    climb_known = long_and_upright | (total(upright) >= _MIN_CLIMB_STEPS)
+    walked = np.minimum(np.diff(until(walking, samples), prepend=0), samples - previous)
     return Travel(
         np.where(moving, MOVING, np.where(standing, STANDING, UNKNOWN)).tolist(),
         np.where(moving, bearings, np.nan),
-        np.where(moving & (total(upright) >= _MIN_CLIMB_STEPS), climbs, np.nan),
+        np.where(moving & climb_known, climbs, np.nan),
+        np.where(moving, walked, np.where(standing, 0.0, np.nan)),
     )

@@ -88,7 +88,7 @@ def label_tours(
     copies = processes.on_main(lambda: find_exact_duplicates(sources))
     sources = [source for source in sources if source not in copies]
     # Only the revisions travel: resolved settings also hold paths into its own machine's model cache.
-    resolved = replace(resolved, revisions=processes.on_main(lambda: store.pin_action_model(resolved, sources)))
+    resolved = replace(resolved, revisions=processes.on_main(lambda: store.pin_action_model(resolved)))
     entries, unfinished, causes = processes.on_main(lambda: _find_unfinished(store, sources, resolved))
     own = balance_by_size(unfinished, processes.count)[processes.rank]
     for failures in processes.each(lambda: _label(own, store, resolved, processes) if own else {}):

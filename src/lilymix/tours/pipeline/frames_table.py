@@ -1,7 +1,6 @@
 """The last stage of labelling, which needs no video: rooms, visits and stretches from the other stages' columns."""
 
 import io
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +13,7 @@ from lilymix.tours.labels.filters import PERSON
 from lilymix.tours.labels.room_naming import name_rooms, room_log_probs, room_prompts
 from lilymix.tours.labels.rooms import NO_NAME
 from lilymix.tours.labels.scenes import SCENE_PROMPTS, outdoor_probability
+from lilymix.tours.motion.geometry import Lens
 from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
 from lilymix.tours.pipeline.stages import Columns
 from lilymix.tours.schema import FRAMES_FEATURES, UNNAMED
@@ -84,10 +84,9 @@ def frames_table(
 
 
 def _detections(table: pa.Table) -> pa.Array:
-    tangent = math.tan(math.radians(table["field_of_view"][0].as_py()) / 2)
+    lens = Lens(table["field_of_view"][0].as_py(), table["fisheye"][0].as_py())
     rows = [
-        [box | {"direction": math.degrees(math.atan(box["offset"] * tangent))} for box in boxes]
-        for boxes in table["boxes"].to_pylist()
+        [box | {"direction": lens.angle_at(box["offset"])} for box in boxes] for boxes in table["boxes"].to_pylist()
     ]
     return pa.array(rows, FRAMES_FEATURES.arrow_schema.field("detections").type)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -19,12 +19,12 @@ from lilymix.tours.hub_models import load_strict
 from lilymix.tours.labels.detector import Box, Detector
 from lilymix.tours.labels.filters import PERSON, drop_non_rooms, pixel_drop_reason
 from lilymix.tours.labels.scenes import SceneClassifier, graphic_probability, outdoor_probability
-from lilymix.tours.motion.heading import HeadingTrack, HeadingTracker
+from lilymix.tours.motion.heading import HeadingTracker
 from lilymix.tours.motion.tracking import TRACKING_SIZE
 from lilymix.tours.pipeline.frames_table import RoomModel, frames_table
+from lilymix.tours.pipeline.motion_columns import motion_columns
 from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
 from lilymix.tours.pipeline.stages import BOXES, FEATURES, FILTERS, MOTION, Columns, missing_stages
-from lilymix.tours.schema import HASHES, MODEL, STANDING, TRACKING
 from lilymix.tours.settings import NO_DETECTOR
 from lilymix.tours.tour import list_column, to_matrix
 from lilymix.tours.video.frames import downscale, tracked_frames
@@ -125,7 +125,8 @@ def _read_video(
             hashes.extend([] for _ in range(count))
             if tracker:
                 small = frame.rgb(TRACKING_SIZE)
-                tracker.add(small, frame.time, count > 0)
+                skipped = [(earlier.time, partial(earlier.rgb, TRACKING_SIZE)) for earlier in frame.skipped]
+                tracker.add(small, frame.time, count > 0, skipped)
                 if hashes and (value := perceptual_hash(small)) is not None:
                     hashes[-1].append(value)
             if count:
@@ -146,7 +147,7 @@ def _read_video(
         advance(len(batch))
 
     shown = np.repeat(np.arange(len(counts)), counts)
-    columns = _motion_columns(tracker.finish(), shown, hashes, settings.actions) if tracker else {}
+    columns = motion_columns(tracker.finish(), shown, hashes, settings.actions) if tracker else {}
     if FEATURES in stages:
         columns["features"] = list_column(np.concatenate(features)[shown])
     if FILTERS in stages:
@@ -168,27 +169,6 @@ def _filter_row(image: np.ndarray, reason: str | None, boxes: list[Box]) -> tupl
     ]
     small = downscale(image, THUMBNAIL_SIZE)[..., ::-1]
     return None, records, cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, _THUMBNAIL_QUALITY])[1].tobytes()
-
-
-def _motion_columns(track: HeadingTrack, shown: np.ndarray, hashes: list[list[int]], actions: str) -> Columns:
-    """`shown` (T,) is each row's frame. While one stays on screen, the camera is known not to turn or move."""
-    held, travel = np.diff(shown, prepend=-1) == 0, track.travel
-
-    def angles(values: np.ndarray) -> pa.Array:
-        return pa.array(values[shown].astype(np.float32), mask=held | np.isnan(values[shown]))
-
-    return {
-        "heading": pa.array(track.headings[shown].astype(np.float32)),
-        "heading_source": pa.array(
-            np.where(held, MODEL if actions == "model" else TRACKING, np.array(track.sources)[shown])
-        ),
-        "bearing": angles(travel.bearings),
-        "climb": angles(travel.climbs),
-        "motion": pa.array(np.where(held, STANDING, np.array(travel.motions)[shown])),
-        "cut_id": pa.array(track.stretch_ids[shown]),
-        "field_of_view": pa.repeat(track.field_of_view, len(shown)),
-        HASHES: pa.array(hashes, pa.list_(pa.uint64())),
-    }
 
 
 def _read_ahead(samples: Iterator[tuple[np.ndarray, int]]) -> Iterator[list[tuple[np.ndarray, int]]]:

@@ -18,6 +18,7 @@ from lilymix.fingerprints import digest
 from lilymix.reports import render_report
 from lilymix.tours.instructions import route_of
 from lilymix.tours.labels.filters import DROP_REASONS
+from lilymix.tours.motion.geometry import Lens
 from lilymix.tours.pipeline.collection import TourCollection
 from lilymix.tours.pipeline.frames_table import open_thumbnail
 from lilymix.tours.pipeline.pairs import Pair
@@ -79,7 +80,7 @@ class VideoPage:
     split: str
     totals: Totals
     timeline: Timeline
-    field_of_view: float
+    lens: Lens
     longest: PathView | None
     dropped: dict[str, float]  # by reason, the time of an example
 
@@ -98,7 +99,7 @@ def describe_video(
         drop_times[row["drop_reason"]].append(row["timestamp"])
     dropped = {reason: times[len(times) // 2] for reason, times in drop_times.items()}
     timeline = draw_timeline(frames, min(max(TIMELINE_COLUMNS // video_count, 60), 1000))
-    return VideoPage(video, split, totals, timeline, video.field_of_view(), longest, dropped)
+    return VideoPage(video, split, totals, timeline, video.lens(), longest, dropped)
 
 
 def sample_paths(collection: TourCollection, pages: Sequence[VideoPage]) -> list[PathView]:
@@ -124,7 +125,8 @@ def view_path(pair: Pair, thumbnails: pa.ChunkedArray | None) -> PathView:
             way_in += [f"looks {place.side or 'in'}"] * (not place.entered)
         way_in += [place.climb] if place.climb else []
         landmarks = [f"{mark.name} ({mark.side})" if mark.side else mark.name for mark in place.landmarks]
-        uri = None if thumbnails is None else _data_uri(thumbnails[visit.key].as_py())
+        shown = thumbnails is not None and pair.tour.showable[visit.key]
+        uri = _data_uri(thumbnails[visit.key].as_py()) if thumbnails is not None and shown else None
         stops.append(Stop(visit.room, pair.tour.timestamps[visit.key], landmarks, ", ".join(way_in), uri))
     sketch = sketch_walk(pair.tour, trajectory)
     return PathView(trajectory.video_id, pair.instruction, pair.source, pair.rejection, stops, sketch)

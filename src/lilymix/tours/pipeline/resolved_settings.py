@@ -11,7 +11,6 @@ from lilymix.tours.labels.detector import check_detector
 from lilymix.tours.labels.scenes import outdoor_classes
 from lilymix.tours.labels.vocabulary import OBJECTS, PAPER_ROOMS, ROOMS, Vocabulary
 from lilymix.tours.language.describer import check_describer
-from lilymix.tours.motion.tracking import FIELD_OF_VIEW
 from lilymix.tours.pipeline import stages
 from lilymix.tours.settings import NO_DETECTOR, NO_ROOM_MODEL, PAPER, TourSettings
 from lilymix.tours.templates import load_templates
@@ -79,21 +78,13 @@ class ResolvedSettings:
             stages.ROOMS: ("rooms", "objects", "room_model"),
         }
         return {
-            stage: {stages.CODE: str(stages.VERSIONS[stage]), **{name: digest(values[name]) for name in own}}
-            for stage, own in names.items()
+            stage: {stages.CODE: str(stages.VERSIONS[stage]), **{name: digest(values[name]) for name in settings}}
+            for stage, settings in names.items()
         }
 
     def labelling_digest(self) -> str:
         """Changes with whatever changes a video's frames. Templates, describer and seed change only its pairs."""
         return digest(self.stage_inputs())
-
-    def first_release_digest(self) -> str:
-        """What 0.1.0 named a video's stored table by under these settings. Its features still hold."""
-        settings = self.public_settings() | {"field_of_view": self.settings.field_of_view or FIELD_OF_VIEW}
-        kept = ("fps", "folder_fps", "encoder", "person_threshold", "outdoor_threshold", "actions", "field_of_view")
-        revisions = {name: value for name, value in self.revisions.items() if name not in ("room_model", "describer")}
-        rooms = self.rooms if self.settings.rooms else PAPER_ROOMS
-        return digest(3, {name: settings[name] for name in kept}, rooms, self.objects, self.outdoor_classes, revisions)
 
 
 def _read_rooms(source: str) -> Vocabulary:

@@ -7,11 +7,22 @@ from lilymix.tours.schema import HASHES
 MOTION, FEATURES, FILTERS, ROOMS = STAGES = ("motion", "features", "filters", "rooms")
 CODE = "the lilymix version"
 # Raise a stage's number with any change to what it computes, so that its stored columns are not mixed with new ones.
-VERSIONS = {MOTION: 1, FEATURES: 1, FILTERS: 3, ROOMS: 3}
+VERSIONS = {MOTION: 2, FEATURES: 1, FILTERS: 4, ROOMS: 4}
 
 # The last stage needs no video, and is redone with any other.
 COLUMNS = {
-    MOTION: ("heading", "heading_source", "bearing", "climb", "motion", "cut_id", "field_of_view", HASHES),
+    MOTION: (
+        "heading",
+        "heading_source",
+        "bearing",
+        "climb",
+        "motion",
+        "walked",
+        "cut_id",
+        "field_of_view",
+        "fisheye",
+        HASHES,
+    ),
     FEATURES: ("features",),
     FILTERS: ("filter_reason", "boxes", "thumbnail"),
 }

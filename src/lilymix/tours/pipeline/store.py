@@ -1,9 +1,9 @@
-"""A build's private state: the action model it trained, and one Parquet file for each finished video."""
+"""A build's private state: its action model, and one Parquet file for each finished video."""
 
 import json
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,13 +16,11 @@ from lilymix.errors import LilymixError, many_faults
 from lilymix.fingerprints import digest, file_stamp
 from lilymix.hub.locations import model_revision
 from lilymix.hub.output import replace_file
-from lilymix.tours.action_model.examples import read_clip
-from lilymix.tours.action_model.training import train_default_model
-from lilymix.tours.motion.tracking import FIELD_OF_VIEW
+from lilymix.tours.action_model.default import default_action_model
+from lilymix.tours.motion.geometry import Lens
 from lilymix.tours.pipeline import stages
 from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
 from lilymix.tours.schema import FRAMES_FEATURES, HASHES, cast_to_features
-from lilymix.tours.settings import TourSettings
 from lilymix.tours.video.decoding import UnreadableVideo, os_errors_as_unreadable
 from lilymix.tours.video.hashes import kept_frame_hashes
 from lilymix.tours.video.sources import TourSource
@@ -77,8 +75,8 @@ class StoredVideo:
         """A JPEG for each row; null where the filters dropped it."""
         return self._read(["thumbnail"])["thumbnail"]
 
-    def field_of_view(self) -> float:
-        return self._read(["field_of_view"])["field_of_view"][0].as_py()
+    def lens(self) -> Lens:
+        return Lens(**self._read(["field_of_view", "fisheye"]).slice(0, 1).to_pylist()[0])
 
     def _read(self, columns: list[str]) -> pa.Table:
         with pq.ParquetFile(self.file) as file:
@@ -102,8 +100,6 @@ class VideoStore:
                 recorded = json.loads((pq.read_schema(file).metadata or {}).get(_INPUTS, "{}"))
             except (OSError, pa.ArrowInvalid):
                 continue
-            if file.stem.endswith(resolved.first_release_digest()):
-                recorded = {stages.FEATURES: wanted[stages.FEATURES]}
             valid = tuple(stage for stage in stages.COLUMNS if recorded.get(stage) == wanted[stage])
             changed = {
                 name if stage in recorded else stages.CODE
@@ -121,13 +117,20 @@ class VideoStore:
             files[file.name.partition("-")[0]].append(file)
         return files
 
-    def pin_action_model(self, resolved: ResolvedSettings, sources: Sequence[TourSource]) -> dict[str, str | None]:
-        """The revisions, with that of the build's own action model, which is trained if there is none yet."""
+    def pin_action_model(self, resolved: ResolvedSettings) -> dict[str, str | None]:
+        """The revisions, with that of the default action model, which is copied to where every machine can read it."""
         if resolved.settings.action_model:
             return resolved.revisions
-        if not self.action_model.is_dir():
-            self._train_action_model(resolved.settings, sources)
-        return resolved.revisions | {"action_model": model_revision(self.action_model)}
+        default = default_action_model()
+        revision = model_revision(default)
+        if not self.action_model.is_dir() or model_revision(self.action_model) != revision:
+            shutil.copytree(default, self.action_model, dirs_exist_ok=True)
+        return resolved.revisions | {"action_model": revision}
+
+    def discard_if_unused(self) -> None:
+        """A build that could read no video leaves nothing behind."""
+        if not any(self._videos.glob("*.parquet")):
+            shutil.rmtree(self.action_model, ignore_errors=True)
 
     def remove_superseded(self, videos: Sequence[StoredVideo]) -> None:
         """Delete these videos' rows under other settings. Other videos' stay, in case they are named again."""
@@ -135,34 +138,6 @@ class VideoStore:
         for file in [*self._videos.iterdir(), *self._videos.parent.glob("described/*")]:
             if file.suffix == ".tmp" or not file.name.startswith(current.get(file.name.partition("-")[0], "")):
                 file.unlink()
-
-    def discard_if_unused(self) -> None:
-        """A model that was trained on the readable start of bad files alone is not worth keeping."""
-        if not any(self._videos.glob("*.parquet")):
-            shutil.rmtree(self.action_model, ignore_errors=True)
-
-    def _train_action_model(self, settings: TourSettings, sources: Sequence[TourSource]) -> None:
-        failures: list[UnreadableVideo] = []
-
-        def clip(source: TourSource) -> Iterator[tuple[float, np.ndarray]]:
-            try:
-                yield from read_clip(source, settings.fps, settings.folder_fps)
-            except UnreadableVideo as error:
-                failures.append(error)
-
-        unfinished = self.action_model.with_suffix(".tmp")
-        shutil.rmtree(unfinished, ignore_errors=True)
-        # Sorted by id, one channel's or one house's videos would come first.
-        clips = map(clip, sorted(sources, key=lambda source: digest(source.video_id)))
-        try:
-            train_default_model(
-                clips, unfinished, field_of_view=settings.field_of_view or FIELD_OF_VIEW, seed=settings.seed
-            )
-        except LilymixError:
-            if len(failures) == len(sources):
-                raise no_readable_video_error(failures) from None
-            raise
-        unfinished.rename(self.action_model)
 
 
 def content_key(source: TourSource) -> str:

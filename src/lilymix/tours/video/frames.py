@@ -1,7 +1,8 @@
 """One pass over a tour, video or frame folder alike, as upright frames without letterbox bars."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,9 +21,11 @@ from lilymix.tours.video.decoding import (
 )
 from lilymix.tours.video.letterbox import Crop, common_letterbox
 from lilymix.tours.video.sources import HEIF_SUFFIXES, TourSource, find_parallel_series
+from lilymix.tours.video.spherical import FLATTEN, is_spherical
 
 LONG_SIDE = 640
 TRACKING_FPS = 5
+_MAX_SKIPPED_FPS, _MAX_SKIPPED = 30, 8
 _LETTERBOX_SAMPLES = 9
 _SMALLEST_SIDE = 16
 _TIME_TOLERANCE = 2e-3  # seconds; containers round timestamps to the millisecond
@@ -35,13 +38,15 @@ class Frame:
     """A decoded frame. Its pixels are converted only when asked for, straight to the size that is needed.
 
     `time` is when it appears, in seconds. `ticks` are the k for which it is on screen at k / rate: several for a
-    slide that is held, and over a whole tour every k from 0 exactly once.
+    slide that is held, and over a whole tour every k from 0 exactly once. `skipped` are the frames since the previous
+    one that are on screen at no tick, up to 30 a second.
     """
 
     time: float
     ticks: range
     _render: _Render
     _crop: Crop
+    skipped: tuple["Frame", ...] = ()
 
     def rgb(self, long_side: int = LONG_SIDE) -> np.ndarray:
         """(H, W, 3) uint8, no larger than `long_side`."""
@@ -59,10 +64,13 @@ def read_frames(source: TourSource, rate: float, folder_fps: float | None = None
     `UnreadableVideo`, for a truncated file only on reaching its end.
     """
     shown = _folder_frames(source, folder_fps or rate) if source.is_folder else _video(source.path)
+    skipped: deque[Frame] = deque(maxlen=_MAX_SKIPPED)
     for since, until, render, crop in shown:
-        first, last = (max(0, math.ceil((time - _TIME_TOLERANCE) * rate)) for time in (since, until))
-        if first < last:
-            yield Frame(since, range(first, last), render, crop)
+        if ticks := _ticks(since, until, rate):
+            yield Frame(since, ticks, render, crop, tuple(skipped))
+            skipped.clear()
+        elif _ticks(since, until, _MAX_SKIPPED_FPS):
+            skipped.append(Frame(since, ticks, render, crop))
 
 
 def tracked_frames(
@@ -85,6 +93,10 @@ def downscale(image: np.ndarray, long_side: int) -> np.ndarray:
     return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
 
 
+def _ticks(since: float, until: float, rate: float) -> range:
+    return range(*(max(0, math.ceil((time - _TIME_TOLERANCE) * rate)) for time in (since, until)))
+
+
 def _video(path: Path) -> Iterator[tuple[float, float, _Render, Crop]]:
     with open_video(path) as video:
         samples = [
@@ -92,6 +104,7 @@ def _video(path: Path) -> Iterator[tuple[float, float, _Render, Crop]]:
             for frame in video.sample_frames(_LETTERBOX_SAMPLES)
         ]
     crop = common_letterbox(samples)
+    _check_not_spherical(path, map(crop.apply, samples))
     with open_video(path) as video:
         for since, until, frame in video.frames():
             yield since, until, partial(video.render, frame), crop
@@ -108,6 +121,7 @@ def _folder_frames(source: TourSource, fps: float) -> Iterator[tuple[float, floa
     check_duration(source.path, len(files) / fps, "Give the rate of its frames as --folder_fps, or split it.")
     samples = [_render_image(file, "gray", LONG_SIDE) for file in files[:: math.ceil(len(files) / _LETTERBOX_SAMPLES)]]
     crop = common_letterbox(samples) if len({sample.shape for sample in samples}) == 1 else Crop()
+    _check_not_spherical(source.path, map(crop.apply, samples))
     for index, file in enumerate(files):
         yield index / fps, (index + 1) / fps, partial(_render_image, file), crop
 
@@ -136,6 +150,15 @@ def _render_image(file: Path, pixel_format: str, long_side: int) -> np.ndarray:
         cause = f"has a frame, {file.name}, that is damaged or not an image. Replace or remove it."
         raise UnreadableVideo(file.parent, cause) from error
     return _check_min_size(file.parent, downscale(pixels, long_side))
+
+
+def _check_not_spherical(path: Path, samples: Iterable[np.ndarray]) -> None:
+    if is_spherical(samples):
+        raise UnreadableVideo(
+            path,
+            "is a 360-degree panorama, which does not show where a walker looks. Export a flat view from it, as with "
+            f"ffmpeg's `-vf {FLATTEN}`.",
+        )
 
 
 def _check_min_size(path: Path, image: np.ndarray) -> np.ndarray:

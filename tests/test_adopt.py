@@ -54,6 +54,37 @@ def test_edited_robot_data_is_refused_until_it_is_adopted_with_new_episodes_and_
     assert cli("mix", "learn", adopted, *learn, "--output_dir", tmp_path / "mix").code == 0
 
 
+@pytest.mark.parametrize(
+    ("name", "config", "column"), [("robots", "careful", "episode_index"), ("youtube-vln", "frames", "video_id")]
+)
+def test_rows_that_were_sorted_as_the_message_says_come_back_in_time_order(edit, tmp_path, name, config, column):
+    folder = edit(name, config, lambda rows: rows.sample(frac=1, random_state=0).sort_values(column))
+    adopted = adopt_dataset(folder, tmp_path / "adopted").load(config, "train").data.table
+    original = open_dataset(FIXTURES / name).load(config, "train").data.table
+    assert adopted.select(original.column_names).to_pylist() == original.to_pylist()
+
+
+def test_an_episode_is_split_where_steps_were_deleted_and_no_other_step_is_lost(edit, tmp_path):
+    folder = edit("robots", "careful", lambda rows: rows[~rows.frame_index.isin([0, 1, 10, 11])])
+    adopt_dataset(folder, tmp_path / "adopted")
+    old, new = RobotDataset(FIXTURES / "robots"), RobotDataset(tmp_path / "adopted")
+    parts = [part for action, _ in old.episodes("careful") for part in (action[2:10], action[12:])]
+    assert [action.tolist() for action, _ in new.episodes("careful")] == [part.tolist() for part in parts]
+    listed = new.domain("careful").episodes
+    indices = listed["train"].index + listed["validation"].index
+    assert len(set(indices)) == len(indices)
+    last = new.select({"careful": listed | {"train": listed["train"].at([1])}})
+    np.testing.assert_array_equal(last.arrays("careful")[0], parts[1])
+
+
+def test_no_path_crosses_frames_that_were_deleted(edit, tmp_path):
+    folder = edit("youtube-vln", "frames", lambda rows: rows[~rows.timestamp.between(20, 24)])
+    pairs = adopt_dataset(folder, tmp_path / "adopted").load("pairs", "train")
+    before = open_dataset(FIXTURES / "youtube-vln").load("pairs", "train")
+    assert any(times[0] < 20 < 24 < times[-1] for times in before["key_timestamps"])
+    assert not any(times[0] < 20 < 24 < times[-1] for times in pairs["key_timestamps"])
+
+
 def test_a_video_that_is_deleted_from_the_frames_leaves_the_pairs_too(edit, tmp_path):
     folder = edit("youtube-vln", "frames", lambda rows: rows[rows.video_id != "house_0"])
     with pytest.raises(LilymixError, match="data/frames/train-00000"):
@@ -81,7 +112,8 @@ def test_edited_instructions_are_kept(edit, tmp_path):
         (lambda rows: rows.drop(columns="task"), "lost the column task"),
         (lambda rows: rows.assign(action=[action[:2] for action in rows.action]), "another type or width"),
         (lambda rows: rows.assign(action=[action * np.nan for action in rows.action]), "NaN"),
-        (lambda rows: rows.sort_values("frame_index"), "are apart"),
+        (lambda rows: rows.sort_values("frame_index"), "are apart. Sort the rows by episode_index"),
+        (lambda rows: pd.concat([rows[:1], rows]), "frame_index 0 more than once"),
     ],
 )
 def test_an_edit_that_breaks_the_format_is_named(edit, tmp_path, change, cause):

@@ -1,4 +1,4 @@
-"""What every training command shares: defaults that fit the machine, resuming, saving with a card, and pushing."""
+"""What every training run shares: defaults that fit the machine, resuming, saving with a card, and pushing."""
 
 import contextlib
 import dataclasses
@@ -18,9 +18,11 @@ from transformers import PreTrainedModel, TrainingArguments
 from lilymix.devices import use_one_gpu
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest
-from lilymix.hub.cards import RECORD_FILE, RunRecord, render_model_card
+from lilymix.hub.cards import OTHER_MODEL, RECORD_FILE, RunRecord, model_kind, render_model_card
 from lilymix.hub.output import CARD, OutputFolder, replace_file
-from lilymix.hub.push import check_access, push_folder
+from lilymix.hub.push import push_folder
+from lilymix.hub.switch import files_in
+from lilymix.hub.upload import PushResult, check_access
 from lilymix.processes import pause_before_exit
 from lilymix.textfiles import StrPath
 
@@ -123,10 +125,9 @@ class TrainingRun(Generic[Args]):
         self.args = args
         self.output = OutputFolder(args.output_dir, kind, writes, reads)
         self.is_main = args.process_index == 0
-        self._values = {key: value for key, value in args.to_dict().items() if not key.startswith(_OPERATIONAL)}
         given = args.resume_from_checkpoint
         self._given_checkpoint = None if str(given).lower() in ("none", "true", "false") else given
-        deciding = self._values | _costs_at_default(args)
+        deciding = _deciding_values(args) | _costs_at_default(args)
         trained_with = {key: value for key, value in deciding.items() if key not in applied_last}
         training = digest(kind, trained_with, args.world_size, inputs, self._given_checkpoint)
         self.fingerprint = digest(training, deciding)
@@ -137,15 +138,14 @@ class TrainingRun(Generic[Args]):
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The arguments that were set to something other than their default."""
-        return {name: self._values[name] for name in getattr(self.args, "_changed", ()) if name in self._values}
+        return changed_settings(self.args)
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as exits:
             if self.is_main:
                 exits.enter_context(self.output)
                 if self.args.push_to_hub:
-                    check_access(self._repo_id, "model", self._private, self.args.hub_token)
+                    check_push_access(self.args)
                 self.scratch.mkdir(parents=True, exist_ok=True)
                 for other in sorted(self.scratch.parent.iterdir()):
                     if other != self.scratch and any(other.rglob("trainer_state.json")):
@@ -165,10 +165,7 @@ class TrainingRun(Generic[Args]):
             shutil.rmtree(self.scratch, ignore_errors=True)
         self._exits.__exit__(kind, error, traceback)
         if error is None and self.finished and self.is_main and self.args.push_to_hub:
-            pushed = push_folder(
-                self.output.path, self._repo_id, self._private, self.args.hub_token, self.args.hub_revision
-            )
-            logger.info("Pushed to %s", pushed.url)
+            push_model(self.output.path, self.args)
 
     def arguments(self, phase: str = "main", base: Args | None = None, /, **overrides: Any) -> Args:
         """Arguments for one phase's Trainer, from `base` or the run's own.
@@ -180,12 +177,10 @@ class TrainingRun(Generic[Args]):
 
     def last_checkpoint(self, phase: str = "main") -> str | None:
         """The newest whole checkpoint of a phase. The first phase falls back on `resume_from_checkpoint`."""
-        given, self._given_checkpoint = self._given_checkpoint, None
-        whole = [folder for folder in (self.scratch / phase).glob("checkpoint-*") if _is_whole(folder)]
-        if whole:
-            newest = max(whole, key=lambda folder: int(folder.name.rpartition("-")[2]))
-            logger.info("Resuming from %s", newest)
-            return str(newest)
+        given = self._given_checkpoint
+        self._given_checkpoint = None
+        if newest := newest_checkpoint(self.scratch / phase):
+            return newest
         if given is not None and not _is_whole(Path(given)):
             raise LilymixError(f"{given} is not a whole checkpoint. Leave the flag out: a rerun resumes by itself.")
         return given
@@ -220,24 +215,69 @@ class TrainingRun(Generic[Args]):
         if self.args.world_size > 1:
             torch.distributed.barrier()
 
-    @property
-    def _repo_id(self) -> str:
-        return self.args.hub_model_id or self.output.name
 
-    @property
-    def _private(self) -> bool:
-        return self.args.hub_private_repo is not False
+def changed_settings(args: TrainingArguments) -> dict[str, Any]:
+    """The arguments that were set to something other than their default, and that matter to the result."""
+    values = _deciding_values(args)
+    if isinstance(args, RunConfig):
+        return {name: values[name] for name in args._changed if name in values}
+    # Plain arguments do not note what was given, and fill in many of the values whose default is None.
+    defaults = {argument.name: _default(argument) for argument in dataclasses.fields(args)}
+    return {name: value for name, value in values.items() if defaults.get(name) is not None and value != defaults[name]}
+
+
+def newest_checkpoint(folder: Path) -> str | None:
+    """The last checkpoint in `folder` that was written to its end."""
+    whole = [checkpoint for checkpoint in folder.glob("checkpoint-*") if _is_whole(checkpoint)]
+    if not whole:
+        return None
+    newest = max(whole, key=lambda checkpoint: int(checkpoint.name.rpartition("-")[2]))
+    logger.info("Resuming from %s", newest)
+    return str(newest)
 
 
 def save_model(folder: Path, source: str, model: PreTrainedModel, record: RunRecord, processor: Any = None) -> None:
     """Write a model with its code, processor, record and card. The card's snippet loads it as `source`."""
-    # Trainer adds this to any config. It means nothing here, and a run that resumed after its training would lack it.
-    vars(model.config).pop("use_cache", None)
+    forget_trainer_settings(model)
     model.save_pretrained(folder)
     if processor is not None:
         processor.save_pretrained(folder)
-    record.save(folder, model.config.model_type)
-    (folder / CARD).write_text(render_model_card(model, source, record), encoding="utf-8")
+    describe_model(folder, source, model, record)
+
+
+def forget_trainer_settings(model: Any) -> None:
+    """Trainer adds `use_cache` to any config. Ours do not use it, and a run that resumed after training lacks it."""
+    if model_kind(model) != OTHER_MODEL:
+        vars(model.config).pop("use_cache", None)
+
+
+def describe_model(
+    folder: Path, source: str, model: Any, record: RunRecord, header: Mapping[str, Any] | None = None
+) -> None:
+    """Write the record and the card into a staging folder that holds the model's files."""
+    record.save(folder, model_kind(model), sorted(files_in(folder).keys() - {CARD, RECORD_FILE}))
+    (folder / CARD).write_text(render_model_card(model, source, record, header), encoding="utf-8")
+
+
+def check_push_access(args: TrainingArguments) -> str:
+    """Create the repository that `args` name if it is missing, and return its full id."""
+    return check_access(_repo_id(args), "model", args.hub_private_repo is not False, args.hub_token)
+
+
+def push_model(folder: Path, args: TrainingArguments, commit_message: str | None = None) -> PushResult:
+    """Publish a run's folder where `args` say. It is private unless `hub_private_repo` is False."""
+    private = args.hub_private_repo is not False
+    pushed = push_folder(folder, _repo_id(args), private, args.hub_token, args.hub_revision, commit_message)
+    logger.info("Pushed to %s", pushed.url)
+    return pushed
+
+
+def _repo_id(args: TrainingArguments) -> str:
+    return args.hub_model_id or Path(args.output_dir).expanduser().resolve().name
+
+
+def _deciding_values(args: TrainingArguments) -> dict[str, Any]:
+    return {key: value for key, value in args.to_dict().items() if not key.startswith(_OPERATIONAL)}
 
 
 def refuse_diverged(model: torch.nn.Module, what: str, learning_rate: float) -> None:

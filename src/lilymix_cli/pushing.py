@@ -4,7 +4,8 @@ import argparse
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lilymix.hub.push import check_access, push_folder
+from lilymix.hub.push import push_folder
+from lilymix.hub.upload import check_access
 from lilymix.launch import is_main_process
 from lilymix_cli.printing import say
 

@@ -1,13 +1,17 @@
 import json
+import shutil
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from datasets import Dataset, interleave_datasets
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lilymix import adopt_dataset
 from lilymix.imitation.export import export_mixture
 from lilymix.imitation.exports.octo import octo_mixture
 from lilymix.imitation.subset import make_subset
@@ -122,3 +126,19 @@ def test_an_export_that_would_be_wrong_is_refused(cli, weights_file, flags, mess
     result = cli("mix", "export", weights_file, *flags)
     assert (result.code, result.out) == (1, "")
     assert message in result.err
+
+
+def test_the_episodes_to_leave_out_follow_a_dataset_that_was_built_again(tmp_path):
+    released = Path(__file__).parents[1] / "fixtures" / "v2"
+    mix = shutil.copytree(released / "mix", tmp_path / "mix")
+    before = export_mixture(mix, "datasets")
+    assert before["left_out_episodes"] == {"careful": [0, 1], "sloppy": [6]}
+    edited = shutil.copytree(released / "robots", tmp_path / "edited")
+    for shard in edited.glob("data/sloppy/*.parquet"):
+        rows = pd.read_parquet(shard).query("episode_index > 0")
+        rows.assign(episode_index=rows.episode_index - 1, source_episode=rows.source_episode - 1).to_parquet(shard)
+    adopt_dataset(edited, tmp_path / "robots")
+    after = export_mixture(mix, "datasets")
+    assert after == export_mixture(mix, "datasets", dataset=tmp_path / "robots")
+    assert after["left_out_episodes"] == {"careful": [0, 1], "sloppy": [5]}
+    assert after["left_out_digests"] == before["left_out_digests"]

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lilymix.errors import LilymixError
-from lilymix.mixing.mixture_trainer import number_domains
+from lilymix.mixing.inputs import number_domains
 from lilymix.mixing.sampler import DomainSampler, ProcessBatches
 
 

@@ -4,7 +4,6 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from lilymix.errors import LilymixError
 from lilymix.tours import dataset as dataset_module
 from lilymix.tours.dataset import TourDataset
 from lilymix.tours.schema import ADDED_COLUMNS, cast_to_features
@@ -69,11 +68,10 @@ def test_a_column_that_a_dataset_lacks_reads_as_null(tmp_path):
     assert filled.schema == frames.schema and {column.null_count for column in filled.columns[1:]} == {len(frames)}
 
 
-def test_scattered_rows_are_refused(tmp_path):
+def test_scattered_rows_are_read_in_their_videos_order(tmp_path):
     frames = frames_table(["office"] * 30, video_id="a")
     folder = write_tables(
         tmp_path / "scattered",
         [pa.concat_tables([frames[:20], frames_table(["hallway"] * 5, video_id="b"), frames[20:]])],
     )
-    with pytest.raises(LilymixError, match="'a' are not stored together"):
-        TourDataset(folder)
+    assert TourDataset(folder).tour("a").timestamps.tolist() == frames["timestamp"].to_pylist()

@@ -7,8 +7,10 @@ import pytest
 from lilymix import LilyConfig, LilyForNavigation, Navigator, PredictionSettings, TaskData, predict
 from lilymix.errors import LilymixError
 from lilymix.hub.cards import RunRecord
+from lilymix.models.lily.navigator_lily import _check_frame
 from lilymix.training import save_model
 from lilymix.vln.matterport.annotations import load_split
+from lilymix.vln.matterport.graphs import Graphs
 from lilymix.vln.matterport.predictions import NO_OBJECT, read_candidates, read_predictions
 from tests.support.lily import tiny_lily, tiny_processor
 from tests.support.navigation import ENCODER, WIDTH, WORDS, step_through, task_values, write_maze
@@ -124,3 +126,32 @@ def test_the_cards_example_walks(tmp_path, settings):
     exec(snippet.replace(", trust_remote_code=True", ""), names := {})
     assert names["decision"].stop and names["walk"][0] == "kitchen"
     assert names["decision"].object_id == ("lamp" if settings else None)
+
+
+@pytest.mark.parametrize(
+    ("convert", "cause"),
+    [
+        (lambda x, y, z: (100 * x, 100 * y, 100 * z), "Divide centimetres by 100"),
+        (lambda x, y, z: (x, z, -y), "y seems"),
+    ],
+)
+def test_positions_that_cannot_be_metres_with_z_up_are_refused(convert, cause):
+    places = {"a": (1.0, 2.0, 1.5), "b": (1.2, 4.0, 1.52), "c": (3.0, 2.3, 1.49)}
+    navigator = navigator_that_moves()
+    here, *neighbours = (convert(*place) for place in places.values())
+    with pytest.raises(ValueError, match=cause):
+        navigator.step("a", here, VIEWS, dict(zip("bc", neighbours, strict=True)))
+    assert navigator.step("a", places["a"], VIEWS, {name: places[name] for name in "bc"}).probabilities.keys() == {
+        *"abc"
+    }
+
+
+def test_every_real_viewpoint_is_taken_in_metres_and_refused_in_centimetres(navigation_data):
+    graphs = Graphs(navigation_data / "connectivity")
+    for graph in map(graphs.__getitem__, graphs.files):
+        for node, neighbours in enumerate(graph.neighbours):
+            steps = graph.positions[[node, *neighbours]] - graph.positions[node]
+            _check_frame("here", steps)
+            if len(neighbours):
+                with pytest.raises(ValueError, match="centimetres"):
+                    _check_frame("here", 100 * steps)

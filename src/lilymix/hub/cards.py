@@ -15,10 +15,12 @@ from markupsafe import Markup
 
 from lilymix.errors import LilymixError, first_line
 from lilymix.fingerprints import to_plain
-from lilymix.textfiles import StrPath, read_json
+from lilymix.hub.output import CARD
+from lilymix.textfiles import StrPath, read_json, read_text
 
 FORMAT_VERSION = 1
 RECORD_FILE = "lilymix.json"
+OTHER_MODEL = "trained-model"
 
 # An underscore between two word characters starts no emphasis, and names are full of them.
 _MARKDOWN = re.compile(r"[\\`*\[\]|#~$]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)|(?<=www)\.")
@@ -37,8 +39,11 @@ class RunRecord:
         """The record in JSON types, with local paths cut to their last part."""
         return _without_local_paths(json.loads(json.dumps(asdict(self), default=to_plain)))
 
-    def save(self, folder: Path, kind: str) -> None:
+    def save(self, folder: Path, kind: str, files: Sequence[str] = ()) -> None:
+        """`files` are those of the model that the record lies beside, and are what a push takes."""
         content = {"format_version": FORMAT_VERSION, "kind": kind, **self.public()}
+        if files:
+            content["files"] = list(files)
         (folder / RECORD_FILE).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
     @classmethod
@@ -96,10 +101,26 @@ def split_card(card: str, where: object) -> tuple[dict[str, Any], str]:
     return header, card[match.end() :]
 
 
-def render_model_card(model: Any, source: str, run: RunRecord | None = None) -> str:
+def read_card_header(folder: Path) -> dict[str, Any]:
+    """The YAML at the top of a folder's card; empty if there is no card or no header."""
+    return split_card(read_text(folder / CARD), folder)[0] if (folder / CARD).is_file() else {}
+
+
+def model_kind(model: Any) -> str:
+    """The `model_type` of one of lilymix's models, and `OTHER_MODEL` for any other."""
+    config: Any = getattr(model, "config", None)
+    return config.model_type if hasattr(config, "format_version") else OTHER_MODEL
+
+
+def render_model_card(
+    model: Any, source: str, run: RunRecord | None = None, header: Mapping[str, Any] | None = None
+) -> str:
     """The card of a model that has been saved. Its template also sees `config` and `architecture`."""
-    header, config = {"library_name": "transformers"}, model.config
-    return render_card(config.model_type, source, run, header, config=config, architecture=type(model).__name__)
+    config = getattr(model, "config", None)
+    library = "transformers" if hasattr(config, "model_type") else "pytorch"
+    entries = {"library_name": library, **(header or {})}
+    context = {"config": config, "architecture": type(model).__name__, "library": library}
+    return render_card(model_kind(model), source, run, entries, **context)
 
 
 def retarget_card(card: str, old_source: str, new_source: str) -> str:

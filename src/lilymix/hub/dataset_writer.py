@@ -18,6 +18,7 @@ from datasets.exceptions import DatasetGenerationError
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest, file_digest, to_plain
 from lilymix.hub.cards import FORMAT_VERSION, RunRecord, render_card
+from lilymix.hub.loaded import describe_config
 from lilymix.hub.output import CARD, OutputFolder
 from lilymix.hub.stored import describe_shards, metadata_name
 
@@ -117,8 +118,14 @@ class DatasetWriter:
             | ({"default": True} if config == default else {})
             for config, splits in self._shards.items()
         ]
-        header = {"configs": configs, "lilymix": {"metadata": metadata_file}}
-        card = render_card(self.output.kind, self.output.name, run, header, metadata=json.loads(text), splits=self.rows)
+        stored = json.loads(text)
+        content_digest = digest(metadata_file, self._shards)
+        infos = [
+            {"config_name": config, "description": describe_config(stored, config, self.output.name, content_digest)}
+            for config in self._shards
+        ]
+        header = {"configs": configs, "dataset_info": infos, "lilymix": {"metadata": metadata_file}}
+        card = render_card(self.output.kind, self.output.name, run, header, metadata=stored, splits=self.rows)
         (self.output.stage / CARD).write_text(card, encoding="utf-8")
         self.output.commit(fingerprint)
         if re.search(r"[\[*?]", str(place := self.output.path.resolve())):

@@ -7,7 +7,7 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 
 from lilymix.hub.cards import RECORD_FILE, join_card, render_card, render_model_card, split_card
 from lilymix.hub.output import CARD
-from lilymix.hub.push import card_for_repository, check_access, hub_errors
+from lilymix.hub.upload import card_for_repository, check_access, hub_errors
 
 
 def extend_push_to_hub(*classes: Any) -> None:

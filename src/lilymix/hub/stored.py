@@ -14,12 +14,14 @@ from tqdm.auto import tqdm
 from lilymix.errors import LilymixError, first_line, format_list
 from lilymix.fingerprints import digest
 from lilymix.hub.caches import writing_cache
-from lilymix.hub.cards import FORMAT_VERSION, split_card
+from lilymix.hub.cards import FORMAT_VERSION, read_card_header
 from lilymix.hub.checksums import cached_digest, shard_digest
 from lilymix.hub.locations import hub_reference, inside, locate, public_name
 from lilymix.hub.output import CARD, changed_dataset
+from lilymix.hub.upload import Artefact, PushResult, upload
 from lilymix.textfiles import StrPath, check_names, read_json, read_text
 
+_OLD_DATA = re.compile(r"data/[^/]+/\w+-\d{5}-[0-9a-f]{16}\.parquet|metadata-[0-9a-f]{16}\.json")
 _MADE_BY = {"youtube-vln": "`lilymix tours build`", "robots": "`lilymix robots build`"}
 
 
@@ -48,6 +50,10 @@ class StoredDataset:
     def shard_names(self) -> list[str]:
         return [name for splits in self.shards.values() for names in splits.values() for name in names]
 
+    @property
+    def artefact(self) -> Artefact:
+        return Artefact(self.path, "dataset", self.kind, [*self.shard_names, self.metadata_file], _OLD_DATA)
+
     def changed_files(self) -> list[str]:
         """The files whose content is no longer what their names say."""
         names = tqdm(self.shard_names, desc=f"Checking {self.name}", unit=" shards", delay=2)
@@ -61,6 +67,12 @@ class StoredDataset:
         check_names([split], self.shards[config], "split", f"{self.name}, config {config}")
         return [inside(self.path, name) for name in self.shards[config][split]]
 
+    def push_to_hub(
+        self, repo_id: str, private: bool = True, token: str | None = None, revision: str | None = None
+    ) -> PushResult:
+        """Publish the shards, the metadata and the card. A new repository is private unless `private=False`."""
+        return upload(open_dataset(self.path).artefact, repo_id, private, token, revision)
+
     def load(self, config: str, split: str) -> datasets.Dataset:
         """The split's rows, memory-mapped from the `datasets` cache."""
         patterns = [glob.escape(str(file.absolute())) for file in self.files(config, split)]
@@ -72,11 +84,6 @@ class StoredDataset:
                 f"Cannot read the {split} split of {config} in {self.path}: {first_line(error.__cause__ or error)} "
                 f"If {datasets.config.HF_DATASETS_CACHE} holds a damaged copy, delete its `parquet` folder."
             ) from error
-
-
-def read_card_header(folder: Path) -> dict[str, Any]:
-    """The YAML at the top of a folder's card; empty if there is no card or no header."""
-    return split_card(read_text(folder / CARD), folder)[0] if (folder / CARD).is_file() else {}
 
 
 def open_dataset(source: StrPath, kind: str | None = None) -> StoredDataset:

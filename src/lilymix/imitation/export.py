@@ -44,5 +44,6 @@ def export_mixture(
         raise LilymixError("--sizes is only for --format octo, the one format that multiplies weights by sizes.")
     if format == "lerobot":
         return export_episode_lists(weights, dataset, episodes, fraction, seed)
-    mixture = open_mixture(weights, dataset, episodes)
-    return export_octo(mixture, sizes) if format == "octo" else export_interleave(mixture)
+    if format == "octo":
+        return export_octo(open_mixture(weights, dataset, episodes), sizes)
+    return export_interleave(weights, dataset, episodes)

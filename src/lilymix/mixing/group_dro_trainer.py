@@ -1,17 +1,25 @@
 """Learn mixture weights by group distributionally robust optimisation against a reference."""
 
+import copy
+import os
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeGuard, cast
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import nn
+from transformers import PreTrainedModel, set_seed
 
 from lilymix.errors import LilymixError
+from lilymix.hub.cards import RunRecord
+from lilymix.hub.locations import hub_reference, public_name
+from lilymix.hub.weights_file import WEIGHTS_FILE
 from lilymix.mixing.group_dro_config import GroupDROConfig
+from lilymix.mixing.inputs import has_column, load_model, per_example, takes_robot_steps
 from lilymix.mixing.losses import (
     evaluating,
     example_losses,
@@ -19,11 +27,15 @@ from lilymix.mixing.losses import (
     predicts_next_token,
     takes_whole_batch,
 )
-from lilymix.mixing.mixture_trainer import MixtureTrainer, per_example
+from lilymix.mixing.mixture_trainer import MixtureTrainer
 from lilymix.mixing.sampler import ProcessBatches
 from lilymix.mixing.state import DomainWeights
 from lilymix.mixing.update import domain_sums, example_weights, excess_losses
 from lilymix.mixing.weights import MixtureWeights
+from lilymix.models.policy.modeling_policy import PolicyPreTrainedModel
+from lilymix.policy_data.for_trainers import adopt_units, check_comparable, has_units, untrained_copy
+from lilymix.textfiles import StrPath
+from lilymix.training import changed_settings
 
 
 @dataclass(frozen=True)
@@ -38,11 +50,11 @@ class GroupDROTrainer(MixtureTrainer):
     """Train a proxy model while moving weight to the domains where it lags its reference most.
 
     ```python
-    from lilymix import DiscretePolicy, DiscretePolicyConfig, GroupDROConfig, GroupDROTrainer
+    from datasets import load_dataset
+    from lilymix import GroupDROConfig, GroupDROTrainer
 
-    steps = [{"state": [[0.1 * n] * 7], "actions": [0.2 * n] * 7} for n in range(4)]
-    proxy, args = DiscretePolicy(DiscretePolicyConfig()), GroupDROConfig("proxy", max_steps=5)
-    trainer = GroupDROTrainer(proxy, args, steps, domains=["a", "a", "b", "b"], reference=[20, 20, 30, 30])
+    domains = {name: load_dataset("robots", name) for name in ("careful", "sloppy")}
+    trainer = GroupDROTrainer(None, GroupDROConfig("proxy", max_steps=5), domains, reference="mix/reference")
     trainer.train()
     print(trainer.mixture_weights().weights)
     ```
@@ -52,13 +64,16 @@ class GroupDROTrainer(MixtureTrainer):
     its own in evaluation mode. Otherwise it shares the training pass.
 
     Args:
-        reference: A trained model, or its loss on each training example, or the name of a column of those losses.
+        model: The proxy: an object, a folder or a Hub id. None, or the reference's own id, gives an untrained copy
+            of the reference.
+        reference: A trained model as an object, a folder or a Hub id. Or its loss on each training example, or the
+            name of a column of those losses.
         prior: The starting weights, toward which every step is smoothed. By default, the sampling probabilities.
         score_scales: A factor on each domain's score, for domains whose excess loss is worth less. NaN holds a
             domain at its prior.
         loss_fn: Maps a model and a batch to losses (B,). See `example_losses` for the default.
 
-    Other arguments are `MixtureTrainer`'s.
+    Other arguments are `MixtureTrainer`'s. `save_model` and `push_to_hub` put weights.json beside the proxy.
     """
 
     # compute_loss returns an accumulation step's part of a sum, not a mean.
@@ -66,32 +81,53 @@ class GroupDROTrainer(MixtureTrainer):
 
     def __init__(
         self,
-        model: nn.Module,
+        model: nn.Module | StrPath | None,
         args: GroupDROConfig,
         train_dataset: Any,
         *,
-        reference: nn.Module | ArrayLike | str,
-        prior: ArrayLike | None = None,
+        reference: nn.Module | ArrayLike | StrPath,
+        prior: ArrayLike | Mapping[str, float] | None = None,
         score_scales: ArrayLike = 1.0,
         loss_fn: Callable[[nn.Module, Mapping[str, Any]], torch.Tensor] | None = None,
         **kwargs: Any,
     ) -> None:
-        if takes_whole_batch(model):  # its signature names no column, and its examples hold text
+        if reference is model and isinstance(model, nn.Module):
+            raise LilymixError("The reference must be a separate, trained model: a model never lags itself.")
+        data = {}
+        if _names_a_model(reference, train_dataset):
+            data["reference"] = public_name(reference)
+            model = None if model == reference else model
+            reference = load_model(reference)
+        if isinstance(model, str | os.PathLike):
+            data["started from"] = public_name(model)
+            model = load_model(model)
+        if isinstance(reference, nn.Module):
+            model = _proxy_for(reference, model, train_dataset, args.seed)
+        kwargs.setdefault("record", RunRecord(data, changed_settings(args)))
+        if model is not None and takes_whole_batch(model):  # its signature names no column, and its examples hold text
             args.remove_unused_columns = False
             kwargs.setdefault("data_collator", torch.utils.data.default_collate)
         super().__init__(model, args, train_dataset, **kwargs)
-        self.loss_fn, self._causal = loss_fn, predicts_next_token(model)
+        if len(self.domain_names) == 1 and kwargs.get("domains") is None:
+            raise LilymixError(
+                f"Group DRO weighs domains against each other, and these data are one: {self.domain_names[0]}. Give "
+                "them in a dict by domain, or add a `domain` column to each before you concatenate them."
+            )
+        model = self.model
+        self.loss_fn = loss_fn
+        self._causal = predicts_next_token(model)
         self.can_return_loss |= takes_whole_batch(model)
         # TrainingArguments works these out anew at each access, which a small model's step would notice.
-        self._device, self._processes, self._batch_size = args.device, args.world_size, args.train_batch_size
+        self._device = args.device
+        self._processes = args.world_size
+        self._batch_size = args.train_batch_size
         self._dtype = torch.float32 if args.device.type == "mps" else torch.float64
         self.reference_model = None
-        if reference is model:
-            raise LilymixError("The reference must be a separate, trained model: a model never lags itself.")
         if isinstance(reference, nn.Module):
             self.reference_model = reference.to(args.device).eval()
         else:
-            self.reference_losses = per_example(train_dataset, reference, "reference").astype(np.float32, copy=False)
+            losses = per_example(self.train_dataset, cast(ArrayLike, reference), "reference")
+            self.reference_losses = losses.astype(np.float32, copy=False)
             if not np.isfinite(self.reference_losses).all():
                 raise LilymixError(
                     f"Example {np.argmin(np.isfinite(self.reference_losses))} has no finite reference loss."
@@ -150,7 +186,8 @@ class GroupDROTrainer(MixtureTrainer):
 
     def mixture_weights(self) -> MixtureWeights:
         """The result of training: the mean of the weights over all steps, with their history."""
-        state, names = self.domain_weights, self.domain_names
+        state = self.domain_weights
+        names = self.domain_names
         if not state.steps:
             raise LilymixError("There are no weights yet. Call train() first.")
         if not state.totals.isfinite().all():
@@ -170,7 +207,20 @@ class GroupDROTrainer(MixtureTrainer):
                 "steps": list(state.history_steps),
                 "weights": dict(zip(names, torch.stack(state.history).T.tolist(), strict=True)),
             },
+            run=replace(self.record, results={"steps": state.steps}).public(),
         )
+
+    def shares_by_domain(self) -> dict[str, float]:
+        return self.mixture_weights().weights if self.domain_weights.steps else super().shares_by_domain()
+
+    def run_record(self) -> RunRecord:
+        record = super().run_record()
+        note = f"This is a proxy of Group DRO. The weights that it learned are in {WEIGHTS_FILE}, for `MixtureWeights`."
+        return replace(record, notes=[*record.notes, note]) if self.domain_weights.steps else record
+
+    def save_results(self, folder: Path) -> None:
+        if self.domain_weights.steps:
+            self.mixture_weights().write_weights(folder)
 
     def _part(self, rows: np.ndarray, batch: Mapping[str, Any]) -> _Part:
         domains = torch.from_numpy(self.domains[rows]).to(self._device)
@@ -198,3 +248,29 @@ class GroupDROTrainer(MixtureTrainer):
             sums = self.accelerator.reduce(sums, "sum")
         weights = self.domain_weights.update(sums, self._step_sizes, self.args.dro_smoothing, self.state.max_steps)
         self._factors = example_weights(weights, sums[0], self._presence).float()
+
+
+def _names_a_model(reference: Any, data: Any) -> TypeGuard[StrPath]:
+    """A column of that name wins."""
+    if isinstance(reference, str):
+        return not has_column(data, reference) and bool(
+            Path(reference).expanduser().is_dir() or hub_reference(reference)
+        )
+    return isinstance(reference, os.PathLike)
+
+
+def _proxy_for(reference: nn.Module, model: nn.Module | None, data: Any, seed: int) -> nn.Module:
+    """The given model or an untrained copy of the reference. Our policies must score a step in the same units."""
+    if model is None:
+        set_seed(seed + 1)  # with the reference's seed, it would retrace the reference's training
+        if isinstance(reference, PolicyPreTrainedModel):
+            return untrained_copy(reference)
+        if isinstance(reference, PreTrainedModel):
+            return type(reference)(copy.deepcopy(reference.config))
+        raise LilymixError(f"An untrained {type(reference).__name__} cannot be made from this one. Give a model.")
+    if takes_robot_steps(model, data) and isinstance(reference, PolicyPreTrainedModel):
+        assert isinstance(model, PolicyPreTrainedModel)
+        if not has_units(model):
+            adopt_units(model, reference)
+        check_comparable(model, reference)
+    return model

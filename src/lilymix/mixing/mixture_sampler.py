@@ -1,16 +1,24 @@
 """Mixture weights in a training loop of one's own."""
 
+import logging
+import math
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from os import PathLike
+from typing import Any
 
 import numpy as np
 import torch
+from accelerate.state import AcceleratorState
 from numpy.typing import ArrayLike
 
-from lilymix.errors import LilymixError
+from lilymix.errors import LilymixError, format_list
+from lilymix.mixing.episode_choice import found_episodes, identify, known_episodes
 from lilymix.mixing.sampler import DomainSampler
 from lilymix.mixing.weights import MixtureWeights
-from lilymix.textfiles import StrPath
+from lilymix.robots.episode_table import EpisodeTable
+from lilymix.textfiles import StrPath, check_names
+
+logger = logging.getLogger(__name__)
 
 # The shares are exact within each run of this many draws.
 _BLOCK = 256
@@ -29,13 +37,23 @@ class MixtureSampler(torch.utils.data.Sampler[int]):
     loader = DataLoader(ConcatDataset(parts.values()), batch_size=64, sampler=sampler)
     ```
 
-    Each process of `torch.distributed` gets its own draws, and each epoch new ones. To resume, call `set_epoch`.
+    An episode is recognised by its actions, so a source may have been renumbered since the weights were learned.
+    Validation episodes are never drawn, nor those of another domain that was cut from the same source.
+
+    Each process of `torch.distributed` gets its own draws, and each epoch new ones. To resume, call `set_epoch`. In a
+    program that has an `Accelerator`, the epoch is left whole for `accelerator.prepare` to split.
 
     Args:
         datasets: By domain, in the order of their concatenation.
-        episodes: By domain, the source's episode number of each example, for a dataset that is neither a
-            `datasets.Dataset` nor a `LeRobotDataset`. `all` draws from every episode.
+        episodes: The path of an episodes.csv to follow instead of the weights' selection, or `all` to keep what the
+            audit left out too. Or by domain, the source's episode number of each example, for a dataset that is
+            neither a `datasets.Dataset` nor a `LeRobotDataset`.
         num_samples: An epoch's draws over all processes. By default, the number of examples that are kept.
+
+    Attributes:
+        kept: By domain, the indices into its dataset of the examples that can be drawn.
+        actions_copy_state: The domains whose recorded action only repeats the state. Train each step of these on the
+            next step's action.
     """
 
     def __init__(
@@ -43,38 +61,58 @@ class MixtureSampler(torch.utils.data.Sampler[int]):
         weights: StrPath | MixtureWeights,
         datasets: Mapping[str, Any],
         *,
-        episodes: Mapping[str, ArrayLike] | Literal["all"] | None = None,
+        episodes: Mapping[str, ArrayLike] | StrPath | None = None,
         num_samples: int | None = None,
         seed: int = 0,
     ) -> None:
         mixture = weights if isinstance(weights, MixtureWeights) else MixtureWeights.from_pretrained(weights)
-        shares, domains = mixture.probabilities(list(datasets)), []
+        shares = mixture.probabilities(list(datasets))
+        numbers = episodes if isinstance(episodes, Mapping) else {}
+        check_names(numbers, list(datasets), "domain", "episodes")
+        keep_all = episodes == "all"
+        table = EpisodeTable.read_csv(episodes) if isinstance(episodes, str | PathLike) and not keep_all else None
+        self.kept: dict[str, np.ndarray] = {}
+        domains = []
         for index, (name, dataset) in enumerate(datasets.items()):
-            kept = np.ones(len(dataset), bool)
-            if shares[index] and episodes != "all" and (left_out := _left_out(mixture, name)):
-                given = (episodes or {}).get(name)
-                if given is None and "source_episode" in getattr(dataset, "column_names", ()):
-                    kept = _kept_rows(mixture.domains[name]["episodes"], dataset)
-                else:
-                    kept = ~np.isin(_episode_numbers(name, dataset, given), left_out)
-            if shares[index] and not kept.any():
-                raise LilymixError(f"{name} has weight, but no example in an episode that the weights keep.")
-            domains.append(np.where(kept, index, len(shares)))
+            kept = np.zeros(0, np.int64)
+            if shares[index]:
+                kept = _kept_examples(mixture, name, datasets, numbers.get(name), table, keep_all)
+                if not len(kept):
+                    raise LilymixError(f"{name} has weight, but no example in a training episode that is kept.")
+            self.kept[name] = kept
+            domains.append(np.full(len(dataset), len(shares)))
+            domains[-1][kept] = index
+        self.actions_copy_state = [
+            name
+            for name, kept in self.kept.items()
+            if len(kept) and mixture.domains.get(name, {}).get("actions_copy_state")
+        ]
+        if self.actions_copy_state:
+            logger.warning(
+                "The actions of %s only copy the state, and a policy that learns them stands still. Train each step "
+                "on the next step's action, as `lilymix policy train` does.",
+                format_list(self.actions_copy_state),
+            )
         self.draws = DomainSampler(np.concatenate(domains), np.append(shares, 0), _BLOCK, seed)
-        self.num_samples = num_samples or int(self.draws.sizes[self.draws.probabilities > 0].sum())
+        self.num_samples = num_samples or sum(map(len, self.kept.values()))
         self.epoch = 0
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
     def __len__(self) -> int:
-        return -(-self.num_samples // _rank_and_count()[1])
+        # `accelerator.prepare` keeps one batch in `count` of whatever sampler it is given.
+        has_accelerator = bool(AcceleratorState._shared_state)
+        return self.num_samples if has_accelerator else math.ceil(self.num_samples / _rank_and_count()[1])
 
     def __iter__(self) -> Iterator[int]:
-        (rank, count), blocks = _rank_and_count(), -(-len(self) // _BLOCK)
-        first, self.epoch = self.epoch * blocks, self.epoch + 1
+        rank, count = _rank_and_count()
+        length = len(self)
+        blocks = math.ceil(length / _BLOCK)
+        first = self.epoch * blocks
+        self.epoch += 1
         for block in range(blocks):
-            yield from self.draws.batch((first + block) * count + rank)[: len(self) - block * _BLOCK].tolist()
+            yield from self.draws.batch((first + block) * count + rank)[: length - block * _BLOCK].tolist()
 
 
 def _rank_and_count() -> tuple[int, int]:
@@ -82,30 +120,40 @@ def _rank_and_count() -> tuple[int, int]:
     return (torch.distributed.get_rank(), torch.distributed.get_world_size()) if launched else (0, 1)
 
 
-def _left_out(mixture: MixtureWeights, name: str) -> list[int]:
-    """The source's episodes that the audit dropped, or that belong to another domain cut from that source."""
-    numbers, source = [], mixture.domains.get(name, {}).get("source")
-    for other, about in mixture.domains.items():
-        if about.get("source") == source and (rows := about.get("episodes")):
-            pairs = zip(rows["source_episode"], rows["keep"], strict=True)
-            numbers += [number for number, keep in pairs if other != name or not keep]
-    return numbers
-
-
-def _kept_rows(rows: Mapping[str, list[Any]], dataset: Any) -> np.ndarray:
-    """Of a domain as lilymix stores it. The source's numbers outlive a rebuild, but a table may use one twice."""
-    column = "source_episode" if len(set(rows["source_episode"])) == len(rows["keep"]) else "episode_index"
-    dropped = [number for number, keep in zip(rows[column], rows["keep"], strict=True) if not keep]
-    return ~np.isin(dataset.with_format("numpy")[column][:], dropped)
-
-
-def _episode_numbers(name: str, dataset: Any, given: ArrayLike | None) -> np.ndarray:
-    table = getattr(dataset, "hf_dataset", dataset)
-    numbered = given is None and "episode_index" in getattr(table, "column_names", ())
-    numbers = table.with_format("numpy")["episode_index"][:] if numbered else given
-    if numbers is None or np.size(numbers) != len(dataset):
-        raise LilymixError(
-            f"The weights leave out episodes of {name}, and its examples do not say which episode they are of. "
-            f"Pass episodes={{{name!r}: one number for each example}}, or episodes='all'."
-        )
-    return np.ravel(numbers)
+def _kept_examples(
+    mixture: MixtureWeights,
+    name: str,
+    datasets: Mapping[str, Any],
+    numbers: ArrayLike | None,
+    table: EpisodeTable | None,
+    keep_all: bool,
+) -> np.ndarray:
+    dataset = datasets[name]
+    known = known_episodes(mixture, name, table)
+    found = found_episodes(dataset, numbers, name) if len(dataset) else None
+    source = mixture.domains.get(name, {}).get("source", name)
+    is_cut = any(other != name and about.get("source") == source for other, about in mixture.domains.items())
+    # A source holds other domains' episodes too, and its built domains do not.
+    is_source = is_cut and not (found and found[0].index is not None)
+    if not (known and found):
+        if is_source and (found or any(dataset is datasets[other] for other in datasets if other != name)):
+            raise LilymixError(
+                f"{name} is only a part of {source}, and it cannot be told which of these examples are in it. Give the "
+                f"built domain, as `load_dataset(DATASET, {name!r}, split='train')` returns it."
+            )
+        if not keep_all and any(episode.held_out or not episode.keep for episode in known if episode.domain == name):
+            raise LilymixError(
+                f"The weights leave out episodes of {name}, and its examples do not say which episode they are of. "
+                f"Pass episodes={{{name!r}: one number for each example}}, or episodes='all'."
+            )
+        return np.arange(len(dataset))
+    matches = identify(found, known, name)
+    if unknown := sum(match is None for match in matches):
+        fate = f"are left out, as they may be of another part of {source}" if is_source else "are drawn unaudited"
+        logger.warning("%s episodes of %s are new to the weights, and %s.", f"{unknown:,}", name, fate)
+    kept = [
+        episode.rows
+        for episode, match in zip(found, matches, strict=True)
+        if (match.domain == name and not match.held_out and (match.keep or keep_all) if match else not is_source)
+    ]
+    return np.sort(np.concatenate([np.zeros(0, np.int64), *kept]))

@@ -2,75 +2,128 @@
 
 import copy
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import datasets
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from transformers import Trainer, TrainingArguments
+from transformers import TrainingArguments, set_seed
 
+from lilymix.base_trainer import BaseTrainer
 from lilymix.devices import use_one_gpu
 from lilymix.errors import LilymixError
+from lilymix.hub.cards import RunRecord
+from lilymix.hub.locations import public_name
+from lilymix.mixing.inputs import load_model, plain_examples, robot_examples, takes_robot_steps
 from lilymix.mixing.sampler import MixtureLoader, ProcessBatches, training_sampler
+from lilymix.mixing.weights import MixtureWeights
 from lilymix.processes import pause_before_exit
-from lilymix.textfiles import check_names
+from lilymix.textfiles import StrPath
+from lilymix.training import changed_settings
 
 
-class MixtureTrainer(Trainer):
+class MixtureTrainer(BaseTrainer):
     """Train on a mixture whose global batches do not depend on processes, accumulation or interruptions.
 
     ```python
-    from lilymix import DiscretePolicy, DiscretePolicyConfig, MixtureTrainer
+    from datasets import load_dataset
+    from lilymix import MixtureTrainer
     from transformers import TrainingArguments
 
-    steps = [{"state": [[0.1 * n] * 7], "actions": [0.2 * n] * 7} for n in range(4)]
+    domains = {name: load_dataset("robots", name) for name in ("careful", "sloppy")}
     args = TrainingArguments("trained-on-a-mixture", max_steps=5)
-    model = DiscretePolicy(DiscretePolicyConfig())
-    MixtureTrainer(model, args, steps, domains=["a", "a", "b", "b"], probabilities=[0.9, 0.1]).train()
+    trainer = MixtureTrainer(None, args, domains, probabilities={"careful": 0.9, "sloppy": 0.1})
+    trainer.train()
+    trainer.save_model()
     ```
 
     Args:
-        domains: Each training example's domain, as names or indices, or the name of a column that holds them.
-        domain_names: The domains in order. By default, the sorted values of `domains`.
-        probabilities: The chance of drawing an example from each domain. By default, its share of the examples.
+        model: An object, a folder or a Hub id. With a robot dataset, None makes a small `DiscretePolicy`, and a
+            new policy of lilymix's takes its domains, widths and statistics from the data.
+        train_dataset: A `Dataset`, a `DatasetDict`, a dict of either by domain, or any sequence of examples.
+            lilymix's policies also take a robot dataset's folder or Hub id.
+        domains: Each training example's domain, as names or indices, or the name of a column that holds them. By
+            default, the keys of the dict, or else the column `domain`.
+        domain_names: The domains in order. By default, the keys of the dict or the sorted values of `domains`.
+        probabilities: The chance of drawing an example from each domain, in that order or by name. By default, its
+            share of the examples.
 
-    Other arguments are `Trainer`'s.
+    Other arguments are `Trainer`'s. Evaluation uses the data's validation split unless there is an `eval_dataset`.
     """
 
     def __init__(
         self,
-        model: torch.nn.Module,
+        model: torch.nn.Module | StrPath | None,
         args: TrainingArguments,
         train_dataset: Any,
         *,
-        domains: ArrayLike | str = "domain",
+        domains: ArrayLike | str | None = None,
         domain_names: Sequence[str] | None = None,
-        probabilities: ArrayLike | None = None,
+        probabilities: ArrayLike | Mapping[str, float] | None = None,
+        eval_dataset: Any = None,
+        record: RunRecord | None = None,
         **kwargs: Any,
     ) -> None:
         if args.auto_find_batch_size:
             raise LilymixError("A mixture is drawn in batches of a fixed size. Drop auto_find_batch_size.")
+        record = record or RunRecord(settings=changed_settings(args))
+        data = dict(record.data)
+        if isinstance(model, str | os.PathLike):
+            data["started from"] = public_name(model)
+            model = load_model(model)
         if args.gradient_checkpointing and not getattr(model, "supports_gradient_checkpointing", True):
             raise LilymixError(f"{type(model).__name__} cannot recompute its activations. Drop the checkpointing flag.")
-        self.domain_names, self.domains = number_domains(per_example(train_dataset, domains, "domains"), domain_names)
+        if "data_collator" not in kwargs and takes_robot_steps(model, train_dataset):
+            set_seed(args.seed)
+            self.examples = robot_examples(model, train_dataset, eval_dataset, domains, args.seed)
+        elif model is None:
+            raise LilymixError("Give a model. A new one is made only for a robot dataset.")
+        else:
+            self.examples = plain_examples(train_dataset, eval_dataset, domains, domain_names)
+        if inputs := self.examples.policy:
+            model = inputs.policy
+            kwargs["data_collator"] = inputs.collator
+            args.remove_unused_columns = False
+            args.label_names = ["actions"]
+            args.prediction_loss_only = kwargs.get("compute_metrics") is None
+        self.domain_names = self.examples.names
+        self.domains = self.examples.domains
         self.domain_sizes = np.bincount(self.domains, minlength=len(self.domain_names))
         use_one_gpu(args)
-        super().__init__(model=model, args=args, train_dataset=train_dataset, **kwargs)
+        super().__init__(
+            model,
+            args,
+            train_dataset=self.examples.train,
+            eval_dataset=self.examples.held_out,
+            record=replace(record, data=data | self.examples.data, notes=[*record.notes, *self.examples.notes]),
+            **kwargs,
+        )
         if args.world_size > 1:
             pause_before_exit()
         shares = self.domain_sizes if probabilities is None else self.per_domain(probabilities, "probabilities")
         self.sampler = training_sampler(self.domains, shares, args)
 
-    def per_domain(self, values: ArrayLike, what: str) -> np.ndarray:
+    def per_domain(self, values: ArrayLike | Mapping[str, float], what: str) -> np.ndarray:
         """Check that `values` are one share for each domain, and scale them to sum to 1."""
+        if isinstance(values, Mapping):
+            values = MixtureWeights(dict(values)).probabilities(self.domain_names)
         shares = np.asarray(values, dtype=np.float64)
         if shares.shape != (len(self.domain_names),) or not (np.isfinite(shares) & (shares >= 0)).all():
             raise LilymixError(f"`{what}` needs one finite number of at least 0 for each of {self.domain_names}.")
         if not shares.any():
             raise LilymixError(f"`{what}` is 0 for every domain.")
         return shares / shares.sum()
+
+    def results(self) -> dict[str, Any]:
+        return super().results() | {"weights": self.shares_by_domain()}
+
+    def shares_by_domain(self) -> dict[str, float]:
+        """The weights that the card gives."""
+        return dict(zip(self.domain_names, self.sampler.probabilities.tolist(), strict=True))
 
     def process_batches(self) -> ProcessBatches:
         args = self.args
@@ -80,7 +133,8 @@ class MixtureTrainer(Trainer):
         )
 
     def get_train_dataloader(self) -> MixtureLoader:
-        dataset, collate = self.train_dataset, self.data_collator
+        dataset = self.train_dataset
+        collate = self.data_collator
         if isinstance(dataset, datasets.Dataset):
             dataset = self._remove_unused_columns(dataset, description="Training")
         elif not hasattr(dataset, "__getitems__"):
@@ -91,30 +145,3 @@ class MixtureTrainer(Trainer):
         batches = copy.copy(dataloader.batches)
         batches.skipped_steps = num_batches // batches.accumulation
         return MixtureLoader(dataloader.dataset, batches, dataloader.collate_fn, self.args)
-
-
-def per_example(dataset: Any, values: ArrayLike | str, what: str) -> np.ndarray:
-    """(N,) one value for each example of `dataset`, given outright or as the name of a column."""
-    if isinstance(values, str):
-        if not isinstance(dataset, datasets.Dataset):
-            raise LilymixError(f"`{what}` can name a column only in a datasets.Dataset. Give one value per example.")
-        check_names([values], dataset.column_names, "column", "the training set")
-        values = dataset.with_format("arrow")[:][values].to_numpy()
-    array = np.asarray(values)
-    if array.shape != (len(dataset),):
-        raise LilymixError(f"`{what}` has the shape {array.shape}, but the training set has {len(dataset)} examples.")
-    return array
-
-
-def number_domains(values: np.ndarray, names: Sequence[str] | None) -> tuple[list[str], np.ndarray]:
-    """The domains' names, and each example's index into them."""
-    if names is not None and np.issubdtype(values.dtype, np.integer):
-        if len(values) and not 0 <= values.min() <= values.max() < len(names):
-            raise LilymixError(f"Domain indices must lie from 0 to {len(names) - 1}, one for each of {list(names)}.")
-        return list(names), values.astype(np.int64)
-    unique, indices = np.unique(values, return_inverse=True)
-    found = [str(value) for value in unique]
-    if names is None:
-        return found, indices
-    check_names(found, list(names), "domain", "the training set")
-    return list(names), np.array([list(names).index(name) for name in found], dtype=np.int64)[indices]

@@ -75,10 +75,13 @@ class MixtureWeights:
             return cls(mixture.weights, domains, run=RunRecord(data={"source": mixture.source}).public())
         return cls(**read_weights_file(f"{source}@{revision}" if revision else source))
 
-    def write_files(self, folder: Path, name: str) -> None:
-        """Write weights.json and a card into a staging folder. The card's snippet loads them as `name`."""
+    def write_weights(self, folder: Path) -> None:
         content = json.dumps(self.to_dict(), indent=2, ensure_ascii=False, allow_nan=False)
         (folder / WEIGHTS_FILE).write_text(content + "\n", encoding="utf-8")
+
+    def write_files(self, folder: Path, name: str) -> None:
+        """Write weights.json and a card into a staging folder. The card's snippet loads them as `name`."""
+        self.write_weights(folder)
         card = render_card(KIND, name, RunRecord(**self.run), mixture=self, percent=percent)
         (folder / CARD).write_text(card, encoding="utf-8")
 

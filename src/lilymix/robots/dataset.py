@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 from lilymix.errors import LilymixError, first_line
 from lilymix.fingerprints import digest
 from lilymix.hub.stored import StoredDataset, open_dataset
+from lilymix.hub.upload import PushResult
 from lilymix.hub.work_folder import work_folder
 from lilymix.robots.action_kinds import Steps
 from lilymix.robots.domain import Domain, EpisodeList
@@ -77,6 +78,17 @@ class RobotDataset:
         view._stored_as = self._stored_as | {prefix + name: other._stored_as[name] for name in other.domains}
         view.digest = digest(self.digest, other.digest)
         return view
+
+    def push_to_hub(
+        self, repo_id: str, private: bool = True, token: str | None = None, revision: str | None = None
+    ) -> PushResult:
+        """Publish the dataset with its card. A new repository is private unless `private=False`."""
+        if self.digest != self.stored.digest:
+            raise LilymixError(
+                f"This is a view of {self.name}, and a push would publish all its episodes. Write the ones that you "
+                "want with `make_subset`, and push that."
+            )
+        return self.stored.push_to_hub(repo_id, private, token, revision)
 
     def source_locations(self) -> dict[str, list[str]]:
         """By source, its format and paths, if the dataset was built on this machine."""
@@ -169,7 +181,7 @@ class RobotDataset:
 
 def to_matrix(column: pa.ChunkedArray) -> np.ndarray:
     """(N, width) a column of actions or states."""
-    return column.combine_chunks().flatten().to_numpy().reshape(len(column), -1)
+    return column.combine_chunks().flatten().to_numpy(zero_copy_only=False).reshape(len(column), -1)
 
 
 @contextmanager

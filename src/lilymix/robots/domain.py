@@ -47,6 +47,12 @@ class EpisodeList:
         return EpisodeList(*zip(*kept, strict=True))
 
 
+def unbroken_runs(steps: np.ndarray) -> list[slice]:
+    """The parts of an episode's rising `frame_index` (T,) in which no step is missing."""
+    starts = [0, *(np.flatnonzero(np.diff(steps) != 1) + 1).tolist()]
+    return [slice(start, end) for start, end in zip(starts, [*starts[1:], len(steps)], strict=True)]
+
+
 @dataclass(frozen=True, eq=False)
 class Domain:
     """Everything known about a domain besides its rows."""

@@ -16,6 +16,7 @@ from lilymix.fingerprints import digest
 from lilymix.hub.cards import RunRecord
 from lilymix.hub.dataset_writer import DatasetWriter
 from lilymix.hub.output import CARD, OutputFolder, replace_file
+from lilymix.hub.push import PushableFolder
 from lilymix.hub.stored import open_dataset
 from lilymix.processes import Processes
 from lilymix.textfiles import StrPath
@@ -36,7 +37,7 @@ REPORT = "report.html"
 
 
 @dataclass(frozen=True)
-class BuiltTours:
+class BuiltTours(PushableFolder):
     path: Path
     totals: Totals
     skipped: tuple[SkippedVideo, ...]

@@ -5,15 +5,21 @@ from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from itertools import chain, count
+from typing import Any, cast
 
+import datasets
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lilymix.errors import LilymixError
+from lilymix.errors import LilymixError, first_line
+from lilymix.fingerprints import digest
+from lilymix.hub.loaded import Loaded, is_loaded, origin, sequences, splits_of
 from lilymix.hub.stored import open_dataset
+from lilymix.hub.upload import PushResult
 from lilymix.textfiles import StrPath
+from lilymix.tours.loaded import cut_at_gaps, describe_frames, frame_rows, gaps
 from lilymix.tours.schema import DESCRIBER, KIND, ROOM_NODE, cast_to_features
 from lilymix.tours.templates import TemplateBank
 from lilymix.tours.tour import Tour, Visit, has_path
@@ -39,6 +45,13 @@ class Walk:
         return self.pair["instruction"]
 
 
+@dataclass(frozen=True)
+class _Video:
+    split: str
+    rows: np.ndarray  # in time order
+    after_gap: np.ndarray | None  # for each row, if a filter took out any frames
+
+
 class TourDataset:
     """The frames of a youtube-vln folder or Hub dataset, memory-mapped, with the vocabularies and templates.
 
@@ -50,44 +63,59 @@ class TourDataset:
     for walk in dataset.walks("train"):
         print(walk.instruction, walk.frames["timestamp"], walk.frames["bearing"])
     ```
+
+    It also takes what `load_dataset` returns for the `frames` config. Those rows come without `pairs`, and `notes`
+    says what else is unknown or broken in them.
     """
 
-    def __init__(self, source: StrPath) -> None:
-        stored = open_dataset(source, KIND)
-        self.name: str = stored.name
-        self.digest: str = stored.digest
-        self.metadata = stored.metadata
-        self.encoder: str = stored.metadata["encoder"]
-        self.feature_size: int = stored.metadata["feature_size"]
-        self.rooms: tuple[str, ...] = tuple(stored.metadata["rooms"])
-        self.objects: tuple[str, ...] = tuple(stored.metadata["objects"])
-        self.templates = TemplateBank(stored.metadata["templates"])
-        self.splits: tuple[str, ...] = tuple(stored.configs["frames"])
-        self._frames = {split: stored.load("frames", split) for split in self.splits}
-        self._pairs = {split: stored.load("pairs", split) for split in stored.configs.get("pairs", ())}
-        self._spans: dict[str, tuple[str, int, int]] = {}
+    def __init__(self, source: "StrPath | Loaded") -> None:
+        self._stored = None if is_loaded(source) else open_dataset(cast(StrPath, source), KIND)
+        self.notes: list[str] = []
+        if stored := self._stored:
+            self.name: str = stored.name
+            self.digest: str = stored.digest
+            self._frames = {
+                split: frame_rows(stored.load("frames", split), self.name) for split in stored.configs["frames"]
+            }
+            self.metadata = stored.metadata
+        else:
+            splits = splits_of(cast(Loaded, source))
+            self.name = origin(list(splits.values()))
+            self.digest = digest({split: rows._fingerprint for split, rows in splits.items()})
+            self._frames = {split: frame_rows(rows, self.name) for split, rows in splits.items()}
+            self.metadata, self.notes = describe_frames(list(splits.values()), self._frames["train"], self.name)
+        self.encoder: str | None = self.metadata["encoder"]
+        self.feature_size: int = self.metadata["feature_size"]
+        self.rooms: tuple[str, ...] = tuple(self.metadata["rooms"])
+        self.objects: tuple[str, ...] = tuple(self.metadata["objects"])
+        self.templates = TemplateBank(self.metadata["templates"])
+        self.splits: tuple[str, ...] = tuple(self._frames)
+        self._videos: dict[str, _Video] = {}
         self._with_path: dict[str, list[str]] = {split: [] for split in self.splits}
         self._recent: OrderedDict[str, Tour] = OrderedDict()
-        for split, frames in self._frames.items():
-            end = 0
-            for video in pc.value_counts(frames.data.table["video_id"]).to_pylist():  # in order of first appearance
-                video_id, start, end = video["values"], end, end + video["counts"]
-                rows = frames.data.fast_slice(start, end - start)
-                if len(rows["video_id"].unique()) > 1:
-                    raise LilymixError(
-                        f"{source}: the frames of {video_id!r} are not stored together, so the dataset was reordered "
-                        "after it was built. Build it again with `lilymix tours build`."
-                    )
-                self._spans[video_id] = (split, start, len(rows))
-                if has_path(rows):
-                    self._with_path[split].append(video_id)
+        for split in self.splits:
+            self._find_videos(split)
+        self.broken_videos = sum(video.after_gap is not None for video in self._videos.values())
+        if broken := self.broken_videos:
+            self.notes.append(
+                f"{broken:,} videos of {self.name} have frames missing in the middle. Paths are drawn only from what "
+                "is unbroken."
+            )
+
+    def push_to_hub(
+        self, repo_id: str, private: bool = True, token: str | None = None, revision: str | None = None
+    ) -> PushResult:
+        """Publish the dataset with its card. A new repository is private unless `private=False`."""
+        if self._stored is None:
+            raise LilymixError("These tours are loaded rows. Push them with their own `push_to_hub(private=True)`.")
+        return self._stored.push_to_hub(repo_id, private, token, revision)
 
     def video_ids(self, split: str) -> list[str]:
         """List the split's videos that hold a path, sorted; none if the dataset has no such split."""
         return sorted(self._with_path.get(split, ()))
 
     def frame_count(self, video_id: str) -> int:
-        return self._spans[video_id][2]
+        return len(self._videos[video_id].rows)
 
     def hashes(self, video_id: str) -> np.ndarray:
         """The perceptual hashes of the video's kept frames; none if the dataset stores none."""
@@ -111,10 +139,29 @@ class TourDataset:
         """The describer's instruction for this path, if `pairs` holds one."""
         return self._described.get((video_id, self.tour(video_id).timestamps[visits[0].key], len(visits)))
 
+    def _find_videos(self, split: str) -> None:
+        frames = self._frames[split]
+        codes, names = frames.codes("video_id")
+        timestamps = frames.numbers("timestamp")
+        for rows in sequences(codes, timestamps, self.name):
+            name = names[codes[rows[0]]]
+            namesakes = chain([name], (f"{name} ({number})" for number in count(2)))
+            video_id = next(each for each in namesakes if each not in self._videos)
+            after_gap = None if self._stored else gaps(timestamps[rows], self.metadata["fps"])
+            self._videos[video_id] = _Video(split, rows, after_gap if np.any(after_gap) else None)
+            if has_path(self._rows(video_id)):
+                self._with_path[split].append(video_id)
+
+    @cached_property
+    def _pairs(self) -> dict[str, datasets.Dataset]:
+        stored = self._stored
+        return {split: stored.load("pairs", split) for split in stored.configs.get("pairs", ())} if stored else {}
+
     @cached_property
     def _described(self) -> dict[tuple[str, float, int], str]:
         found = {}
-        for pairs in self._pairs.values():
+        has_describer = self.metadata.get("settings", {}).get("describer")
+        for pairs in self._pairs.values() if has_describer else ():
             if "instruction_source" in pairs.column_names:
                 table = pairs.data.table.select(
                     ["video_id", "key_timestamps", "rooms", "instruction", "instruction_source"]
@@ -132,5 +179,11 @@ class TourDataset:
         return [tour.visits[max(bisect_right(starts, time) - 1, 0)] for time in times]
 
     def _rows(self, video_id: str) -> pa.Table:
-        split, start, length = self._spans[video_id]
-        return cast_to_features(self._frames[split].data.fast_slice(start, length))
+        video = self._videos[video_id]
+        try:
+            frames = cast_to_features(self._frames[video.split].take(video.rows))
+        except pa.ArrowException as error:
+            raise LilymixError(f"A column of {self.name} has another type than it had: {first_line(error)}") from error
+        if frames["video_id"][0].as_py() != video_id:
+            frames = frames.set_column(0, "video_id", pa.repeat(video_id, len(frames)))
+        return frames if video.after_gap is None else cut_at_gaps(frames, video.after_gap)

@@ -17,6 +17,7 @@ from lilymix.fingerprints import digest
 from lilymix.hub.cards import RunRecord, render_card
 from lilymix.hub.dataset_writer import DatasetWriter
 from lilymix.hub.output import CARD, OutputFolder
+from lilymix.hub.push import PushableFolder
 from lilymix.options import option
 from lilymix.textfiles import StrPath, check_names
 from lilymix.tours.dataset import TourDataset
@@ -57,7 +58,7 @@ class TourExportSettings:
 
 
 @dataclass(frozen=True)
-class TourExport:
+class TourExport(PushableFolder):
     path: Path
     actions: dict[str, Counter[str]]  # examples by split and action
     unknown: int  # steps that were left out for want of an action

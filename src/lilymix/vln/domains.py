@@ -6,11 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress, pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from lilymix.errors import LilymixError, check_all
 from lilymix.fingerprints import stable_seed
+from lilymix.hub.loaded import Loaded, by_domain, is_loaded
 from lilymix.mixing.weights import MixtureWeights
 from lilymix.textfiles import StrPath
 from lilymix.tours.dataset import TourDataset
@@ -34,15 +36,26 @@ class TourDomain:
     note: str | None
 
 
-def open_domains(sources: StrPath | Sequence[StrPath]) -> list[TourDomain]:
-    """Open `[NAME=]SOURCE` folders or Hub ids, in the order of their names, and check that they can be mixed."""
-    given = [sources] if isinstance(sources, str | os.PathLike) else sources
-    domains = sorted(check_all(_open_domain, given), key=lambda domain: domain.name)
+def open_domains(sources: "StrPath | Sequence[StrPath] | Loaded") -> list[TourDomain]:
+    """Open tour datasets in the order of their names, and check that they can be mixed.
+
+    They are `[NAME=]SOURCE` folders or Hub ids, or what `load_dataset` returns, alone or in a dict by name.
+    """
+    if is_loaded(sources):
+        domains = [_split(name, name, TourDataset(splits)) for name, splits in by_domain(sources).items()]
+    else:
+        domains = check_all(_open_domain, [sources] if isinstance(sources, str | os.PathLike) else sources)
+    domains = sorted(domains, key=lambda domain: domain.name)
     if not domains:
         raise LilymixError("Give at least one dataset that `lilymix tours build` wrote.")
     for previous, domain in pairwise(domains):
         _check_compatible(previous, domain)
     if not any(domain.train for domain in domains):
+        if any(domain.dataset.broken_videos for domain in domains):
+            raise LilymixError(
+                "A filter has broken every path in these tours. Keep neighbouring frames together, as by filtering "
+                "whole videos by their video_id."
+            )
         raise LilymixError(
             f"No video in {', '.join(str(domain.source) for domain in domains)} holds a path, which takes two rooms "
             "in one uncut stretch. Build the dataset from longer tours."
@@ -70,6 +83,19 @@ def frame_counts(domains: Sequence[TourDomain], weights: np.ndarray) -> list[int
     return [domain.dataset.frame_count(video) for domain in compress(domains, weights) for video in domain.train]
 
 
+def describe_domains(domains: Sequence[TourDomain]) -> dict[str, Any]:
+    """For a card."""
+    return {
+        f"dataset {domain.name}": {
+            "source": domain.dataset.name,
+            "digest": domain.dataset.digest,
+            "training videos": len(domain.train),
+            "held-out videos": len(domain.held_out),
+        }
+        for domain in domains
+    }
+
+
 def _without_held_out(domains: Sequence[TourDomain]) -> Iterator[TourDomain]:
     """Footage that is held out must not be learned from under another name, or through another dataset."""
     videos = {(d.name, video): d.dataset.hashes(video) for d in domains for video in d.train + d.held_out}
@@ -84,12 +110,18 @@ def _without_held_out(domains: Sequence[TourDomain]) -> Iterator[TourDomain]:
 
 
 def _open_domain(given: StrPath) -> TourDomain:
-    name, source = "", given
+    name = ""
+    source = given
     if isinstance(given, str) and "=" in given and not Path(given).exists():
         name, _, source = given.partition("=")
     dataset = TourDataset(source if isinstance(source, str) else Path(source))
-    name = name.strip() or dataset.name
-    train, held_out, note = dataset.video_ids("train"), dataset.video_ids("test"), None
+    return _split(name.strip() or dataset.name, source, dataset)
+
+
+def _split(name: str, source: StrPath, dataset: TourDataset) -> TourDomain:
+    train = dataset.video_ids("train")
+    held_out = dataset.video_ids("test")
+    note = None
     if not (train and held_out):
         # A fixed order, so that runs with different seeds are scored on the same videos.
         videos = sorted(train + held_out, key=lambda video: stable_seed("held out", video))
@@ -104,6 +136,7 @@ def _open_domain(given: StrPath) -> TourDomain:
             note = f"{name} has one tour with a path. Nothing can be held out, so its scores are on training footage."
         else:
             note = f"{name} has no video with two rooms in one uncut stretch, so it is not used."
+    note = " ".join([*dataset.notes, *([note] if note else [])]) or None
     return TourDomain(name, source, dataset, tuple(train), tuple(held_out), note)
 
 
@@ -114,7 +147,7 @@ def _check_compatible(first: TourDomain, second: TourDomain) -> None:
         )
     for what in ("encoder", "feature_size", "rooms", "objects"):
         values = getattr(first.dataset, what), getattr(second.dataset, what)
-        if values[0] != values[1]:
+        if None not in values and values[0] != values[1]:
             raise LilymixError(
                 f"{first.source} and {second.source} cannot be mixed, as they differ in {what}: {values[0]} and "
                 f"{values[1]}. Build them with the same encoder and vocabularies."

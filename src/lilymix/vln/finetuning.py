@@ -1,6 +1,5 @@
 """Fine-tune either of Lily's decision heads on R2R or REVERIE."""
 
-import logging
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
@@ -18,21 +17,14 @@ from lilymix.progress import show_progress
 from lilymix.textfiles import check_names, read_all
 from lilymix.training import TrainingRun, refuse_diverged
 from lilymix.vln.agents.collator import PathCollator
-from lilymix.vln.agents.dataset import NavigationDataset
+from lilymix.vln.agents.dataset import NavigationDataset, without_held_out
 from lilymix.vln.agents.ranking import ranked_queries
 from lilymix.vln.checkpoints.for_finetuning import init_for_finetuning, masked_model
 from lilymix.vln.evaluation.walk_metrics import MAIN_METRICS, METRICS
 from lilymix.vln.finetuning_config import FinetuningConfig
 from lilymix.vln.finetuning_trainer import NavigationTrainer
-from lilymix.vln.matterport.annotations import VLNEpisode, read_annotations
+from lilymix.vln.matterport.annotations import read_annotations
 from lilymix.vln.task_data import FinetuningData, environment_digest
-
-logger = logging.getLogger(__name__)
-
-PROTOCOLS = {
-    "navigation": "one walk for each instruction, without search",
-    "ranking": "path selection among candidates; the exploration that found them is not counted as walked",
-}
 
 
 @dataclass(frozen=True)
@@ -54,23 +46,6 @@ def _check_candidate_flags(data: FinetuningData, args: FinetuningConfig) -> None
         raise LilymixError("Give one file in --augmented_candidates for each file in --augmented, in the same order.")
 
 
-def _without_held_out(
-    episodes: list[VLNEpisode], held_out: list[VLNEpisode], unseen: set[str], source: str, split: str
-) -> list[VLNEpisode]:
-    """Without the scored instructions, and without any other in the `unseen` buildings."""
-    scored = {(episode.scan, episode.path, episode.instruction) for episode in held_out}
-    kept = [e for e in episodes if e.scan not in unseen and (e.scan, e.path, e.instruction) not in scored]
-    if not kept:
-        raise LilymixError(
-            f"Every instruction of {source} is in {split}, which is scored, or in its unseen buildings. To train on "
-            "it, add `--eval_strategy no`."
-        )
-    if len(kept) < len(episodes):
-        count = len(episodes) - len(kept)
-        logger.warning("%s: %d instructions are in %s or its unseen buildings, and are left out.", source, count, split)
-    return kept
-
-
 def _load_datasets(data: FinetuningData, args: FinetuningConfig) -> tuple[NavigationDataset, NavigationDataset | None]:
     """The training and the evaluation set. Every input is checked before anything is written."""
     _check_candidate_flags(data, args)
@@ -89,17 +64,19 @@ def _load_datasets(data: FinetuningData, args: FinetuningConfig) -> tuple[Naviga
     files = [(f"{data.annotations} ({data.train_split})", training, data.candidates)]
     files += zip_longest(data.augmented or (), augmented, data.augmented_candidates or ())
 
-    boxes, env = data.open_boxes(), data.open_environment(navigates=args.head == "navigation")
+    boxes = data.open_boxes()
+    env = data.open_environment(navigates=args.head == "navigation")
     env.graphs.check(episode.scan for episodes in (training, held_out or [], *augmented) for episode in episodes)
     parts = []
     for source, episodes, file in files:
-        episodes = _without_held_out(episodes, held_out or [], unseen, source, data.eval_split)
+        episodes = without_held_out(episodes, held_out or [], unseen, source, data.eval_split)
         parts.append(NavigationDataset.from_episodes(episodes, env, boxes, file, source))
     examples = [example for part in parts for example in part.examples]
     train = replace(parts[0], examples=examples, episodes=[episode for part in parts for episode in part.episodes])
     if held_out is None:
         return train, None
-    file, source = data.eval_candidates, f"{data.annotations} ({data.eval_split})"
+    file = data.eval_candidates
+    source = f"{data.annotations} ({data.eval_split})"
     evaluation = NavigationDataset.from_episodes(held_out, env, boxes, file, source)
     if file:
         ranked_queries(held_out, evaluation.candidates, env.graphs, LilyConfig(), file)
@@ -130,20 +107,16 @@ def _train_and_save(
 
     best = args.best_metric if args.metric_was_given else MAIN_METRICS[data.task]
     stage = run.arguments(args.head, metric_for_best_model=best)
-    trainer = NavigationTrainer(model, stage, train, evaluation, processor)
+    if evaluation:
+        used["evaluation split"] = data.eval_split
+    record = RunRecord(used, run.settings | {"masked_steps": masked_steps}, notes=notes)
+    trainer = NavigationTrainer(model, stage, train, evaluation, processor, record=record)
     show_progress(trainer, f"Training the {args.head} head")
     trainer.train(resume_from_checkpoint=run.last_checkpoint(args.head))
-    rate = trainer.args.learning_rate
-    refuse_diverged(model, "model", rate)
-    scores = trainer.evaluate() if evaluation else {}
-    metrics = {name: scores[f"eval_{name}"] for name in METRICS[data.task] if f"eval_{name}" in scores}
+    refuse_diverged(model, "model", trainer.args.learning_rate)
     if evaluation:
-        notes.append(
-            f"The results are on the {len(evaluation):,} instructions of {data.eval_split}, which also "
-            f"chose the checkpoint by {best}, in metres and per cent. Protocol: {PROTOCOLS[args.head]}."
-        )
-    derived = {"head": args.head, "max_steps": steps, "masked_steps": masked_steps, "learning_rate": rate}
-    run.save_model(model, RunRecord(used, run.settings | derived, metrics, notes), processor)
+        trainer.evaluate()
+    run.save_model(model, trainer.run_record(), processor)
     run.commit()
 
 
@@ -164,7 +137,7 @@ def finetune(data: FinetuningData, args: FinetuningConfig) -> FinetuningResult:
     inputs = {"data": data_digest, "start": start and model_revision(start)}
     with TrainingRun(args, f"{data.task}-{args.head}", inputs, reads=[start] if start else []) as run:
         if not run.finished:
-            used = data.describe(train.env) | {"training instructions": len(train)}
+            used = data.describe(train.env)
             if data.augmented:
                 used["augmented annotations"] = [public_name(path) for path in data.augmented]
             if start:

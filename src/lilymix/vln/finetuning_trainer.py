@@ -1,6 +1,7 @@
 """The Trainer of Lily's two decision heads. Evaluation runs the whole task and reports its official metrics."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,15 +9,20 @@ import numpy as np
 from accelerate.utils import gather_object
 from torch import nn
 from torch.utils.data import DataLoader, SequentialSampler
-from transformers import EvalPrediction, Trainer, set_seed
+from transformers import EvalPrediction, set_seed
 from transformers.trainer_utils import EvalLoopOutput
 
+from lilymix.base_trainer import BaseTrainer
 from lilymix.errors import LilymixError
+from lilymix.hub.cards import RunRecord
+from lilymix.hub.loaded import is_loaded
+from lilymix.hub.locations import public_name
 from lilymix.mixing.sampler import global_batch_size
 from lilymix.models.lily import LilyForNavigation, LilyForPathRanking, LilyPreTrainedModel, LilyProcessor
 from lilymix.textfiles import StrPath
+from lilymix.training import changed_settings
 from lilymix.vln.agents.collator import PathCollator
-from lilymix.vln.agents.dataset import NavigationDataset, NavigationExample, ShuffledEpochs
+from lilymix.vln.agents.dataset import NavigationExample, ShuffledEpochs
 from lilymix.vln.agents.imitation import training_inputs
 from lilymix.vln.agents.ranking import Ranker, ranked_queries
 from lilymix.vln.agents.search import Agent
@@ -24,21 +30,35 @@ from lilymix.vln.checkpoints.for_finetuning import init_for_finetuning
 from lilymix.vln.checkpoints.initialization import load_processor, size_of
 from lilymix.vln.evaluation.scoring import score_predictions
 from lilymix.vln.finetuning_config import FinetuningConfig
+from lilymix.vln.loaded import TASK_FILES, navigation_datasets
+
+PROTOCOLS = {
+    "navigation": "one walk for each instruction, without search",
+    "ranking": "path selection among candidates; the exploration that found them is not counted as walked",
+}
 
 
-class NavigationTrainer(Trainer):
+class NavigationTrainer(BaseTrainer):
     """Fine-tunes Lily's navigation or ranking head on R2R or REVERIE. Arguments not listed are `Trainer`'s.
 
     ```python
-    from lilymix import FinetuningConfig, NavigationDataset, NavigationTrainer, TaskData
+    from datasets import load_dataset
+    from lilymix import FinetuningConfig, NavigationTrainer
 
-    data = TaskData("r2r", "annotations", "connectivity", "views.hdf5")
-    train, unseen = (NavigationDataset.from_task(data, split) for split in ("train", "val_unseen"))
-    NavigationTrainer("lily", FinetuningConfig("my-agent", max_steps=2), train, eval_dataset=unseen).train()
+    args = FinetuningConfig("my-agent", max_steps=2)
+    trainer = NavigationTrainer("lily", args, load_dataset("r2r"), connectivity="connectivity", features="views.hdf5")
+    trainer.train()
+    trainer.save_model()
     ```
 
     Args:
-        model: An object, or a folder or Hub id, which gets `args.head` and is fitted to the data's features.
+        model: An object, or a folder or Hub id, which gets `args.head` and is fitted to the data's features. None
+            makes the model that `args` describe.
+        train_dataset: A `NavigationDataset`. Or the output of `vln annotations` as a `Dataset`, a `DatasetDict` or a
+            dict of those, with the task's files as the keyword arguments that `FinetuningData` names: `connectivity`
+            and `features`, for REVERIE `object_features` and `bboxes`, and for ranking `candidates` and
+            `eval_candidates`.
+        eval_dataset: Given as `train_dataset` is. By default, the split `val_unseen` of a `DatasetDict`.
         processing_class: By default the processor that is stored with the model.
         compute_metrics: Adds to the official metrics. Its `predictions` are a list of `Prediction`s, and its
             `label_ids` their `VLNEpisode`s.
@@ -48,19 +68,31 @@ class NavigationTrainer(Trainer):
 
     def __init__(
         self,
-        model: LilyPreTrainedModel | StrPath,
+        model: LilyPreTrainedModel | StrPath | None,
         args: FinetuningConfig,
-        train_dataset: NavigationDataset,
-        eval_dataset: NavigationDataset | dict[str, NavigationDataset] | None = None,
+        train_dataset: Any,
+        eval_dataset: Any = None,
         processing_class: LilyProcessor | None = None,
+        record: RunRecord | None = None,
         **kwargs: Any,
     ) -> None:
+        record = record or RunRecord(settings=changed_settings(args))
+        data = dict(record.data)
+        notes = list(record.notes)
+        if is_loaded(train_dataset):
+            files = {name: value for name in TASK_FILES if (value := kwargs.pop(name, None)) is not None}
+            evaluates = args.eval_strategy != "no"
+            train_dataset, eval_dataset, data = navigation_datasets(train_dataset, eval_dataset, files, evaluates)
         if not isinstance(model, nn.Module):
+            start = args if model is None else args.replace(model_name_or_path=str(model))
             set_seed(args.seed)
-            model, stored, _ = init_for_finetuning(args.replace(model_name_or_path=str(model)), train_dataset)
+            model, stored, notes = init_for_finetuning(start, train_dataset)
             processing_class = processing_class or stored
+            if start.model_name_or_path:
+                data["starting model"] = public_name(start.model_name_or_path)
         processor = processing_class or load_processor(model.name_or_path)
-        self.env, self.navigates = train_dataset.env, isinstance(model, LilyForNavigation)
+        self.env = train_dataset.env
+        self.navigates = isinstance(model, LilyForNavigation)
         if self.navigates:
             kwargs.setdefault("data_collator", _keep_items)
         elif isinstance(model, LilyForPathRanking) and train_dataset.candidates:
@@ -75,9 +107,34 @@ class NavigationTrainer(Trainer):
         )
         seed = args.seed if args.data_seed is None else args.data_seed
         epochs = ShuffledEpochs(train_dataset.examples, args.max_steps * global_batch_size(args), seed)
+        self._head = "navigation" if self.navigates else "ranking"
+        derived = {"head": self._head, "max_steps": args.max_steps, "learning_rate": args.learning_rate}
+        data["training instructions"] = len(train_dataset)
         super().__init__(
-            model, args, train_dataset=epochs, eval_dataset=eval_dataset, processing_class=processor, **kwargs
+            model,
+            args,
+            train_dataset=epochs,
+            eval_dataset=eval_dataset,
+            processing_class=processor,
+            record=RunRecord(data, {**record.settings, **derived}, notes=notes),
+            **kwargs,
         )
+
+    def results(self) -> dict[str, Any]:
+        return self.kept_metrics()
+
+    def run_record(self) -> RunRecord:
+        record = super().run_record()
+        if not record.results:
+            return record
+        sets = self.eval_dataset.values() if isinstance(self.eval_dataset, dict) else [self.eval_dataset or ()]
+        split = record.data.get("evaluation split", "the evaluation set")
+        chose = f", which also chose the checkpoint by {self.args.best_metric}" * self.args.load_best_model_at_end
+        note = (
+            f"The results are on the {sum(map(len, sets)):,} instructions of {split}{chose}, in metres and per cent. "
+            f"Protocol: {PROTOCOLS[self._head]}."
+        )
+        return replace(record, notes=[*record.notes, note])
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
         self.model.config.original_inputs = False  # from here on it knows this trainer's
@@ -105,7 +162,9 @@ class NavigationTrainer(Trainer):
     ) -> EvalLoopOutput:
         """Predict every instruction from its query alone, and score the predictions."""
         dataset: Any = dataloader.dataset
-        model, env, candidates = self.model.eval(), dataset.env, dataset.candidates
+        model = self.model.eval()
+        env = dataset.env
+        candidates = dataset.candidates
         if self.navigates:
             queries = [episode.query for episode in dataset.episodes]
             predict: Any = Agent(model, self.processing_class, env, self.args.max_walk_steps).navigate
@@ -115,8 +174,8 @@ class NavigationTrainer(Trainer):
         size = self.args.per_device_eval_batch_size
         starts = range(0, len(queries), size)[self.args.process_index :: self.args.world_size]
         with self.accelerator.autocast():
-            own = [prediction for start in starts for prediction in predict(queries[start : start + size])]
-        by_id = {prediction.instr_id: prediction for prediction in gather_object(own)}
+            share = [prediction for start in starts for prediction in predict(queries[start : start + size])]
+        by_id = {prediction.instr_id: prediction for prediction in gather_object(share)}
         metrics = score_predictions(by_id, dataset.episodes, env.graphs, dataset.boxes).metrics
         episodes = [episode for episode in dataset.episodes if episode.instr_id in by_id]
         predictions = [by_id[episode.instr_id] for episode in episodes]
@@ -128,7 +187,8 @@ class NavigationTrainer(Trainer):
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         # To Trainer, `ShuffledEpochs` is one long epoch.
         seen = self.state.global_step * global_batch_size(self.args)
-        progress, self.state.epoch = self.state.epoch, round(seen / len(self.train_dataset.examples), 2)
+        progress = self.state.epoch
+        self.state.epoch = round(seen / len(self.train_dataset.examples), 2)
         super().log(logs, *args, **kwargs)
         self.state.epoch = progress
 

@@ -1,20 +1,18 @@
 """`vln pretrain`: tour datasets in, Lily with its processor and card out."""
 
-import json
 import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from transformers import set_seed
 
 from lilymix.errors import LilymixError
 from lilymix.hub.cards import RunRecord
-from lilymix.hub.locations import model_revision, public_name
+from lilymix.hub.locations import model_revision
 from lilymix.hub.weights_file import WEIGHTS_FILE
 from lilymix.mixing.sampler import global_batch_size
 from lilymix.mixing.weights import MixtureWeights, weights_folder
@@ -22,8 +20,8 @@ from lilymix.models.lily import LilyForPreTraining
 from lilymix.progress import show_progress
 from lilymix.textfiles import StrPath
 from lilymix.training import MODEL_FILES, TrainingRun
-from lilymix.vln.checkpoints.for_pretraining import init_for_pretraining
-from lilymix.vln.checkpoints.initialization import TEXT_MODELS, size_of
+from lilymix.vln.checkpoints.for_pretraining import init_for_pretraining, starting_model, starting_point
+from lilymix.vln.checkpoints.initialization import size_of
 from lilymix.vln.domains import TourDomain, domain_weights, frame_counts, open_domains
 from lilymix.vln.pretraining_config import PretrainingConfig
 from lilymix.vln.pretraining_trainer import LilyTrainer
@@ -62,7 +60,7 @@ def pretrain(datasets: StrPath | Sequence[StrPath], args: PretrainingConfig) -> 
     if args.learn_weights and len(domains) < 2:
         raise LilymixError("--learn_weights weighs datasets against each other. Give at least two.")
     shares = domain_weights(domains, MixtureWeights.from_pretrained(args.weights) if args.weights else None)
-    origin = args.init_from or args.text_model or TEXT_MODELS[args.size]
+    origin = starting_model(args)
     revision = model_revision(origin)
     inputs = {"datasets": {d.name: d.dataset.digest for d in domains}, "model": [args.size, revision], "shares": shares}
     reads: list[StrPath] = [*(domain.source for domain in domains), origin]
@@ -71,8 +69,7 @@ def pretrain(datasets: StrPath | Sequence[StrPath], args: PretrainingConfig) -> 
     writes = [*MODEL_FILES, *PROCESSOR_FILES, *([WEIGHTS_FILE] if args.learn_weights else [])]
     with TrainingRun(args, "lily", inputs, reads, writes) as run:
         if not run.finished:
-            started_from = {"started from": f"{public_name(origin)} (revision {revision})"}
-            _train_and_save(run, domains, shares, started_from)
+            _train_and_save(run, domains, shares)
         record = RunRecord.load(run.output.path)
     results = record.results
     metrics = {name.removeprefix("held-out "): value for name, value in results.items() if name.startswith("held-out ")}
@@ -80,9 +77,7 @@ def pretrain(datasets: StrPath | Sequence[StrPath], args: PretrainingConfig) -> 
     return PretrainingResult(run.output.path, results["steps"], *losses, metrics, results["weights"], record.notes)
 
 
-def _train_and_save(
-    run: TrainingRun[PretrainingConfig], domains: list[TourDomain], shares: np.ndarray, data: dict[str, Any]
-) -> None:
+def _train_and_save(run: TrainingRun[PretrainingConfig], domains: list[TourDomain], shares: np.ndarray) -> None:
     args = run.args
     set_seed(args.seed)
     model, processor, notes = init_for_pretraining(args, domains)
@@ -97,53 +92,37 @@ def _train_and_save(
     )
     eval_dataset = PretrainingDataset(domains, shares, held_out=True, num_paths=args.eval_samples)
 
-    def train(phase: str, model: LilyForPreTraining, steps: int, shares: np.ndarray) -> dict[str, Any]:
+    def train(phase: str, model: LilyForPreTraining, steps: int, shares: np.ndarray) -> RunRecord:
         checkpoint = run.last_checkpoint(phase)
         # Not evaluate() before train(): Accelerate would take the model as prepared, and never share its gradients.
-        own = run.arguments(phase, **args.schedule(steps, size), eval_on_start=checkpoint is None)
+        arguments = run.arguments(phase, **args.schedule(steps, size), eval_on_start=checkpoint is None)
         trainer = LilyTrainer(
-            model, own, replace(dataset, weights=shares), replace(eval_dataset, weights=shares), processor
+            model,
+            arguments,
+            replace(dataset, weights=shares),
+            replace(eval_dataset, weights=shares),
+            processor,
+            record=RunRecord(starting_point(args), run.settings, notes=notes),
         )
         show_progress(trainer, "Pre-training" if phase == "main" else f"Training the {phase}")
         return _fit(trainer, checkpoint)
 
     if args.learn_weights:
-        by_size, collator = (
-            partial(train, steps=weight_steps, shares=shares),
-            PretrainingCollator(processor, args.tasks),
-        )
+        by_size = partial(train, steps=weight_steps, shares=shares)
+        collator = PretrainingCollator(processor, args.tasks)
         learned = learn_tour_weights(run, model, dataset, collator, args.schedule(weight_steps, size), by_size)
         shares = domain_weights(domains, learned)
         if run.is_main:
-            (run.stage / WEIGHTS_FILE).write_text(json.dumps(learned.to_dict(), indent=2) + "\n", encoding="utf-8")
+            learned.write_weights(run.stage)
 
     logger.info("Pre-training the %s Lily for %d steps of %d paths", size, steps, global_batch_size(args))
-    results = train("main", model, steps, shares)
-    results["weights"] = {domain.name: float(share) for domain, share in zip(domains, shares, strict=True)}
-    for domain in domains:
-        data[f"dataset {domain.name}"] = {
-            "source": domain.dataset.name,
-            "digest": domain.dataset.digest,
-            "training videos": len(domain.train),
-            "held-out videos": len(domain.held_out),
-        }
-    data |= {"image encoder": model.config.encoder_name, "held-out paths": len(eval_dataset)}
-    settings = {"model_size": size, **run.settings, "learning_rate": args.schedule(steps, size)["learning_rate"]}
-    notes += [domain.note for domain in domains if domain.note]
-    run.save_model(model, RunRecord(data, settings, results, notes), processor)
+    run.save_model(model, train("main", model, steps, shares), processor)
     run.commit()
 
 
-def _fit(trainer: LilyTrainer, checkpoint: str | None) -> dict[str, Any]:
-    """Train, and measure the model that is kept against the one that training began with."""
+def _fit(trainer: LilyTrainer, checkpoint: str | None) -> RunRecord:
+    """Train, and measure the model that is kept."""
     trainer.train(resume_from_checkpoint=checkpoint)
-    kept = trainer.evaluate()
-    first = next(entry for entry in trainer.state.log_history if "eval_loss" in entry)
-    if not math.isfinite(kept["eval_loss"]):
+    if not math.isfinite(trainer.evaluate()["eval_loss"]):
         raise LilymixError("Training diverged: the held-out loss is not finite. Lower --learning_rate.")
-    metrics = {
-        name.replace("eval_", "held-out ", 1): value
-        for name, value in kept.items()
-        if name.endswith(("loss", "accuracy")) or "_auc_" in name
-    }
-    return {"steps": trainer.state.global_step, "first held-out loss": first["eval_loss"], **metrics}
+    return trainer.run_record()

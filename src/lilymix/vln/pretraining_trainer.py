@@ -1,6 +1,7 @@
 """The Trainer of Lily's pre-training, which logs each loss and accuracy."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,23 @@ from scipy.stats import rankdata
 from torch import Tensor, nn
 from transformers import EvalPrediction, set_seed
 
+from lilymix.errors import LilymixError
+from lilymix.hub.cards import RunRecord
+from lilymix.hub.loaded import is_loaded, with_held_out
 from lilymix.mixing.mixture_trainer import MixtureTrainer
+from lilymix.mixing.sampler import global_batch_size
+from lilymix.mixing.weights import MixtureWeights
 from lilymix.models.lily import LilyForPreTraining, LilyProcessor
 from lilymix.models.lily.losses_lily import IGNORE
 from lilymix.models.lily.modeling_pretraining import PRETRAINING_TASKS
 from lilymix.textfiles import StrPath
-from lilymix.vln.checkpoints.for_pretraining import init_for_pretraining
+from lilymix.training import changed_settings
+from lilymix.vln.checkpoints.for_pretraining import init_for_pretraining, starting_point
 from lilymix.vln.checkpoints.initialization import load_processor, size_of
-from lilymix.vln.domains import frame_counts
+from lilymix.vln.domains import describe_domains, domain_weights, frame_counts, open_domains
 from lilymix.vln.pretraining_config import PretrainingConfig
 from lilymix.vln.samples.collator import PretrainingCollator
-from lilymix.vln.samples.dataset import PretrainingDataset
+from lilymix.vln.samples.dataset import INDICES_PER_PATH, PretrainingDataset
 from lilymix.vln.samples.negatives import JUDGMENT_NEGATIVES, PairKind
 
 
@@ -27,14 +34,22 @@ class LilyTrainer(MixtureTrainer):
     """Pre-trains Lily with its four losses. Arguments not listed are `Trainer`'s.
 
     ```python
-    from lilymix import LilyTrainer, PretrainingConfig, PretrainingDataset
+    from datasets import load_dataset
+    from lilymix import LilyTrainer, PretrainingConfig
 
-    train, test = (PretrainingDataset.from_tours("youtube-vln", split) for split in ("train", "test"))
-    LilyTrainer("lily", PretrainingConfig("my-lily", max_steps=2), train_dataset=train, eval_dataset=test).train()
+    frames = load_dataset("youtube-vln", "frames")
+    trainer = LilyTrainer("lily", PretrainingConfig("my-lily", max_steps=2), frames)
+    trainer.train()
+    trainer.save_model()
     ```
 
     Args:
-        model: An object, or a folder or Hub id, which is fitted to the data's features as `init_from` is.
+        model: An object, or a folder or Hub id, which is fitted to the data's features as `init_from` is. None
+            makes the model that `args` describe.
+        train_dataset: The `frames` config as a `Dataset` or a `DatasetDict`, a dict of those by name, or the tour
+            datasets' folders or Hub ids. They are mixed by `args.weights`, and evaluated on their test split or else
+            on videos that are held out for it. A `PretrainingDataset` is used as it is.
+        eval_dataset: Frames to use as the test split, or one or several `PretrainingDataset`s.
         processing_class: By default the processor that is stored with the model.
         compute_metrics: Adds to the built-in metrics. Its `predictions` are `task_scores` (S, 4, 3), judgment
             logits (S, 8) by `PairKind`, and (S,) the true pair's lead over its flipped turn, NaN if it has no turn.
@@ -45,22 +60,37 @@ class LilyTrainer(MixtureTrainer):
 
     def __init__(
         self,
-        model: LilyForPreTraining | StrPath,
+        model: LilyForPreTraining | StrPath | None,
         args: PretrainingConfig,
-        train_dataset: PretrainingDataset,
-        eval_dataset: PretrainingDataset | dict[str, PretrainingDataset] | None = None,
+        train_dataset: Any,
+        eval_dataset: Any = None,
         processing_class: LilyProcessor | None = None,
         compute_metrics: Callable[[EvalPrediction], dict[str, float]] | None = None,
+        record: RunRecord | None = None,
         **kwargs: Any,
     ) -> None:
+        record = record or RunRecord(settings=changed_settings(args))
+        if not isinstance(train_dataset, PretrainingDataset):
+            train_dataset, eval_dataset = _open_tours(train_dataset, eval_dataset, args)
+        domains = train_dataset.domains
         if not isinstance(model, nn.Module):
+            start = args if model is None else args.replace(init_from=str(model))
             set_seed(args.seed)
-            model, stored, _ = init_for_pretraining(args.replace(init_from=str(model)), train_dataset.domains)
+            model, stored, notes = init_for_pretraining(start, domains)
             processing_class = processing_class or stored
+            record = replace(record, data=starting_point(start), notes=notes)
+        _check_model(model, domains[0].dataset.feature_size)
         size = size_of(model.config)
-        steps = args.steps_for(frame_counts(train_dataset.domains, train_dataset.weights), size)
+        steps = args.steps_for(frame_counts(domains, train_dataset.weights), size)
+        if train_dataset.num_paths is None and steps * global_batch_size(args) * INDICES_PER_PATH > len(train_dataset):
+            train_dataset = replace(train_dataset, num_paths=steps * global_batch_size(args))
         args = args.replace(**args.schedule(steps, size), **(args.without_evaluation if eval_dataset is None else {}))
         processor = processing_class or load_processor(model.name_or_path)
+        data = {**record.data, **describe_domains(domains), "image encoder": model.config.encoder_name}
+        if isinstance(eval_dataset, PretrainingDataset):
+            data["held-out paths"] = len(eval_dataset)
+        settings = {"model_size": size, **record.settings, "learning_rate": args.learning_rate}
+        notes = [*record.notes, *(domain.note for domain in domains if domain.note)]
         super().__init__(
             model,
             args,
@@ -68,9 +98,17 @@ class LilyTrainer(MixtureTrainer):
             eval_dataset=eval_dataset,
             processing_class=processor,
             compute_metrics=lambda found: _eval_metrics(found) | (compute_metrics(found) if compute_metrics else {}),
+            record=RunRecord(data, settings, notes=notes),
             **{"data_collator": PretrainingCollator(processor, args.tasks), **train_dataset.mixture, **kwargs},
         )
         self._task_sums = torch.zeros(len(PRETRAINING_TASKS), 3, device=args.device)
+
+    def results(self) -> dict[str, Any]:
+        first = [entry["eval_loss"] for entry in self.state.log_history if entry["step"] == 0 and "eval_loss" in entry]
+        return {
+            "steps": self.state.global_step,
+            **({"first held-out loss": first[0]} if first else {}),
+        } | super().results()
 
     def compute_loss(
         self,
@@ -95,11 +133,12 @@ class LilyTrainer(MixtureTrainer):
         cells = inputs["sample_ids"][judged], inputs["kinds"][judged]
         labels = inputs["kinds"].new_full((len(outputs.task_scores), len(PairKind)), IGNORE)
         logits = torch.zeros_like(labels, dtype=torch.float32)
-        labels[cells], logits[cells] = inputs["judgment_labels"][judged], outputs.judgment_logits[judged].float()
+        labels[cells] = inputs["judgment_labels"][judged]
+        logits[cells] = outputs.judgment_logits[judged].float()
         ranked = torch.full_like(logits, torch.nan)
         for kind in (PairKind.TRUE, PairKind.FLIPPED_TURN):
-            own = inputs["kinds"] == kind
-            ranked[inputs["sample_ids"][own], kind] = outputs.ranking_logits[own].float()
+            of_kind = inputs["kinds"] == kind
+            ranked[inputs["sample_ids"][of_kind], kind] = outputs.ranking_logits[of_kind].float()
         leads = ranked[:, PairKind.TRUE] - ranked[:, PairKind.FLIPPED_TURN]
         return None, (outputs.task_scores, logits, leads), labels
 
@@ -108,6 +147,34 @@ class LilyTrainer(MixtureTrainer):
             logs = logs | task_metrics(self.accelerator.reduce(self._task_sums, "sum").cpu().numpy())
             self._task_sums.zero_()
         super().log(logs, start_time)
+
+
+def _open_tours(train: Any, held_out: Any, args: PretrainingConfig) -> tuple[PretrainingDataset, Any]:
+    if args.learn_weights:
+        raise LilymixError("learn_weights trains three models in turn, which `pretrain` does. Call that instead.")
+    if is_loaded(train) and is_loaded(held_out):
+        train = with_held_out(train, held_out, "test")
+        held_out = None
+    domains = open_domains(train)
+    shares = domain_weights(domains, MixtureWeights.from_pretrained(args.weights) if args.weights else None)
+    if held_out is None:
+        held_out = PretrainingDataset(domains, shares, held_out=True, num_paths=args.eval_samples)
+    elif is_loaded(held_out):
+        raise LilymixError("Give eval_dataset as loaded rows only when train_dataset is given that way too.")
+    return PretrainingDataset(domains, shares, seed=args.seed if args.data_seed is None else args.data_seed), held_out
+
+
+def _check_model(model: Any, feature_size: int) -> None:
+    if not isinstance(model, LilyForPreTraining):
+        raise LilymixError(
+            f"A {type(model).__name__} has no pre-training heads. Give the model's folder or Hub id, or load it with "
+            "AutoModelForPreTraining."
+        )
+    if model.config.feature_size != feature_size:
+        raise LilymixError(
+            f"The model takes features of width {model.config.feature_size}, and the tours' are {feature_size} wide. "
+            "Give its folder or Hub id instead, and it is fitted to them."
+        )
 
 
 def _forward(model: nn.Module, inputs: Mapping[str, Tensor]) -> Any:

@@ -1,7 +1,8 @@
 """`lilymix vln finetune`."""
 
-from lilymix.vln.finetuning import PROTOCOLS, finetune
+from lilymix.vln.finetuning import finetune
 from lilymix.vln.finetuning_config import FinetuningConfig
+from lilymix.vln.finetuning_trainer import PROTOCOLS
 from lilymix.vln.metrics import format_metrics
 from lilymix.vln.task_data import FinetuningData
 from lilymix_cli.parsing import CommandParser, say

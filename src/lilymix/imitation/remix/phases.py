@@ -4,17 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from transformers import PrinterCallback, Trainer, set_seed
 
 from lilymix.imitation.learning_config import LearnConfig
 from lilymix.models.policy import DiscretePolicy, DiscretePolicyConfig
-from lilymix.policy_data.deltas import sample_runs
+from lilymix.policy_data.new_policy import count_histograms
 from lilymix.policy_data.steps import RobotSteps
 from lilymix.progress import show_progress
 from lilymix.training import TrainingRun
-
-PSEUDO_COUNT = 0.1
 
 
 @dataclass(frozen=True)
@@ -37,11 +34,7 @@ class Trial:
         """An untrained policy that knows each domain's histogram of training actions."""
         set_seed(seed)
         policy = DiscretePolicy.with_pretrained_backbone(self.config)
-        for domain in range(len(self.config.domains)):
-            bins = action_bins(policy, self.training, sample_runs(self.training.domain_rows(domain)))
-            counts = torch.full(policy.log_histograms.shape[1:], PSEUDO_COUNT)
-            counts.scatter_add_(1, bins.T, torch.ones(bins.T.shape))
-            policy.log_histograms[domain] = (counts / counts.sum(1, keepdim=True)).log()
+        count_histograms(policy, self.training)
         return policy
 
     def train(self, trainer: Trainer, phase: str) -> None:
@@ -49,14 +42,3 @@ class Trial:
         trainer.remove_callback(PrinterCallback)
         show_progress(trainer, f"Training the {phase}")
         trainer.train(resume_from_checkpoint=self.run.last_checkpoint(f"{self.name}/{phase}"))
-
-
-def action_bins(
-    policy: DiscretePolicy, steps: RobotSteps, rows: np.ndarray, action_rows: np.ndarray | None = None
-) -> torch.Tensor:
-    """(N, A) the bins of the actions at `rows`, or of those at `action_rows` had they been taken at `rows`."""
-    actions = steps.actions[rows if action_rows is None else action_rows]
-    origins = max(map(max, policy.config.action_origins or [[-1]])) + 1  # no other state matters
-    states = np.concatenate([steps.states[part][:, :origins] for part in np.array_split(rows, 1 + len(rows) // 1024)])
-    arrays = actions, steps.episode_domains[steps.row_episodes[rows]], states[:, None]
-    return policy.action_bins(*(torch.from_numpy(array).to(policy.device) for array in arrays))

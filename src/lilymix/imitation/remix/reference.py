@@ -11,12 +11,13 @@ from transformers import TrainerCallback
 
 from lilymix.errors import LilymixError
 from lilymix.hub.output import replace_file
-from lilymix.imitation.remix.phases import Trial, action_bins
+from lilymix.imitation.remix.phases import Trial
 from lilymix.imitation.remix.scoring import Batch, map_batches, training_precision
 from lilymix.mixing.losses import evaluating
 from lilymix.mixing.mixture_trainer import MixtureTrainer
 from lilymix.mixing.sampler import keep_batch
 from lilymix.models.policy import DiscretePolicy
+from lilymix.policy_data.new_policy import action_bins
 
 CHECKPOINTS = 12
 SHUFFLES = 3

@@ -20,6 +20,11 @@ from .route_lily import Route, decision_inputs
 Inputs = dict[str, torch.Tensor]
 # A viewpoint that is reported this far from where it was before is another place under the same id.
 POSITION_TOLERANCE = 1.0
+# In metres. The longest step in Matterport3D is 17, and in centimetres each of its viewpoints has one above 23.
+LONGEST_STEP = 20.0
+# With y up, neighbours share their y and some lie nearly overhead. No viewpoint of Matterport3D meets both bounds.
+FLAT_SHARE = 0.05
+STEEPEST = math.radians(60)
 
 
 def encode_instructions(model: Any, processor: LilyProcessor, instructions: Sequence[str]) -> list[Projections]:
@@ -102,6 +107,7 @@ class Navigator:
     ```
 
     Positions are metres with z up. A heading is atan2(dx, dy) in radians, as in R2R: 0 is +y, and right is positive.
+    `step` refuses neighbours that show other units or another axis pointing up.
     """
 
     def __init__(self, model: Any, processor: LilyProcessor) -> None:
@@ -194,6 +200,7 @@ def _observation(config: Any, viewpoint: str, position: Any, views: Any, neighbo
         name: _numbers(at, (3,), f"The position of {name!r}")
         for name, at in {viewpoint: position, **neighbours}.items()
     }
+    _check_frame(viewpoint, np.array(list(positions.values())) - positions[viewpoint])
     # Feature files hold float16, and the agent learned from those.
     features = _numbers(views, (len(PANORAMA_HEADINGS), config.feature_size), "views", np.float16)
     panorama = Views(features, PANORAMA_HEADINGS, PANORAMA_ELEVATIONS, np.tile(WHOLE_IMAGE, (len(features), 1)))
@@ -203,6 +210,23 @@ def _observation(config: Any, viewpoint: str, position: Any, views: Any, neighbo
     return Observation.of(
         positions, panorama, None if objects is None else _objects(objects, config.object_feature_size)
     )
+
+
+def _check_frame(viewpoint: str, steps: np.ndarray) -> None:
+    """Refuse `steps` (1 + D, 3) to the neighbours that cannot be metres with z up."""
+    expected = "Navigator takes positions in metres, with x and y along the floor and z up."
+    if (longest := np.linalg.norm(steps, axis=1).max()) > LONGEST_STEP:
+        raise ValueError(
+            f"A neighbour of {viewpoint!r} is {longest:.0f} m away, and one step is at most {LONGEST_STEP:.0f} m. "
+            f"{expected} Divide centimetres by 100."
+        )
+    dx, dy, dz = np.abs(steps).T
+    overhead = (np.arctan2(dz, np.hypot(dx, dy)) > STEEPEST) & (dz > 0.2)
+    if overhead.any() and dy.max() < FLAT_SHARE * dz.max():
+        raise ValueError(
+            f"The neighbours of {viewpoint!r} share its y and lie above or below it, so y seems to point up. "
+            f"{expected} From Habitat's frame, give (x, -z, y)."
+        )
 
 
 def _objects(objects: Any, width: int) -> Views:

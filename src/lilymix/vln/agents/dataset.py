@@ -104,6 +104,23 @@ class NavigationDataset:
         return self.examples[index]
 
 
+def without_held_out(
+    episodes: list[VLNEpisode], held_out: list[VLNEpisode], unseen: set[str], source: str, split: str
+) -> list[VLNEpisode]:
+    """Without the scored instructions, and without any other in the `unseen` buildings."""
+    scored = {(episode.scan, episode.path, episode.instruction) for episode in held_out}
+    kept = [e for e in episodes if e.scan not in unseen and (e.scan, e.path, e.instruction) not in scored]
+    if not kept:
+        raise LilymixError(
+            f"Every instruction of {source} is in {split}, which is scored, or in its unseen buildings. To train on "
+            "it, add `--eval_strategy no`."
+        )
+    if len(kept) < len(episodes):
+        count = len(episodes) - len(kept)
+        logger.warning("%s: %d instructions are in %s or its unseen buildings, and are left out.", source, count, split)
+    return kept
+
+
 class ShuffledEpochs:
     """A whole run's `(example, seed)` items, reshuffled each epoch.
 

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lilymix.hub.locations import model_revision, public_name
 from lilymix.models.lily import LilyForPreTraining, LilyProcessor
 from lilymix.tours.instructions import draw_instruction
 from lilymix.tours.tour import Tour
 from lilymix.tours.trajectories import sample_trajectory
 from lilymix.vln.checkpoints.initialization import (
+    TEXT_MODELS,
     adapt_to_features,
     centre_features,
     load_lily,
@@ -29,6 +31,17 @@ from lilymix.vln.pretraining_config import PretrainingConfig
 logger = logging.getLogger(__name__)
 
 MEASURED_VIDEOS, MEASURED_FRAMES, MEASURED_INSTRUCTIONS = 64, 256, 256
+
+
+def starting_model(args: PretrainingConfig) -> str:
+    """The Lily, or for a new one the text model."""
+    return args.init_from or args.text_model or TEXT_MODELS[args.size]
+
+
+def starting_point(args: PretrainingConfig) -> dict[str, str]:
+    """For a card."""
+    start = starting_model(args)
+    return {"started from": f"{public_name(start)} (revision {model_revision(start)})"}
 
 
 def init_for_pretraining(
@@ -62,7 +75,9 @@ def init_for_pretraining(
 
     model, processor = load_lily(args.init_from)
     model.config.original_inputs = False
-    if notes := adapt_to_features(model, dataset.feature_size, dataset.encoder):
+    same_width = model.config.feature_size == dataset.feature_size
+    encoder = dataset.encoder or (model.config.encoder_name if same_width else None)
+    if notes := adapt_to_features(model, dataset.feature_size, encoder):
         centre_features(model, features)
     if model.config.num_visual_classes != classes:
         notes.append(

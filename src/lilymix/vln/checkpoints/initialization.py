@@ -39,6 +39,7 @@ SMALL: dict[str, Any] = {
     "initializer_range": 0.08,
 }
 MAX_TEXT_LENGTH = 256
+UNNAMED_ENCODER = "an unnamed encoder"
 # The typical norm of a centred feature: about that of the location numbers, so that neither outweighs the other.
 FEATURE_NORM = 3.0
 
@@ -131,15 +132,16 @@ def load_processor(source: StrPath) -> LilyProcessor:
         ) from error
 
 
-def adapt_to_features(model: LilyPreTrainedModel, feature_size: int, encoder_name: str) -> list[str]:
+def adapt_to_features(model: LilyPreTrainedModel, feature_size: int, encoder_name: str | None) -> list[str]:
     """Replace the input projection unless it was trained on this encoder. If this returns a note, centre it next."""
     config, embeddings = model.config, model.base_model.visual_embeddings
     if (config.feature_size, config.encoder_name) == (feature_size, encoder_name):
         return []
-    earlier = config.encoder_name or "an unnamed encoder"
+    earlier = config.encoder_name or UNNAMED_ENCODER
     note = (
         f"The starting model took {config.feature_size}-wide features from {earlier} "
-        f"and these are {feature_size}-wide features from {encoder_name}, so its input projection is new."
+        f"and these are {feature_size}-wide features from {encoder_name or UNNAMED_ENCODER}, "
+        "so its input projection is new."
     )
     logger.warning("%s", note)
     config.feature_size, config.encoder_name = feature_size, encoder_name

@@ -146,7 +146,11 @@ def load_split(source: str | Path, task: str, split: str) -> list[VLNEpisode]:
         return read_annotations(splits[split], task)
     dataset = open_built(source, task, _file_name(task, split))
     check_names([split], dataset.configs["default"], "split", str(source))
-    rows = dataset.load("default", split).to_list()
+    return episodes_of_rows(dataset.load("default", split).to_list(), task, source)
+
+
+def episodes_of_rows(rows: Sequence[dict[str, Any]], task: str, source: str | Path) -> list[VLNEpisode]:
+    """From the rows of a built dataset."""
     return _checked([VLNEpisode(**{**row, "path": tuple(row["path"])}) for row in rows], task, source)
 
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from lilymix.hub.loaded import Loaded
 from lilymix.textfiles import StrPath, check_names
 from lilymix.tours.instructions import DescribedInstruction, draw_instruction
 from lilymix.tours.trajectories import sample_trajectory
@@ -45,7 +46,7 @@ class PretrainingDataset:
     seed: int = 0
 
     @classmethod
-    def from_tours(cls, datasets: StrPath | Sequence[StrPath], split: str = "train") -> Self:
+    def from_tours(cls, datasets: "StrPath | Sequence[StrPath] | Loaded", split: str = "train") -> Self:
         """The "train" or "test" videos of `[NAME=]SOURCE` tour datasets. Give both splits the same datasets."""
         check_names([split], ("train", "test"), "split", cls.__name__)
         domains = open_domains(datasets)

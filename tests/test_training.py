@@ -116,3 +116,11 @@ def test_a_phase_without_evaluation_drops_what_depends_on_it(tmp_path):
     run = make_run(tmp_path, lr_scheduler_type="reduce_lr_on_plateau", **evaluated)
     args = run.arguments("masked", **run.args.without_evaluation)
     assert (args.eval_strategy, args.eval_on_start, args.lr_scheduler_type) == ("no", False, "constant")
+
+
+def test_a_given_checkpoint_is_for_the_first_phase_only(tmp_path):
+    (tmp_path / "checkpoint-1").mkdir()
+    (tmp_path / "checkpoint-1" / "trainer_state.json").write_text("{}")
+    with make_run(tmp_path / "out", resume_from_checkpoint=str(tmp_path / "checkpoint-1")) as run:
+        assert run.last_checkpoint("first") == str(tmp_path / "checkpoint-1")
+        assert run.last_checkpoint("second") is run.arguments("second").resume_from_checkpoint is None

@@ -170,9 +170,14 @@ class TrainingRun(Generic[Args]):
     def arguments(self, phase: str = "main", base: Args | None = None, /, **overrides: Any) -> Args:
         """Arguments for one phase's Trainer, from `base` or the run's own.
 
-        They never push: Trainer would upload checkpoints and local paths.
+        The run pushes its result itself, and `last_checkpoint` says where each phase resumes.
         """
-        fixed = {"output_dir": str(self.scratch / phase), "push_to_hub": False, "hub_token": None}
+        fixed = {
+            "output_dir": str(self.scratch / phase),
+            "push_to_hub": False,
+            "hub_token": None,
+            "resume_from_checkpoint": None,
+        }
         return dataclasses.replace(base or self.args, **(overrides | fixed))
 
     def last_checkpoint(self, phase: str = "main") -> str | None:

@@ -215,7 +215,7 @@ class GroupDROTrainer(MixtureTrainer):
 
     def run_record(self) -> RunRecord:
         record = super().run_record()
-        note = f"This is a proxy of Group DRO. The weights that it learned are in {WEIGHTS_FILE}, for `MixtureWeights`."
+        note = f"This is a proxy of Group DRO. The weights that it learned are in {WEIGHTS_FILE}."
         return replace(record, notes=[*record.notes, note]) if self.domain_weights.steps else record
 
     def save_results(self, folder: Path) -> None:

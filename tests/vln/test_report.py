@@ -1,15 +1,17 @@
 import csv
+import math
 import re
+from pathlib import Path
 
 import pytest
 
-from lilymix import report_predictions
+from lilymix import LilyConfig, PredictionSettings, TaskData, predict, report_predictions
 from lilymix.errors import LilymixError
 from lilymix.textfiles import read_json
 from lilymix.vln.evaluation.failures import first_wrong_step, outcome
 from lilymix.vln.evaluation.plots import top_down_plot
 from lilymix.vln.matterport.graphs import read_graph
-from tests.support.navigation import write_graph, write_json
+from tests.support.navigation import task_values, write_graph, write_json, write_maze
 
 TEXT = "=1+1 <script>alert(1)</script>"
 WALKS = {
@@ -47,7 +49,8 @@ def test_each_instruction_gets_its_outcome_and_first_wrong_step_worst_first(cli,
         ("1_0", "success", "", 100),
     ]
     page = (tmp_path / "report" / "report.html").read_text()
-    assert re.findall(r"<b>(1_\d)</b>", page) == [row["instr_id"] for row in rows]
+    assert re.findall(r"<b>(1_\d)</b>", page) == ["1_4", "1_2", "1_3"]
+    assert "<h1>walks.json on R2R_val_unseen</h1>" in page
     for group in ("house0123", "6 to 9 m"):
         assert re.search(rf"{group}</td><td[^>]*>5</td>\s*<td[^>]*>40\.0</td><td[^>]*>30\.0<", page)
 
@@ -84,12 +87,34 @@ def test_following_a_path_that_passes_its_own_goal_is_no_overshoot():
     assert first_wrong_step([0], [0]) is None
 
 
-def test_a_plot_has_north_up_one_scale_and_only_the_floor_of_its_paths(tmp_path):
+def test_a_plot_faces_where_the_agent_starts_and_has_one_scale_and_only_the_floor_of_its_paths(tmp_path):
     places = {"a": (0, 0, 0), "b": (0, 7, 0), "c": (3, 0, 0), "up": (0, 0, 3), "over": (1, 1, 3)}
     graph = read_graph(write_graph(tmp_path, "s", places, [("a", "b"), ("a", "c"), ("up", "over")]))
-    plot = top_down_plot(graph, [0, 2], [0, 1], [1])
+    plot = top_down_plot(graph, [0, 2], [0, 1], [1], heading=0)
     assert (plot.metre, plot.true_path, plot.walk[1]) == (30, [(105, 255), (105, 45)], (195, 255))
     assert len(plot.edges) == 2
+    facing_c = top_down_plot(graph, [0, 2], [0, 1], [1], heading=math.pi / 2)
+    assert (facing_c.walk, facing_c.true_path[1]) == ([(255, 195), (255, 105)], (45, 195))  # ahead, and to the left
+
+
+def test_the_title_names_the_agent_that_predicted(task, tmp_path):
+    agent = Path(__file__).parents[1] / "fixtures" / "v2" / "agent"
+    config = LilyConfig.from_pretrained(agent)
+    data = TaskData(**task_values(write_maze(tmp_path, config.feature_size, config.encoder_name)))
+    walks = predict(data, PredictionSettings(str(agent), str(tmp_path / "walks"))).files[0]
+    page = report_predictions(walks, data.annotations, data.connectivity, tmp_path / "report").report.read_text()
+    assert "<h1>agent on R2R_val_unseen</h1>" in page and "Protocol: single run." in page
+
+
+@pytest.mark.slow
+def test_every_failure_is_drawn_with_its_first_wrong_step_and_can_be_filtered(files, tmp_path, page):
+    page.goto(report_predictions(*files, tmp_path / "report").report.as_uri())
+    assert page.locator("figure .facing").count() == page.locator("figure").count() == 3
+    past = page.locator("figure", has_text="1_3")
+    assert [step.get_attribute("class") for step in past.locator(".walk polyline").all()] == [None, None, "wrong"]
+    assert page.locator("figure", has_text="1_2").locator("rect").get_attribute("fill") == "#b0003a"
+    page.get_by_label("Wrong turn").check()
+    assert page.locator("figure:visible b").all_inner_texts() == ["1_4"]
 
 
 def test_scoring_and_reporting_import_no_model_library(python, files, tmp_path):

@@ -19,14 +19,14 @@ from transformers import AutoConfig
 from lilymix.devices import autocast, fast_dtype
 from lilymix.errors import LilymixError, format_list
 from lilymix.fingerprints import digest, to_plain
-from lilymix.hub.cards import RECORD_FILE
-from lilymix.hub.locations import load_pretrained, model_revision
+from lilymix.hub.cards import RECORD_FILE, RunRecord
+from lilymix.hub.locations import load_pretrained, model_revision, public_name
 from lilymix.hub.output import OutputFolder
 from lilymix.models.lily import LilyConfig, LilyForNavigation, LilyForPathRanking, LilyProcessor
 from lilymix.options import option
 from lilymix.processes import Processes
 from lilymix.textfiles import read_json
-from lilymix.vln.agents.fusion import SCORES, other_scores, scoring_record
+from lilymix.vln.agents.fusion import SCORES, other_scores, paths_digest
 from lilymix.vln.agents.ranking import Ranker, best_candidate, ranked_queries, with_exploration
 from lilymix.vln.agents.search import Agent
 from lilymix.vln.checkpoints.initialization import load_lily, size_of
@@ -34,6 +34,7 @@ from lilymix.vln.environment import Environment
 from lilymix.vln.evaluation.scoring import score_predictions
 from lilymix.vln.matterport.annotations import Query, VLNEpisode
 from lilymix.vln.matterport.predictions import (
+    PREDICTIONS,
     Candidates,
     Prediction,
     candidates_json,
@@ -45,7 +46,8 @@ from lilymix.vln.task_data import TaskData, environment_digest
 
 logger = logging.getLogger(__name__)
 
-PREDICTIONS, CANDIDATES, SUBMISSION = "predictions.json", "candidates.json", "submission.jsonl"
+CANDIDATES = "candidates.json"
+SUBMISSION = "submission.jsonl"
 # Not a number of batches, so that finished pieces outlast a change of --batch_size.
 INSTRUCTIONS_PER_PIECE = 512
 
@@ -141,7 +143,7 @@ def _from_json(cls: Any, rows: Sequence[dict[str, Any]]) -> list[Any]:
 
 
 def _output_folder(settings: PredictionSettings, task: str, names: Sequence[str]) -> OutputFolder:
-    writes = [*names, RECORD_FILE] if SCORES in names else names
+    writes = [*names, RECORD_FILE]
     output = OutputFolder(settings.output_dir, f"{task}-predictions", writes, subfolder=settings.split)
     for path in filter(None, [settings.candidates, *(settings.fuse or ())]):
         if Path(path).resolve().parent == output.path.resolve():
@@ -195,13 +197,13 @@ class _Predictor:
             return _from_json(Prediction, results), {}
         if self.extra_file == SCORES:
             entries = [self.candidates[query.instr_id] for query in self.queries]
-            scores = [np.add(own, others) for own, others in zip(results, self.other_scores, strict=True)]
-            text = json.dumps([[entry.instr_id, own] for entry, own in zip(entries, results, strict=True)])
+            scores = [np.add(logits, others) for logits, others in zip(results, self.other_scores, strict=True)]
+            text = json.dumps([[entry.instr_id, logits] for entry, logits in zip(entries, results, strict=True)])
         else:
             entries = _from_json(Candidates, results)
             scores = [row["scores"] for row in results]
             text = candidates_json(entries, self.queries, self.env.graphs)
-        chosen = [best_candidate(entry, own) for entry, own in zip(entries, scores, strict=True)]
+        chosen = [best_candidate(entry, values) for entry, values in zip(entries, scores, strict=True)]
         if self.settings.count_exploration:
             chosen = [
                 with_exploration(best, entry, self.env.graphs[query.scan], self.settings.candidates or "The search")
@@ -259,12 +261,16 @@ def predict(data: TaskData, settings: PredictionSettings) -> PredictionResult:
     inputs = (model_revision(settings.model_name_or_path), environment_digest(env), queries, predictor.candidates)
     folder, size = output.private / "pieces" / digest(inputs, search), INSTRUCTIONS_PER_PIECE
     pieces = {folder / f"{at}.json": queries[at : at + size] for at in range(0, len(queries), size)}
+    selection = f"path selection, exploration {'counted' if settings.count_exploration else 'not counted'}"
+    protocol = selection if predictor.extra_file else "single run"
 
     def publish(texts: dict[str, str]) -> None:
         for name, text in texts.items():
             (output.stage / name).write_text(text, encoding="utf-8")
+        about = {"model": public_name(settings.model_name_or_path), "split": settings.split, "protocol": protocol}
         if predictor.extra_file == SCORES:
-            scoring_record([predictor.candidates[query.instr_id] for query in queries]).save(output.stage, output.kind)
+            about["paths"] = paths_digest([predictor.candidates[query.instr_id] for query in queries])
+        RunRecord(about).save(output.stage, output.kind)
         output.commit()
         shutil.rmtree(folder)
 
@@ -280,6 +286,4 @@ def predict(data: TaskData, settings: PredictionSettings) -> PredictionResult:
 
     by_id = {prediction.instr_id: prediction for prediction in predictions}
     metrics = score_predictions(by_id, episodes, env.graphs, boxes).metrics if can_score else {}
-    selection = f"path selection, exploration {'counted' if settings.count_exploration else 'not counted'}"
-    protocol = selection if predictor.extra_file else "single run"
     return PredictionResult([output.path / name for name in names], protocol, metrics)

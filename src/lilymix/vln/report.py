@@ -1,6 +1,7 @@
 """`vln report`: where an agent's walks went wrong."""
 
 import csv
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,19 +9,22 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from lilymix.hub.cards import RECORD_FILE
 from lilymix.hub.locations import public_name
 from lilymix.hub.output import OutputFolder
 from lilymix.reports import render_report
-from lilymix.textfiles import StrPath
-from lilymix.vln.evaluation.failures import OUTCOMES, first_wrong_step, outcome
-from lilymix.vln.evaluation.plots import SIZE, top_down_plot
+from lilymix.textfiles import StrPath, read_json
+from lilymix.vln.evaluation.failures import OUTCOMES, SUCCESS, first_wrong_step, outcome
+from lilymix.vln.evaluation.plots import SIZE, top_down_plot, with_midpoints
 from lilymix.vln.evaluation.scoring import read_scoring_inputs, score_predictions
 from lilymix.vln.evaluation.walk_metrics import goal_viewpoints, r2r_metrics
 from lilymix.vln.matterport.annotations import VLNEpisode
 from lilymix.vln.matterport.graphs import Graph
+from lilymix.vln.matterport.predictions import PREDICTIONS
 
-EPISODES_FILE, REPORT_FILE = "episodes.csv", "report.html"
-PLOTS_PER_OUTCOME = 24
+EPISODES_FILE = "episodes.csv"
+REPORT_FILE = "report.html"
+MOST_PLOTS = 3000  # about 4 kB each
 LENGTH_BINS = (0, 6, 9, 12, 15, 20, 30)  # metres
 
 
@@ -75,12 +79,13 @@ def report_predictions(
     print(report_predictions("predictions.json", "annotations", "connectivity", "report").outcomes)
     ```
     """
-    inputs = read_scoring_inputs(predictions, annotations, connectivity, bboxes)
+    split, inputs = read_scoring_inputs(predictions, annotations, connectivity, bboxes)
     scores = score_predictions(*inputs, partial=partial, source=str(predictions))
     walks, episodes, graphs, boxes = inputs
     rows = []
     for episode in (episode for episode in episodes if episode.instr_id in walks):
-        graph, name = graphs[episode.scan], episode.instr_id
+        graph = graphs[episode.scan]
+        name = episode.instr_id
         walk, true_path = (graph.path_indices(path, name) for path in (walks[name].path, episode.path))
         metrics = {metric: scores.by_instruction[name][metric] for metric in scores.metrics}
         rows.append(_Row(episode, graph, walk, true_path, metrics))
@@ -90,21 +95,22 @@ def report_predictions(
     plots = []
     for row in rows:
         counts[row.outcome] += 1
-        if counts[row.outcome] <= PLOTS_PER_OUTCOME:
+        if row.outcome != SUCCESS and len(plots) < MOST_PLOTS:
             goals = goal_viewpoints(row.graph, row.true_path[-1], row.episode.object_id, boxes)
-            plots.append((row, top_down_plot(row.graph, row.walk, row.true_path, goals)))
+            plots.append((row, top_down_plot(row.graph, row.walk, row.true_path, goals, row.episode.heading)))
     by_length = _groups(rows, lambda row: sum(row.path_length >= bound for bound in LENGTH_BINS[1:]))
     page = render_report(
         "lilymix.vln",
         "navigation_report.html.jinja",
-        name=public_name(Path(predictions)),
+        **_describe_run(Path(predictions), split),
         scores=scores,
         outcomes=OUTCOMES,
         counts=counts,
         buildings=dict(sorted(_groups(rows, lambda row: row.episode.scan).items(), key=lambda item: item[1]["sr"])),
         lengths={_length_label(number): group for number, group in by_length.items()},
         plots=plots,
-        plots_per_outcome=PLOTS_PER_OUTCOME,
+        failures=len(rows) - counts[SUCCESS],
+        with_midpoints=with_midpoints,
         size=SIZE,
         rows=rows,
     )
@@ -115,14 +121,26 @@ def report_predictions(
     return ReportResult(output.path / REPORT_FILE, output.path / EPISODES_FILE, scores.metrics, dict(counts))
 
 
+def _describe_run(predictions: Path, split: str) -> dict[str, str | None]:
+    """The agent and the protocol are in the record that `vln predict` leaves beside its predictions."""
+    record = predictions.with_name(RECORD_FILE)
+    is_ours = predictions.name == PREDICTIONS and record.is_file()
+    about = read_json(record).get("data", {}) if is_ours else {}
+    return {
+        "agent": about.get("model", public_name(predictions)),
+        "split": re.sub(r"\.jsonl?(\.gz)?$", "", Path(split).name),
+        "protocol": about.get("protocol"),
+    }
+
+
 def _groups(rows: Sequence[_Row], key: Callable[[_Row], Any]) -> dict[Any, dict[str, Any]]:
     groups = defaultdict(list)
     for row in rows:
         groups[key(row)].append(row)
     return {
-        name: {"count": len(own), "outcomes": Counter(row.outcome for row in own)}
-        | {metric: fmean(row.metrics[metric] for row in own) for metric in ("sr", "spl")}
-        for name, own in sorted(groups.items())
+        name: {"count": len(group), "outcomes": Counter(row.outcome for row in group)}
+        | {metric: fmean(row.metrics[metric] for row in group) for metric in ("sr", "spl")}
+        for name, group in sorted(groups.items())
     }
 
 

@@ -13,9 +13,9 @@ from lilymix.vln.matterport.predictions import Candidates, read_scores
 SCORES = "scores.json"
 
 
-def scoring_record(entries: Sequence[Candidates]) -> RunRecord:
-    """The original's format of scores names no path, so this record beside our own says which ones they belong to."""
-    return RunRecord({"paths": digest({entry.instr_id: entry.paths for entry in entries})})
+def paths_digest(entries: Sequence[Candidates]) -> str:
+    """The original's format of scores names no path, so the record beside our own says which ones they belong to."""
+    return digest({entry.instr_id: entry.paths for entry in entries})
 
 
 def other_scores(
@@ -29,17 +29,17 @@ def other_scores(
     for name, weight in files:
         models.append((name, read_scores(name), weight))
         ours = Path(name).name == SCORES and Path(name).with_name(RECORD_FILE).is_file()
-        if ours and RunRecord.load(Path(name).parent).data != scoring_record(entries).data:
+        if ours and RunRecord.load(Path(name).parent).data.get("paths") != paths_digest(entries):
             raise LilymixError(f"{name} scores other paths than those of {source}. Have its model rank that file.")
     if search_weight:
         models.append((source, {entry.instr_id: entry.scores for entry in entries}, search_weight))
     found = [np.zeros(len(entry.paths)) for entry in entries]
     for name, scores, weight in models:
-        for entry, own in zip(entries, found, strict=True):
+        for entry, total in zip(entries, found, strict=True):
             if len(values := scores.get(entry.instr_id) or ()) != len(entry.paths):
                 raise LilymixError(
                     f"{name} has no score for each of the {len(entry.paths)} candidates "
                     f"of instruction {entry.instr_id}."
                 )
-            own += weight * np.asarray(values)
+            total += weight * np.asarray(values)
     return found

@@ -14,7 +14,7 @@ OUTCOMES = {
 
 def first_wrong_step(walk: Sequence[int], true_path: Sequence[int]) -> int | None:
     """Counted from 1, with stopping as a step. None if the walk is the true path."""
-    return next((step for step, (own, true) in enumerate(zip_longest(walk, true_path)) if own != true), None)
+    return next((step for step, (taken, true) in enumerate(zip_longest(walk, true_path)) if taken != true), None)
 
 
 def outcome(walk: Sequence[int], true_path: Sequence[int], success: bool, oracle_success: bool) -> str:

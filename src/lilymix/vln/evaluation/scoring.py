@@ -89,12 +89,13 @@ def score_predictions(
 
 def read_scoring_inputs(
     predictions: StrPath, annotations: StrPath, connectivity: StrPath, bboxes: StrPath | None
-) -> tuple[dict[str, Prediction], list[VLNEpisode], Graphs, BoundingBoxes | None]:
-    """The arguments of `score_predictions`. One error names every faulty file."""
+) -> tuple[str, tuple[dict[str, Prediction], list[VLNEpisode], Graphs, BoundingBoxes | None]]:
+    """The name of the predicted split, and the arguments of `score_predictions`. One error names every faulty file."""
     walks, splits, graphs, boxes = read_all(
         (read_predictions, predictions), (open_splits, annotations), (Graphs, connectivity), (BoundingBoxes, bboxes)
     )
-    return walks, predicted_split(splits, walks, predictions), graphs, boxes
+    split, episodes = predicted_split(splits, walks, predictions)
+    return split, (walks, episodes, graphs, boxes)
 
 
 def score_file(
@@ -115,5 +116,5 @@ def score_file(
     Args:
         annotations: A split's file, or a folder or built dataset in which the predicted split is looked for.
     """
-    inputs = read_scoring_inputs(predictions, annotations, connectivity, bboxes)
+    _, inputs = read_scoring_inputs(predictions, annotations, connectivity, bboxes)
     return score_predictions(*inputs, partial=partial, source=str(predictions))

@@ -38,18 +38,23 @@ def open_splits(source: str | Path) -> Splits:
     return {f"{source} ({split})": partial(load_split, source, dataset.kind, split) for split in splits}
 
 
-def predicted_split(splits: Splits, predictions: Mapping[str, Prediction], source: object) -> list[VLNEpisode]:
-    """The smallest split that has the most of these instructions, in the languages that were predicted.
+def predicted_split(
+    splits: Splits, predictions: Mapping[str, Prediction], source: object
+) -> tuple[str, list[VLNEpisode]]:
+    """The name and episodes of the smallest split that has the most of these instructions, in their languages.
 
     R4R numbers each split from zero, and R2R's ids look the same, so an instruction is known by its id and its start.
     """
     found: list[VLNEpisode] = []
-    name, episodes = "", found
+    name = ""
+    episodes = found
     for other, read in splits.items():
-        own = read()
-        shared = [e for e in own if e.instr_id in predictions and predictions[e.instr_id].path[0] == e.path[0]]
+        candidates = read()
+        shared = [e for e in candidates if e.instr_id in predictions and predictions[e.instr_id].path[0] == e.path[0]]
         if not name or len(shared) > len(found):
-            name, episodes, found = other, own, shared
+            name = other
+            episodes = candidates
+            found = shared
         if len(found) == len(predictions):
             break
     if len(splits) > 1:
@@ -60,4 +65,4 @@ def predicted_split(splits: Splits, predictions: Mapping[str, Prediction], sourc
             )
         logger.info("The annotations are those of %s.", name)
     languages = {episode.language for episode in found if episode.language}
-    return in_languages(episodes, languages, name) if languages else episodes
+    return name, in_languages(episodes, languages, name) if languages else episodes

@@ -19,6 +19,7 @@ from lilymix.vln.matterport.records import (
     viewpoint_sequence,
 )
 
+PREDICTIONS = "predictions.json"
 OBJECT_KEYS = ("predObjId", "pred_objid")
 # REVERIE's own baseline writes this when no object is visible.
 NO_OBJECT = "-1"

@@ -41,7 +41,7 @@ def test_a_quarter_of_rtx_is_the_published_subset():
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_published_weights_are_probabilities(name):
     assert sum(PUBLISHED[name].weights.values()) == pytest.approx(1)
-    assert sum(PUBLISHED[name].sizes.values()) == 8_577_605
+    assert sum(PUBLISHED[name].sizes.values()) == (8_577_605 if name.startswith("rtx") else 0)
 
 
 def test_the_remainder_is_shared_equally_and_again():

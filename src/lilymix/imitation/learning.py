@@ -152,7 +152,8 @@ def _check_backbone(args: LearnConfig) -> None:
     frame = torch.zeros(1, 1, 3, args.image_size, args.image_size, dtype=torch.uint8)
     way_out = "Name a pretrained convolutional timm model, or use `--backbone small` or --no_images."
     with downloading(f"Cannot use the backbone {args.backbone!r} at {args.image_size} px.", way_out), torch.no_grad():
-        (TrainedCamera if args.train_backbone else FrozenCamera)(args.backbone, 1, args.image_size, True)(frame)
+        camera = (TrainedCamera if args.train_backbone else FrozenCamera)(args.backbone, 1, args.image_size, True)
+        camera.eval()(frame)
 
 
 def _tasks(dataset: RobotDataset, name: str) -> frozenset[str]:

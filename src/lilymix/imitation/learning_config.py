@@ -54,6 +54,7 @@ class LearnConfig(RunConfig):
     augment: bool | None = option(None, "Crop and recolour frames at random. It needs, and follows, train_backbone.")
     image_size: int | None = option(None, "The side of a frame. By default 96, or 224 for a trained timm backbone.")
     hidden_size: int | None = option(None, "The width of the policies. By default 128, or 512 from 200,000 steps.")
+    num_bins: int = option(100, "The bins into which each action dimension is cut. The paper has 128 for Bridge.")
     live_reference: bool = option(False, "Run the reference at each proxy step, instead of storing its losses.")
 
     output_dir: str = option("mix", "The folder for weights.json, report.html and the reference model.")
@@ -74,6 +75,8 @@ class LearnConfig(RunConfig):
         for name in ("seeds", "history", "image_size", "hidden_size"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise LilymixError(f"--{name} is {value}; it must be at least 1.")
+        if self.num_bins < 2:
+            raise LilymixError(f"--num_bins is {self.num_bins}; it must be at least 2.")
         if not 0 <= self.signal_power < math.inf:
             raise LilymixError(f"--signal_power is {self.signal_power}; it must be a finite number of at least 0.")
         if self.train_backbone is False and (self.augment or self.backbone == "small"):

@@ -1,6 +1,8 @@
-"""Published mixtures of the RT-X datasets, by name. Domains are named after their Open X-Embodiment folders."""
+"""Published mixtures by name. RT-X's domains are named after their Open X-Embodiment folders, and Bridge's by scene."""
 
 from dataclasses import dataclass
+
+from lilymix.robots.sources.bridge_scenes import SCENES
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,15 @@ def _rtx(column: int, source: str) -> PublishedMixture:
     return PublishedMixture(weights, {name: row[0] for name, row in _RTX.items()}, source)
 
 
+def _bridge(column: str) -> PublishedMixture:
+    total = sum(getattr(scene, column) for scene in SCENES)
+    weights = {scene.folders[0]: getattr(scene, column) / total for scene in SCENES}
+    return PublishedMixture(weights, {}, "Table 5 of Re-Mix (Hejna et al., arXiv 2408.14037)")
+
+
 PUBLISHED = {
+    "bridge-size": _bridge("by_size"),
+    "bridge-remix": _bridge("remix"),
     "rtx-size": _rtx(0, "Training steps in openx/data/mixes.py of github.com/jhejna/remix at 7ff87a6"),
     "rtx-experts": _rtx(1, "RT-X's mixture by its authors, as Re-Mix (Hejna et al., arXiv 2408.14037) lists it"),
     "rtx-remix": _rtx(2, "RTX_DOREMI_150K in openx/data/mixes.py of github.com/jhejna/remix at 7ff87a6"),

@@ -50,7 +50,9 @@ class RobotsSettings:
     task: list[str] | None = per_source("Key of the task's text.")
     episode: list[str] | None = per_source("In a table, the column that tells episodes apart.")
     dataset_config: list[str] | None = per_source("In a plain `datasets` dataset, the config to read.")
-    split_by: list[str] | None = per_source("Cut into domains by: task, a column, path:REGEX or filter_keys[:A,B].")
+    split_by: list[str] | None = per_source(
+        "Cut into domains by: task, a column, path:REGEX, filter_keys[:A,B] or bridge_scene."
+    )
     preset: list[str] | None = per_source("The Re-Mix paper's preprocessing of an RT-X dataset: its name, or 'auto'.")
     source_fps: list[str] | None = per_source("The frame rate of a source that does not record it.")
     action_kind: list[str] | None = per_source("'absolute' or 'relative'. By default it is inferred from the data.")

@@ -108,6 +108,7 @@ def _trial(problem: RemixInputs, seed: int, fold: int) -> Trial:
         fields |= {"backbone": args.backbone}
     else:
         fields |= {"frozen_features": problem.frozen.values.shape[1], "feature_statistics": problem.frozen.statistics}
+    fields |= {"num_bins": args.num_bins}
     config = DiscretePolicyConfig(**fields, image_size=args.image_size, hidden_size=args.hidden_size)
 
     sizes = np.array([record.full_size for record in problem.steps.records], np.float64)

@@ -101,9 +101,10 @@ def _plan_source(
         cameras = cameras_with_frames(source, wanted, found.episodes, source.options.cameras is not None, findings)
     faults.raise_all()
     if not found.episodes:
-        raise LilymixError(f"{source.path} has no episode to store: all are empty, or left out by its preset.")
+        raise LilymixError(f"{source.path} has no episode to store: all are empty, or left out by its preset or scene.")
     if found.left_out:
         reason = "failed or too short for the preset" if source.preset else "empty"
+        reason += ", or in none of the paper's scenes" if source.grouping and source.grouping.by_scene else ""
         findings.append(f"Episodes left out as {reason}: {found.left_out:,}.")
     tasks = {episode.task for episode in found.episodes}
     for item in source.options.rename_tasks or ():

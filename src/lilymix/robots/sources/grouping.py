@@ -12,10 +12,12 @@ from lilymix.errors import LilymixError, format_list
 from lilymix.robots.keys import key_parts
 from lilymix.robots.readers.base import EpisodeRef, Reader, Record
 from lilymix.robots.readers.columns import innermost, to_numbers, to_texts
+from lilymix.robots.sources.bridge_scenes import bridge_scene
 from lilymix.robots.sources.selection import named
 from lilymix.textfiles import natural_order
 
 OTHER = "other"
+BRIDGE_SCENE = "bridge_scene"
 _PATH_KEYS = ("file_path", "filepath", "episode_path", "path", "recording_folderpath")
 _SPLIT_KEY = re.compile(r"(.*_)?(train|valid|validation|val|test)|\d+_(percent|demos)")
 
@@ -26,8 +28,12 @@ class Grouping:
     """The field that holds the label or, with a pattern, the episode's original path."""
     pattern: re.Pattern[str] | None = None
     filter_keys: tuple[str, ...] = ()
+    by_scene: bool = False
 
-    def label(self, episode: EpisodeRef, record: Record) -> str:
+    def label(self, episode: EpisodeRef, record: Record) -> str | None:
+        """None for an episode that belongs to no domain, and is left out."""
+        if self.by_scene:
+            return bridge_scene(self._value(record))
         if self.filter_keys:
             return next((key for key in self.filter_keys if key in episode.filter_keys), OTHER)
         value = self._value(record)
@@ -65,13 +71,21 @@ def parse_grouping(split_by: str, reader: Reader, task: str | None, where: str) 
         return Grouping(split_by)
     if form in ("filter_keys", "mask"):
         return Grouping(filter_keys=_filter_keys(argument, reader, where))
+    texts = [key for key, field in columns.items() if field.kind == "text"]
+    path_key = next((key for name in _PATH_KEYS for key in texts if key_parts(key)[-1] == name), None)
+    if split_by == BRIDGE_SCENE:
+        if path_key is None:
+            raise LilymixError(
+                f"{where} does not record each episode's original path, which tells its scene. Use the RLDS release of "
+                "Bridge that has episode_metadata/file_path."
+            )
+        return Grouping(path_key, by_scene=True)
     if form == "path" and argument:
         try:
             pattern = re.compile(argument)
         except re.error as error:
             raise LilymixError(f"--split_by: {argument!r} is not a regular expression ({error}).") from error
-        texts = [key for key, field in columns.items() if field.kind == "text"]
-        return Grouping(next((k for name in _PATH_KEYS for k in texts if key_parts(k)[-1] == name), None), pattern)
+        return Grouping(path_key, pattern)
     try:
         return Grouping(named([split_by], columns, "--split_by", where)[0])
     except LilymixError as error:

@@ -218,6 +218,8 @@ class Source:
         empty = Episode(self.name, ref.number, ref.file, ref.held_out, record.steps)
         if record.steps < (MIN_STEPS if self.preset else 1) or self._failed_for_preset(record):
             return empty
+        if (group := self.grouping.label(ref, record) if self.grouping else "") is None:
+            return empty
         state = self._joined(self.selection.state, "state", ref, record)
         if self.preset:
             inputs = [self._joined([key], "action", ref, record).astype(np.float32) for key in self.preset.inputs]
@@ -250,7 +252,7 @@ class Source:
             notes=notes,
             success=success,
             success_from=success_from,
-            group=self.grouping.label(ref, record) if self.grouping else "",
+            group=group,
         )
 
     def _failed_for_preset(self, record: Record) -> bool:

@@ -15,7 +15,7 @@ from lilymix.hub.output import OutputFolder
 from lilymix.reports import render_report
 from lilymix.textfiles import StrPath, read_json
 from lilymix.vln.evaluation.failures import OUTCOMES, SUCCESS, first_wrong_step, outcome
-from lilymix.vln.evaluation.plots import SIZE, top_down_plot, with_midpoints
+from lilymix.vln.evaluation.plots import SIZE, TopDownPlot, top_down_plot, with_midpoints
 from lilymix.vln.evaluation.scoring import read_scoring_inputs, score_predictions
 from lilymix.vln.evaluation.walk_metrics import goal_viewpoints, r2r_metrics
 from lilymix.vln.matterport.annotations import VLNEpisode
@@ -92,7 +92,7 @@ def report_predictions(
     rows.sort(key=lambda row: row.rank)
 
     counts = Counter[str](dict.fromkeys(OUTCOMES, 0))
-    plots = []
+    plots: list[tuple[_Row, TopDownPlot]] = []
     for row in rows:
         counts[row.outcome] += 1
         if row.outcome != SUCCESS and len(plots) < MOST_PLOTS:

@@ -35,6 +35,9 @@ from lilymix.models.policy import DiscretePolicyConfig as DiscretePolicyConfig
 from lilymix.robots.audit import audit_robots as audit_robots
 from lilymix.robots.build import build_robots as build_robots
 from lilymix.robots.builder import RobotDomainsBuilder as RobotDomainsBuilder
+from lilymix.robots.checks.check import Check as Check
+from lilymix.robots.checks.finding import Finding as Finding
+from lilymix.robots.checks.table import choose_checks as choose_checks
 from lilymix.robots.dataset import RobotDataset as RobotDataset
 from lilymix.robots.inspection import inspect_robots as inspect_robots
 from lilymix.robots.reading import open_sources as open_sources

@@ -25,7 +25,7 @@ COMMANDS = {
     "vln report": "Show where an agent's walks went wrong",
     "robots build": "Turn robot datasets into one dataset with a config per domain",
     "robots inspect": "Describe a robot source or a built dataset",
-    "robots audit": "Find the episodes that a policy should not be trained on",
+    "robots audit": "Find the episodes that are broken or worth a look, and the waits",
     "mix learn": "Learn how much to sample each domain",
     "mix subset": "Keep a fraction of a robot dataset, by the weights",
     "mix export": "Write a mixture as a LeRobot dataset, or print it as another trainer takes it",

@@ -41,7 +41,7 @@ def test_it_ends_with_the_simulation_notice_instructions_weights_and_commands(de
     _, said = demo
     assert "simulated" in said
     assert re.search(r"such as:\n  [A-Z].*\.\n", said)
-    assert re.search(r"(?m)^careful +[\d.]+% +[\d.]+%  4 of 40 episodes \(1 idle, 1 out of step", said)
+    assert re.search(r"(?m)^careful +[\d.]+% +[\d.]+%  2 of 40 episodes \(1 out of step, 1 dead camera", said)
     reports = said.rpartition("Open these reports:")[2].split()
     assert len(reports) >= 3 and all(Path(report).is_file() for report in reports)
 
@@ -57,7 +57,7 @@ def test_a_rerun_reuses_everything(demo, cli):
 def test_the_quick_starts_python_runs_beside_the_demos_output(demo, python):
     snippets = python_snippets((ROOT / "docs/quickstart.md").read_text(encoding="utf-8"))
     printed = python("-c", "\n".join(snippets), cwd=demo[0])
-    assert "tensor(" in printed and "Idle" in printed
+    assert "tensor(" in printed and "Out of step" in printed
 
 
 def test_the_policy_pages_commands_and_python_run_in_a_copy_of_the_demos_output(demo, cli, tmp_path, monkeypatch):

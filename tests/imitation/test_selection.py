@@ -13,20 +13,24 @@ from lilymix.imitation.policy_training import train_policy
 from lilymix.imitation.rollouts import load_policy
 from lilymix.imitation.selection import select_episodes
 from lilymix.imitation.subset import make_subset
+from lilymix.mixing.mixture_sampler import MixtureSampler
 from lilymix.mixing.weights import MixtureWeights
+from lilymix.policy_data.steps import RobotSteps
 from lilymix.robots.audit import audit_robots
+from tests.support.audits import filmed, waiting
 from tests.support.operators import as_episodes, learn, pick_and_place
 from tests.support.robots import built_dataset
 
 ROBOT = Robot(pick_and_place(40), absolute=True, gripper=[2], driven=[0, 1])
-PAUSED, WILD = [0, 1, 2, 3, 4], 5
+LATE, WILD = [0, 1, 2, 3, 4], 5
 
 
 @pytest.fixture(scope="module")
 def dataset(tmp_path_factory):
     rng, mixed = np.random.default_rng(0), list(ROBOT.episodes[:20])
-    mixed[:5] = [FAULTS["pauses"](*episode, ROBOT, rng) for episode in mixed[:5]]
+    mixed[:5] = [FAULTS["late"](*episode, ROBOT, rng) for episode in mixed[:5]]
     mixed[WILD] = mixed[WILD][0] + 1e6 * (np.arange(len(mixed[WILD][0])) == 9)[:, None], mixed[WILD][1]
+    mixed[6] = waiting(mixed[6], 0, 21)  # of which one step stays
     copies = [FAULTS["copy"](*episode, ROBOT, rng) for episode in ROBOT.episodes[20:30]]
     domains = {"copies": copies, "good": ROBOT.episodes[20:], "mixed": mixed}
     domains = {name: as_episodes(episodes) for name, episodes in domains.items()}
@@ -47,12 +51,16 @@ def trained_on(dataset, folder, **settings):
 
 def test_the_prior_counts_kept_steps_and_the_reasons_say_what_was_left_out(dataset, mix):
     mixture = MixtureWeights.from_pretrained(mix)
-    kept = {"copies": 0, "good": dataset.domains["good"].size(), "mixed": sum(len(a) for a, _ in ROBOT.episodes[6:20])}
+    kept = {
+        "copies": 0,
+        "good": dataset.domains["good"].size(),
+        "mixed": 1 + sum(len(a) for a, _ in ROBOT.episodes[6:20]),
+    }
     assert mixture.weights == pytest.approx({name: steps / sum(kept.values()) for name, steps in kept.items()})
     assert "no difference shown" in mixture.domains["good"]["reason"]
-    assert "Left out: 6 of 20 episodes (5 idle, 1 jump" in mixture.domains["mixed"]["reason"]
+    assert "Left out: 6 of 20 episodes (5 out of step, 1 wild value" in mixture.domains["mixed"]["reason"]
     assert "none of its training episodes is kept" in mixture.domains["copies"]["reason"]
-    assert "stands still" in (mix / "report.html").read_text()
+    assert "steps late" in (mix / "report.html").read_text()
 
 
 def test_a_policy_follows_the_weights_episodes_unless_told_otherwise(dataset, mix, tmp_path):
@@ -66,7 +74,7 @@ def test_subsets_and_exports_follow_them_too(dataset, mix, tmp_path):
     kept = tuple(range(6, 20))
     assert make_subset(dataset.stored.path, mix, 1, tmp_path).dataset.domains["mixed"].episodes["train"].index == kept
     assert set(export_mixture(mix, "lerobot", dataset.stored.path)["mixed"]["episodes"]) == set(kept)
-    assert export_mixture(mix, "datasets")["left_out_episodes"] == {"mixed": [*PAUSED, WILD]}
+    assert export_mixture(mix, "datasets")["left_out_episodes"] == {"mixed": [*LATE, WILD]}
     assert "left_out_episodes" not in export_mixture(mix, "datasets", episodes="all")
 
 
@@ -110,6 +118,40 @@ def test_the_audit_follows_episodes_of_one_length_when_a_deleted_file_renumbers_
     table = audit_robots(built_dataset(tmp_path / "before", {"a": as_episodes(episodes)})).episodes
     rebuilt = built_dataset(tmp_path / "after", {"a": as_episodes(episodes[:3] + episodes[4:])})
     assert [row.source_episode for row in select_episodes(rebuilt, table).table.rows if not row.keep] == [8]
+
+
+def test_training_reads_no_skipped_step_and_each_frame_is_still_its_steps(tmp_path):
+    plain = pick_and_place(3, steps=40)
+    dataset = built_dataset(
+        tmp_path, {"a": filmed([plain[0], waiting(waiting(plain[1], 20, 25), 0, 15), plain[2]])}, validation_fraction=0
+    )
+    kept = select_episodes(dataset, audit_robots(dataset).episodes).kept
+    whole, trimmed = (RobotSteps(each, horizon=2, image_size=32, scratch=tmp_path) for each in (dataset, kept))
+    first = len(plain[0][0])
+    rows = np.r_[:first, first + 14 : first + 45, first + 60 : len(whole)]
+    expected, batch = whole.__getitems__(rows), trimmed.__getitems__(np.arange(len(trimmed)))
+    assert all(np.array_equal(batch[key], expected[key]) for key in expected)
+
+
+def test_a_subset_carries_the_steps_to_skip(dataset, mix, tmp_path):
+    subset = make_subset(dataset.stored.path, mix, 1, tmp_path).dataset
+    assert subset.domains["mixed"].size() - len(RobotSteps(subset, domains=["mixed"])) == 20
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_sampler_draws_no_skipped_step(dataset, mix, tmp_path, edited):
+    parts = {name: dataset.rows(name) for name in dataset.domains}
+    if edited:
+        audit_robots(dataset, tmp_path)
+        (file := tmp_path / "episodes.csv").write_text(file.read_text().replace("mixed,", "2024-03-01,"))
+    drawn = parts["mixed"].select(MixtureSampler(mix, parts, episodes=file if edited else None).kept["mixed"])
+    assert (drawn[0]["episode_index"], drawn[0]["frame_index"]) == (6, 20)
+    assert len(MixtureSampler(mix, parts, episodes="all").kept["mixed"]) == len(parts["mixed"])
+
+
+def test_a_copy_survives_where_its_original_gets_no_weight(dataset, tmp_path):
+    mixture = learn(dataset, tmp_path, max_steps=2, cap=["good=0"])
+    assert all(mixture.domains["copies"]["episodes"]["keep"]) and mixture.weights["copies"] > 0.3
 
 
 def test_ssp_drops_the_most_typical_episodes(tmp_path, cli):

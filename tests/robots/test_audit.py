@@ -1,178 +1,168 @@
+"""The audit's inputs, options and files. Its checks have their tests in `checks/`."""
+
 import csv
-import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.ndimage import gaussian_filter1d
+from datasets import load_dataset
 
-from benchmarks import human_data
-from benchmarks.planted_faults import FAULTS, UNFORESEEN, Robot, plant, shuffled
+from benchmarks.planted_faults import FAULTS, UNFORESEEN, plant
+from lilymix import Check, Finding, audit_robots, choose_checks
 from lilymix.errors import LilymixError
-from lilymix.robots.audit import audit_robots
-from lilymix.robots.checks.timing import _fit_by_lag, _peak
+from lilymix.robots.checks.signals import LagCurve
+from lilymix.robots.checks.table import CHECKS
+from tests.support.audits import ROBOT, as_dicts, audit, filmed, waiting, with_verdict
 from tests.support.folders import contents
 from tests.support.operators import as_episodes, pick_and_place, steer
+from tests.support.processes import ROOT
 from tests.support.robot_formats import build
-from tests.support.robots import built_dataset, write_lerobot
+from tests.support.robots import write_lerobot
 
-ROBOT = Robot(pick_and_place(30), absolute=True, gripper=[2], driven=[0, 1])
-
-
-def glitch(action, state, robot, rng):
-    return action, state + 9 * (np.arange(len(state)) == 40)[:, None] * [1, 0, 0]
+CUT, LATE, WAITS = 2, 4, 6
 
 
-def lost_value(action, state, robot, rng):
-    return np.where((np.arange(len(action)) == 7)[:, None], np.nan, action), state
+@pytest.fixture(scope="module")
+def episodes():
+    pairs = pick_and_place(14, steps=60)
+    pairs[CUT] = FAULTS["cut"](*pairs[CUT], ROBOT, np.random.default_rng(0))
+    pairs[LATE] = FAULTS["late"](*pairs[LATE], ROBOT, None)
+    pairs[WAITS] = waiting(pairs[WAITS], 0, 20)
+    return filmed(pairs)
 
 
-def offset(action, state, robot, rng):
-    return action + [3, 0, 0], state  # noqa: RUF005 (an array)
+@pytest.fixture(scope="module")
+def source(episodes, tmp_path_factory):
+    return write_lerobot(tmp_path_factory.mktemp("sources") / "arm", episodes)
 
 
-CHECKS = {
-    "pauses": "idle", "late": "out of step", "early": "out of step", "cut": "cut short", "copy": "copy",
-    "stuck": "stuck", "flipped": "flipped", "wandering": "slow", "glitch": "jump", "lost_value": "not finite",
-    "offset": "offset", "shuffled": "out of step",
-}  # fmt: skip
-EVERY = FAULTS | {fault.__name__: fault for fault in (glitch, lost_value, offset, shuffled)}
+def read_rows(folder):
+    with (folder / "episodes.csv").open() as file:
+        return list(csv.DictReader(file))
 
 
-def audit(folder, domains, **settings):
-    return audit_robots(built_dataset(folder, domains, **settings))
+def test_the_command_audits_a_source_with_no_build_and_changes_nothing(source, cli, tmp_path):
+    before = contents(source)
+    result = cli("robots", "audit", source, "--output_dir", tmp_path)
+    assert "arm: drop 1 of 14 episodes (1 out of step); review 1 (1 cut short); skip 19 steps" in result.out
+    assert contents(source) == before
+    rows = read_rows(tmp_path)
+    assert ",".join(rows[0]).startswith("domain,episode_index,source_episode,keep,reasons,score,steps,digest,")
+    assert [(rows[n]["verdict"], rows[n]["keep"], rows[n]["skip_first"]) for n in (CUT, LATE, WAITS)] == [
+        ("review", "true", "0"),
+        ("drop", "false", "0"),
+        ("keep", "true", "19"),
+    ]
+    assert rows[CUT]["reasons"].startswith("Cut short: ") and not rows[WAITS]["reasons"]
+    assert rows[LATE]["source_file"] == "data/chunk-000/episode_000004.parquet"
 
 
-def dropped(result):
-    return {(row.domain, row.source_episode): row for row in result.episodes.rows if not row.keep}
+def test_a_built_dataset_and_its_loaded_rows_give_the_verdicts_of_their_source(source, tmp_path):
+    rows = audit_robots(source).episodes.rows
+    assert audit_robots(build([source], tmp_path / "robots")).episodes.rows == rows
+    loaded = audit_robots(load_dataset(str(tmp_path / "robots"), "arm"), tmp_path / "audit").episodes.rows
+    assert [replace(row, source_file="") for row in rows] == loaded
 
 
-@pytest.mark.parametrize("fault", CHECKS)
-def test_a_fault_is_found_under_its_name_and_no_other_episode_is_dropped(tmp_path, fault):
-    episodes, planted = plant(ROBOT, {fault: EVERY[fault]}, 0.2, seed=0)
-    rows = dropped(audit(tmp_path, {"a": as_episodes(episodes)}, keep_non_finite=True))
-    assert sorted(rows) == [("a", number) for number, name in enumerate(planted) if name]
-    assert all(CHECKS[fault] in row.checks and re.search(r"\d", row.reasons) for row in rows.values())
+def test_a_team_can_be_stricter_or_leave_a_check_out(source, cli, tmp_path):
+    cli("robots", "audit", source, "--output_dir", tmp_path, "--drop", "cut_short", "--skip", "wait,pause")
+    rows = read_rows(tmp_path)
+    assert [row["keep"] for row in rows] == ["false" if n in (CUT, LATE) else "true" for n in range(14)]
+    assert rows[WAITS]["skip_first"] == "0"
+    assert "Did you mean 'cut_short'" in cli("robots", "audit", source, "--drop", "cutshort").err
+    assert choose_checks(drop=["Cut short"])["cut_short"].effect == "drop"
+    with pytest.raises(LilymixError, match="both --drop and --skip"):
+        choose_checks(drop=["slow"], skip=["slow"])
 
 
-def test_a_reason_gives_the_size_of_the_fault(tmp_path):
-    episodes = [FAULTS["late"](*ROBOT.episodes[0], ROBOT, None), *ROBOT.episodes[1:]]
-    assert "Its actions are 5 steps late" in dropped(audit(tmp_path, {"a": as_episodes(episodes)}))["a", 0].reasons
+def test_a_user_can_tune_a_check_or_add_one_and_gets_a_column_for_each(source):
+    def find_long(peers, threshold):
+        yield from (Finding([each], "It is long.", len(each)) for each in peers.episodes if len(each) > threshold)
+
+    long = Check("long", "It has too many steps.", find_long, "drop", threshold=70, among="recorded")
+    checks = ["cut_short", replace(CHECKS["out_of_step"], threshold=7), long]
+    table = audit_robots(source, checks=checks).to_pandas()
+    assert list(table.columns[-3:]) == ["cut_short", "out_of_step", "long"]
+    assert [table.index[table[name]].tolist() for name in table.columns[-3:]] == [[CUT], [], [WAITS]]
+    assert table.index[~table.keep].tolist() == [WAITS] and table.reasons[WAITS] == "Long: It is long."
+    with pytest.raises(LilymixError, match="unknown effect 'dorp'"):
+        replace(long, effect="dorp")
 
 
-def test_a_fault_without_a_rule_ranks_lowest(tmp_path):
-    episodes, planted = plant(ROBOT, {"tremor": UNFORESEEN["tremor"]}, 0.2, seed=0)
-    rows = sorted(audit(tmp_path, {"a": as_episodes(episodes)}).episodes.rows, key=lambda row: row.score)
-    assert all(planted[row.source_episode] and row.keep for row in rows[:6])
+def test_an_edited_table_is_not_overwritten_and_can_be_carried_over(source, tmp_path):
+    audit_robots(source, tmp_path / "first")
+    file = tmp_path / "first/episodes.csv"
+    file.write_text(
+        file.read_text().replace("false", "true").replace("arm,0,0,true", "arm,0,0,false").replace(",19,0,", ",5,0,")
+    )
+    with pytest.raises(LilymixError, match="was changed after"):
+        audit_robots(source, tmp_path / "first")
+    rows = audit_robots(source, episodes=file).episodes.rows
+    assert [row.episode_index for row in rows if not row.keep] == [0]
+    assert rows[LATE].verdict == "drop" and rows[WAITS].skip_first == 5
 
 
-def test_a_whole_domain_of_late_actions_or_of_copies_is_found(tmp_path):
-    late = [FAULTS["late"](*episode, ROBOT, None) for episode in pick_and_place(12, seed=1)]
-    copies = [FAULTS["copy"](*episode, ROBOT, np.random.default_rng(0)) for episode in ROBOT.episodes[:12]]
-    domains = {"copies": copies, "good": ROBOT.episodes, "late": late}
-    result = audit(tmp_path, {name: as_episodes(episodes, task="") for name, episodes in domains.items()})
-    assert set(dropped(result)) == {(name, number) for name in ("copies", "late") for number in range(12)}
+def test_a_video_that_is_missing_or_damaged_drops_its_episode_and_all_missing_is_a_note(episodes, tmp_path):
+    source = write_lerobot(tmp_path / "arm", episodes[7:])
+    videos = sorted(source.rglob("*.mp4"))
+    videos[0].unlink()
+    videos[3].write_bytes(videos[3].read_bytes()[:300])
+    result = audit_robots(source)
+    assert with_verdict(result, "drop") == [0, 3] and "cannot be read" in result.episodes.rows[3].reasons
+    for video in videos[1:]:
+        video.unlink()
+    result = audit_robots(source)
+    assert not with_verdict(result, "drop") and "top was not checked" in " ".join(result.notes)
 
 
-def test_another_task_is_no_fault_and_a_quick_operator_is_not_cut_short(tmp_path):
-    domains = {
-        "usual": as_episodes(ROBOT.episodes),
-        "long": as_episodes(pick_and_place(12, seed=1, steps=300), task="another"),
-        "quick": as_episodes(pick_and_place(10, seed=2, steps=45)),
-    }
-    assert not dropped(audit(tmp_path, domains))
-
-
-def test_a_source_in_smaller_units_is_not_taken_for_copies(tmp_path):
-    large = [(500 * action, 500 * state) for action, state in pick_and_place(12, seed=1)]
-    small = [*ROBOT.episodes, FAULTS["copy"](*ROBOT.episodes[0], ROBOT, np.random.default_rng(0))]
-    result = audit(tmp_path, {"large": as_episodes(large, task=""), "small": as_episodes(small, task="")})
-    assert set(dropped(result)) == {("small", 30)}
+def test_a_folder_of_failures_is_dropped(episodes, tmp_path):
+    write_lerobot(tmp_path / "lab/success", as_episodes(ROBOT.episodes[:3]))
+    write_lerobot(tmp_path / "lab/failure", as_episodes(ROBOT.episodes[3:5]))
+    rows = audit_robots(tmp_path / "lab").episodes.rows
+    assert sorted((row.domain, row.keep) for row in rows) == [("failure", False)] * 2 + [("success", True)] * 3
 
 
 def test_one_robot_at_a_higher_rate_is_not_slow(tmp_path):
     rates = {"usual": (ROBOT.episodes, 10), "fine": (pick_and_place(10, seed=1, steps=200), 20)}
-    sources = [write_lerobot(tmp_path / name, as_episodes(own), fps=fps) for name, (own, fps) in rates.items()]
-    assert not dropped(audit_robots(build(sources, tmp_path / "robots", robot=["arm"])))
+    sources = [write_lerobot(tmp_path / name, as_episodes(pairs), fps=fps) for name, (pairs, fps) in rates.items()]
+    assert {row.verdict for row in audit_robots(build(sources, tmp_path / "robots", robot=["arm"])).episodes.rows} == {
+        "keep"
+    }
 
 
-def test_a_task_may_hold_its_gripper_apart_from_the_target_and_rest_a_camera(tmp_path):
-    rng, usual, wide = np.random.default_rng(0), pick_and_place(20, steps=40), pick_and_place(10, seed=1, steps=40)
-    for action, state in wide:
-        action[4:-2, 2], state[:, 2] = 1, 0.3 * (np.arange(len(state)) > 5)
-    episodes = as_episodes(usual) + as_episodes(wide, task="carry the box")
-    for episode in episodes:
-        views = rng.integers(50, 255, (len(episode["state"]), 4, 4, 3), np.uint8).repeat(8, 1).repeat(8, 2)
-        episode["images"] = {"wrist": views if episode["task"] == "lift" else views[:1].repeat(len(views), 0)}
-    rows = dropped(audit(tmp_path, {"a": episodes})).values()
-    assert not {"offset", "frozen video"} & {check for row in rows for check in row.checks}
+def test_checks_that_cannot_be_made_are_named_and_drop_nothing():
+    blind = [{"action": episode["action"]} for episode in steer(12, 0.1, seed=0)]
+    rare = [episode | {"task": f"task {n}"} for n, episode in enumerate(as_dicts(ROBOT.episodes))]
+    result = audit_robots({"blind": blind, "few": steer(3, 0.1, seed=1), "rare": rare})
+    assert {row.verdict for row in result.episodes.rows} == {"keep"}
+    notes = " ".join(result.notes)
+    for note in ("12 episodes of blind, since no state", "3 episodes of few, since their robot", "30 episodes of rare"):
+        assert note in notes
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3, 5, 12])
+@pytest.mark.filterwarnings("error")
+def test_very_short_episodes_are_judged_too(steps, tmp_path):
+    episodes = filmed([(action[30:][:steps], state[30:][:steps]) for action, state in ROBOT.episodes[:11]])
+    assert not with_verdict(audit(episodes, output_dir=tmp_path), "drop")
+    assert not with_verdict(audit(episodes[:1] + filmed(pick_and_place(10, seed=1, steps=30))), "drop")
+
+
+@pytest.mark.parametrize("fault", [FAULTS["wandering"], UNFORESEEN["tremor"]])
+def test_the_score_ranks_unskilled_episodes_lowest(fault):
+    episodes, planted = plant(ROBOT, {"fault": fault}, 0.2, seed=0)
+    rows = sorted(audit(episodes).episodes.rows, key=lambda row: row.score)
+    assert all(planted[row.episode_index] and row.keep for row in rows[:6])
 
 
 def test_a_smooth_motion_is_matched_at_its_true_lag():
     ramp = np.tanh(np.linspace(-3, 3, 104))[:, None]
-    assert _peak(_fit_by_lag(ramp[4:], ramp[:-4], 2))[0] == pytest.approx(4, abs=0.2)
+    assert LagCurve(ramp[4:], ramp[:-4], 20).lag == pytest.approx(4, abs=0.2)
 
 
-@pytest.mark.parametrize(("source", "faulty"), [("hdf5_franka", {11, 16}), ("rlds_bridge", set())])
-def test_small_real_datasets_lose_only_copies_and_episodes_in_which_the_robot_stands(
-    shared_data, tmp_path, source, faulty
-):
-    rows = dropped(audit_robots(build([shared_data / "robots" / source], tmp_path / "robots", no_images=True)))
-    assert {number for (_, number), row in rows.items() if row.checks != ["copy"]} == faulty
-
-
-def test_checks_that_cannot_be_made_are_named_and_drop_nothing(tmp_path):
-    blind = [{"action": episode["action"]} for episode in steer(12, 0.1, seed=0)]
-    rare = [episode | {"task": f"task {n}"} for n, episode in enumerate(as_episodes(ROBOT.episodes))]
-    result = audit(tmp_path, {"blind": blind, "few": steer(3, 0.1, seed=1), "rare": rare})
-    assert not dropped(result)
-    notes = " ".join(result.notes)
-    assert all(re.search(note, notes) for note in (r"12 of blind\): no state", r"3 of few\): the robot", "30 of rare"))
-
-
-@pytest.fixture(scope="module")
-def filmed(tmp_path_factory):
-    episodes = as_episodes(pick_and_place(12, steps=40), task="</script><b>lift")
-    for number, episode in enumerate(episodes):
-        scene = gaussian_filter1d(np.random.default_rng(number).uniform(0, 255, (len(episode["state"]), 4, 4, 3)), 1, 0)
-        episode["images"] = {"top": scene.astype(np.uint8).repeat(8, 1).repeat(8, 2)}
-    episodes[3]["images"]["top"][10:] = episodes[3]["images"]["top"][10]
-    episodes[5]["images"]["top"][20:] = 0
-    # A script repeats its numbers in another scene.
-    episodes[7] |= {key: episodes[6][key] for key in ("action", "state")}
-    episodes[7]["images"] = {"top": 255 - episodes[6]["images"]["top"]}
-    return built_dataset(tmp_path_factory.mktemp("filmed"), {"arm": episodes})
-
-
-def test_the_command_finds_bad_video_writes_both_files_and_changes_nothing(filmed, cli, tmp_path):
-    before = contents(filmed.stored.path)
-    result = cli("robots", "audit", filmed.stored.path, "--output_dir", tmp_path)
-    assert "arm: leave out 2 of 12 episodes (1 frozen video, 1 black video)" in result.out
-    assert contents(filmed.stored.path) == before
-    with (tmp_path / "episodes.csv").open() as file:
-        rows = list(csv.DictReader(file))
-    assert list(rows[0])[:6] == ["domain", "episode_index", "source_episode", "keep", "reasons", "score"]
-    assert [row["keep"] for row in rows] == ["false" if number in (3, 5) else "true" for number in range(12)]
-
-    page = (tmp_path / "report.html").read_text()
-    data = json.loads(re.search(r'id="data">(.*?)</script>', page)[1])
-    flagged = [row[-1] for row in data["rows"] if row[-1]]
-    assert [(len(details["traces"]), len(details["frames"])) for details in flagged] == [(6, 4)] * 2
-    assert "http" not in page.replace("http://www.w3.org/2000/svg", "")
-
-
-def test_an_edited_table_is_not_overwritten(filmed, tmp_path):
-    audit_robots(filmed, tmp_path)
-    (file := tmp_path / "episodes.csv").write_text(file.read_text().replace("false", "true"))
-    with pytest.raises(LilymixError, match="was changed after"):
-        audit_robots(filmed, tmp_path)
-
-
-@pytest.mark.parametrize("name", human_data.DATASETS)
-def test_faults_in_human_demonstrations(shared_data, tmp_path, monkeypatch, name):
-    monkeypatch.setattr(human_data, "DATA", shared_data)
-    data = human_data.load(name, tmp_path)
-    episodes, planted = plant(data.robot, FAULTS, 0.3, seed=0)
-    rows = audit_robots(data.build(episodes, tmp_path)).episodes.rows
-    faulty, left_out = np.array([(bool(planted[row.source_episode]), not row.keep) for row in rows]).T
-    assert left_out[faulty].mean() >= 0.9 and left_out[~faulty].mean() <= 0.03
+def test_the_manual_lists_every_check_with_its_effect_and_threshold():
+    listed = re.findall(r"(?m)^\| `(\w+)` \| (\w+) \|.*\| *(-?[\d.]*)[^|]*\|$", (ROOT / "docs/checks.md").read_text())
+    assert {name: (effect, float(number or 0)) for name, effect, number in listed} == {
+        name: (check.effect, check.threshold) for name, check in CHECKS.items()
+    }

@@ -61,10 +61,11 @@ def learn_mixture(dataset: StrPath | RobotDataset, args: LearnConfig | None = No
     args.resolved(robots)  # refuses settings under which the policies would see nothing
     target = open_target(args.target, robots) if args.target else None
     table = None if args.episodes is None and args.method == "default" else episode_table(args.episodes)
+    unused = [name for name, share in zip(robots.domains, prior * caps, strict=True) if not share]
     inputs = {
         "dataset": robots.digest,
         "prior": prior,
-        "episodes": table and table.rows,
+        "episodes": table.rows if table else unused,
         "target": target and target.digest,
     }
     given_prior = args.prior not in ("size", "equal")
@@ -73,7 +74,7 @@ def learn_mixture(dataset: StrPath | RobotDataset, args: LearnConfig | None = No
         if run.finished:
             return MixtureWeights.from_pretrained(run.output.path)
         _check_backbone(args.resolved(robots))
-        table, notes = _audit(robots, run) if table is None else (table, [])
+        table, notes = _audit(robots, unused, run) if table is None else (table, [])
         selection = select_episodes(robots, table)
         kept_shares = np.array([selection.kept_share(name) for name in robots.domains])
         if not (prior := prior * kept_shares).any():
@@ -104,11 +105,12 @@ def learn_mixture(dataset: StrPath | RobotDataset, args: LearnConfig | None = No
     return mixture
 
 
-def _audit(dataset: RobotDataset, run: TrainingRun) -> tuple[EpisodeTable, list[str]]:
+def _audit(dataset: RobotDataset, unused: list[str], run: TrainingRun) -> tuple[EpisodeTable, list[str]]:
     def audit() -> bytes:
         logger.info("Auditing the episodes. `--episodes all` keeps them all.")
-        result = audit_robots(dataset)
-        return json.dumps([{name: result.episodes.columns(name) for name in dataset.domains}, result.notes]).encode()
+        result = audit_robots(dataset, unused_domains=unused)
+        columns = {name: result.episodes.columns(name) for name in dataset.domains}
+        return json.dumps([columns, result.describe_groups() + result.notes]).encode()
 
     columns, notes = json.loads(run.compute_once(run.scratch / "audit.json", audit))
     for note in notes:

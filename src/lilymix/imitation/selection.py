@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from lilymix.errors import LilymixError
 from lilymix.mixing.weights import MixtureWeights
 from lilymix.robots.dataset import RobotDataset
-from lilymix.robots.episode_table import EpisodeRow, EpisodeTable, action_digest
+from lilymix.robots.episode_row import EpisodeRow
+from lilymix.robots.episode_table import EpisodeTable, action_digest
 from lilymix.textfiles import StrPath
 
 logger = logging.getLogger(__name__)
 
-EPISODES_HELP = "An audit's episodes.csv, whose `keep` column is followed, or `all`."
+EPISODES_HELP = "An audit's episodes.csv, whose `keep` and steps to skip are followed, or `all`."
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,12 @@ class EpisodeSelection:
     table: EpisodeTable
 
     def kept_share(self, name: str) -> float:
-        return self.kept.domains[name].size() / self.whole.domains[name].size() if name in self.kept.domains else 0.0
+        """Of the domain's training steps, those that are neither left out nor skipped."""
+        return (
+            float(self.kept.trained_rows(name).sum() / self.whole.domains[name].size())
+            if name in self.kept.domains
+            else 0.0
+        )
 
     def scores(self, name: str) -> dict[int, float]:
         return {row.episode_index: row.score for row in self.table.by_domain.get(name, ()) if row.score is not None}
@@ -40,14 +46,20 @@ def episode_table(episodes: StrPath | None, weights: MixtureWeights | None = Non
 def select_episodes(dataset: RobotDataset, table: EpisodeTable) -> EpisodeSelection:
     rows: list[EpisodeRow] = []
     episodes = {}
+    kept_ranges = {}
     for name, domain in dataset.domains.items():
-        matched = table.match(domain, _digests(dataset, name)) if table.rows or table.file else {}
+        matched = table.match(domain, _digests(dataset, name), dataset.domains) if table.rows or table.file else {}
         rows += matched.values()
+        if skipping := [row for row in matched.values() if row.keep and row.skipped_steps()]:
+            kept_ranges[name] = {row.episode_index: row.kept_ranges() for row in skipping}
+            steps = sum(row.skipped_steps() for row in skipping)
+            logger.info("%s: skipping %s steps in which nothing happens.", name, f"{steps:,}")
         episodes[name] = {
             split: listed.only({index for index in listed.index if index not in matched or matched[index].keep})
             for split, listed in domain.episodes.items()
         }
-    selection = EpisodeSelection(dataset, dataset.select(episodes, restate=True), EpisodeTable(rows))
+    kept = dataset.select(episodes, restate=True)
+    selection = EpisodeSelection(dataset, kept.skipping(kept_ranges) if kept_ranges else kept, EpisodeTable(rows))
     for name in dataset.domains:
         if summary := selection.table.summary(name):
             logger.info("%s: leaving out %s.", name, summary)

@@ -11,9 +11,9 @@ from PIL import Image
 from scipy.cluster.vq import kmeans2
 from tqdm.auto import tqdm
 
-from lilymix.robots.checks.episodes import frames_at
 from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.domain import EpisodeList
+from lilymix.robots.stored_frames import frames_at
 
 FRAMES = 8
 

@@ -82,6 +82,7 @@ def make_subset(
         results={f"training steps kept of {name}": f"{kept[name]} of {size}" for name, size in sizes.items()},
     )
     how = {"fraction": fraction, "seed": seed, "cut_from": cut_from(source, chosen)}
+    how["kept_ranges"] = {name: list(ranges.items()) for name, ranges in selection.kept.kept_ranges.items()}
     on_main_process(lambda: write_episodes(selection.kept, chosen, output_dir, probabilities, record, how).name)
     return Subset(RobotDataset(Path(output_dir)), probabilities, sizes, kept)
 

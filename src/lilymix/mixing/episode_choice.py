@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike
 from lilymix.errors import LilymixError
 from lilymix.hub.loaded import Rows, sequences
 from lilymix.mixing.weights import MixtureWeights
-from lilymix.robots.episode_table import EpisodeTable, action_digest
+from lilymix.robots.episode_row import SKIPS, EpisodeRow
+from lilymix.robots.episode_table import EpisodeTable, Present, action_digest
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,15 @@ class KnownEpisode:
     steps: int | None
     keep: bool
     held_out: bool
+    skips: dict[str, Any]
+    """Those of its cells in episodes.csv that mark steps to skip."""
+
+    def trained_rows(self, rows: np.ndarray) -> np.ndarray:
+        """Of its `rows` in somebody's dataset. The marks hold only while it has the steps that were audited."""
+        if not self.skips or len(rows) != self.steps:
+            return rows
+        marked = EpisodeRow(self.domain, self.index or 0, self.number, self.keep, steps=self.steps, **self.skips)
+        return np.concatenate([rows[start:stop] for start, stop in marked.kept_ranges()])
 
 
 @dataclass(frozen=True)
@@ -47,12 +57,15 @@ def known_episodes(mixture: MixtureWeights, name: str, table: EpisodeTable | Non
     known = []
     for domain in siblings:
         about = mixture.domains.get(domain, {})
+        contents = _records(about.get("contents", {}))
         if table is None:
             selected = _records(about.get("episodes", {}))
         else:
-            fields = ("episode_index", "source_episode", "digest", "steps", "keep")
-            selected = [{key: getattr(row, key) for key in fields} for row in table.by_domain.get(domain, ())]
-        contents = _records(about.get("contents", {}))
+            present = [
+                Present(row["episode_index"], row.get("source_episode"), None, row["digest"]) for row in contents
+            ]
+            rows = table.rows_of(domain, present, mixture.domains) if present else table.by_domain.get(domain, [])
+            selected = [{key: getattr(row, key) for key in (*Present._fields, "keep", *SKIPS)} for row in rows]
         by_index = {row["episode_index"]: row for row in contents}
         held_out = {row["digest"] for row in contents if row["held_out"]}
         for row in selected or contents:
@@ -69,6 +82,7 @@ def known_episodes(mixture: MixtureWeights, name: str, table: EpisodeTable | Non
                     steps=facts.get("steps"),
                     keep=facts.get("keep", True),
                     held_out=facts.get("held_out", False),
+                    skips={key: facts[key] for key in SKIPS if facts.get(key)},
                 )
             )
     return known

@@ -109,7 +109,8 @@ def has_column(data: Any, name: str) -> bool:
 def _column(dataset: Any, name: str, what: str) -> np.ndarray:
     if isinstance(dataset, RobotSteps):
         tables = (table for part in dataset.parts for table in dataset.dataset.tables(*part, [name]))
-        return np.concatenate([table[name].to_numpy() for table in tables])[dataset.rows]
+        trained = np.concatenate([dataset.dataset.trained_rows(*part) for part in dataset.parts])
+        return np.concatenate([table[name].to_numpy() for table in tables])[trained][dataset.rows]
     if not isinstance(dataset, datasets.Dataset):
         raise LilymixError(f"`{what}` can name a column only in a datasets.Dataset. Give one value per example.")
     check_names([name], dataset.column_names, "column", "the training set")

@@ -38,7 +38,8 @@ class MixtureSampler(torch.utils.data.Sampler[int]):
     ```
 
     An episode is recognised by its actions, so a source may have been renumbered since the weights were learned.
-    Validation episodes are never drawn, nor those of another domain that was cut from the same source.
+    Validation episodes are never drawn, nor those of another domain that was cut from the same source, nor the steps
+    that the audit marked to be skipped.
 
     Each process of `torch.distributed` gets its own draws, and each epoch new ones. To resume, call `set_epoch`. In a
     program that has an `Accelerator`, the epoch is left whole for `accelerator.prepare` to split.
@@ -152,7 +153,7 @@ def _kept_examples(
         fate = f"are left out, as they may be of another part of {source}" if is_source else "are drawn unaudited"
         logger.warning("%s episodes of %s are new to the weights, and %s.", f"{unknown:,}", name, fate)
     kept = [
-        episode.rows
+        match.trained_rows(episode.rows) if match and not keep_all else episode.rows
         for episode, match in zip(found, matches, strict=True)
         if (match.domain == name and not match.held_out and (match.keep or keep_all) if match else not is_source)
     ]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 
 import cv2
@@ -76,10 +77,14 @@ def _copy_frames(dataset: RobotDataset, parts: Sequence[tuple[str, str]], path: 
     lengths = []
     with path.open("wb") as file:
         for name, split in parts:
-            if not (camera := dataset.domains[name].primary_camera):
-                lengths.append(np.zeros(dataset.domains[name].size(split), np.int64))
-            for table in dataset.tables(name, split, [camera]) if camera else ():
-                lengths.append(np.array([file.write(image["bytes"]) for image in table[camera].to_pylist()]))
+            trained = dataset.trained_rows(name, split)
+            if camera := dataset.domains[name].primary_camera:
+                images = (
+                    image for table in dataset.tables(name, split, [camera]) for image in table[camera].to_pylist()
+                )
+                lengths.append(np.array([file.write(image["bytes"]) for image in compress(images, trained)]))
+            else:
+                lengths.append(np.zeros(trained.sum(), np.int64))
         file.flush()
         os.fsync(file.fileno())
     return np.cumsum(np.concatenate(lengths), dtype=np.int64)

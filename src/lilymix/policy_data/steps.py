@@ -41,17 +41,19 @@ class PaddedRows:
         """(*rows.shape, width), where no row is wider."""
         if len(self._arrays) == 1 and width == self.width:
             return self._arrays[width][rows]
-        parts, values = np.searchsorted(self._ends, rows, side="right"), np.zeros((*rows.shape, width), np.float32)
-        for own in np.unique(self._widths[parts]):
-            places = self._widths[parts] == own
-            values[places, :own] = self._arrays[own][rows[places] + self._shifts[parts[places]]]
+        parts = np.searchsorted(self._ends, rows, side="right")
+        values = np.zeros((*rows.shape, width), np.float32)
+        for stored in np.unique(self._widths[parts]):
+            places = self._widths[parts] == stored
+            values[places, :stored] = self._arrays[stored][rows[places] + self._shifts[parts[places]]]
         return values
 
 
 class RobotSteps(torch.utils.data.Dataset):
     """The steps of a robot dataset in raw units, read a whole batch at a time (collate with `keep_batch`).
 
-    Actions and states are held in memory, and a batch's are padded to the widest domain. Frames stay on disk. It has:
+    Actions and states are held in memory, and a batch's are padded to the widest domain. Frames stay on disk. The
+    steps that the dataset skips are left out, so a history or a chunk runs on across a pause. A batch has:
 
     - `domain_ids` (B,), indices into `names`;
     - `actions` (B, horizon, A), in which an episode's last action repeats past its end;
@@ -89,8 +91,13 @@ class RobotSteps(torch.utils.data.Dataset):
         self.history, self.horizon, self.goal, self.augment, self.seed = history, horizon, goal, augment, seed
         self.parts = [(name, split) for name in self.names for split in splits if dataset.domains[name].size(split)]
 
-        episodes = [dataset.domains[name].episodes[split].steps for name, split in self.parts]
-        counts, lengths = [len(part) for part in episodes], np.array([n for part in episodes for n in part], np.int64)
+        trained = {part: dataset.trained_rows(*part) for part in self.parts}
+        episodes = [
+            np.add.reduceat(trained[name, split], dataset.domains[name].episodes[split].starts, dtype=np.int64)
+            for name, split in self.parts
+        ]
+        counts = [len(part) for part in episodes]
+        lengths = np.concatenate(episodes)
         self.episode_ends = np.cumsum(lengths)
         self.episode_starts = self.episode_ends - lengths
         numbers = {name: number for number, name in enumerate(self.names)}
@@ -113,8 +120,9 @@ class RobotSteps(torch.utils.data.Dataset):
                 self.notes.append(f"The actions of {record.name} copy the state, so each step took the next one's.")
                 logger.info("%s", self.notes[-1])
             self.episode_digests += [numbers_digest(*episode) for episode in read]
-            actions.append(np.concatenate([next_actions(action) if shifted else action for action, _ in read]))
-            states.append(np.concatenate([state[:, : record.state_width * use_state] for _, state in read]))
+            kept = np.concatenate([mask for (name, _), mask in trained.items() if name == record.name])
+            actions.append(np.concatenate([next_actions(action) if shifted else action for action, _ in read])[kept])
+            states.append(np.concatenate([state[:, : record.state_width * use_state] for _, state in read])[kept])
         self.actions, self.states = PaddedRows(actions), PaddedRows(states)
 
         self.frames = None

@@ -1,62 +1,148 @@
-"""`robots audit`: find the episodes that a policy should not be trained on."""
+"""`robots audit`: find the episodes that are broken, those worth a look, and the steps in which nothing happens."""
 
-from dataclasses import dataclass
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
+from lilymix.errors import LilymixError, format_list
+from lilymix.hub.loaded import is_loaded
 from lilymix.hub.output import OutputFolder
-from lilymix.robots.checks.judging import judge_dataset
+from lilymix.robots.checks.check import Check
+from lilymix.robots.checks.episodes import group_by
+from lilymix.robots.checks.judging import Judgment
+from lilymix.robots.checks.loading import BuiltEpisodes, RawEpisodes, film_frames
 from lilymix.robots.checks.report import AuditReport
-from lilymix.robots.dataset import RobotDataset
-from lilymix.robots.episode_table import EpisodeRow, EpisodeTable, action_digest
-from lilymix.textfiles import StrPath
+from lilymix.robots.checks.result import AuditFinding, AuditResult, audit_findings, episode_row
+from lilymix.robots.checks.table import CHECKS
+from lilymix.robots.dataset import RobotDataset, is_built
+from lilymix.robots.episode_row import COLUMNS, SKIPS, EpisodeRow
+from lilymix.robots.episode_table import EpisodeTable, Present
+from lilymix.robots.loaded import LoadedRobots
+from lilymix.robots.reading import open_sources
+from lilymix.robots.settings import RobotsSettings
+from lilymix.robots.sources.source import Source
+from lilymix.textfiles import StrPath, check_names
 
 KIND = "robots-audit"
-EPISODES_FILE, REPORT_FILE = "episodes.csv", "report.html"
+EPISODES_FILE = "episodes.csv"
+REPORT_FILE = "report.html"
+
+Part = RawEpisodes | BuiltEpisodes
 
 
-@dataclass(frozen=True)
-class AuditResult:
-    """A row for each episode, and `notes` on the checks that could not be made."""
-
-    episodes: EpisodeTable
-    notes: list[str]
-
-
-def audit_robots(dataset: StrPath | RobotDataset, output_dir: StrPath | None = None) -> AuditResult:
-    """Judge each episode against those of the same robot and task. The dataset is never changed.
+def audit_robots(
+    dataset: Any,
+    output_dir: StrPath | None = None,
+    settings: RobotsSettings | None = None,
+    checks: Mapping[str, Check] | Iterable[Check | str] | None = None,
+    episodes: StrPath | None = None,
+    unused_domains: Collection[str] = (),
+) -> AuditResult:
+    """Give each episode a verdict, `keep`, `review` or `drop`, and mark its steps to skip. The data are never changed.
 
     ```python
     from lilymix import audit_robots
 
-    for row in audit_robots("robots", "audit").episodes.rows:
-        if not row.keep:
-            print(row.domain, row.episode_index, row.reasons)
+    table = audit_robots("demos", "audit").to_pandas()
+    print(table[table.verdict != "keep"][["source_file", "source_episode", "verdict", "reasons"]])
     ```
 
     Args:
+        dataset: Whatever `build_robots` takes, a built dataset, or what `load_dataset` returns for one.
         output_dir: Where to write episodes.csv and report.html. By default nothing is written.
+        settings: How to read raw sources.
+        checks: By default all. Give what `choose_checks` returns, or a list of checks and names of checks.
+        episodes: An episodes.csv whose `keep` and steps to skip overrule the audit's.
+        unused_domains: Domains that will not be trained on. Of two copies, one elsewhere survives.
     """
-    robots = dataset if isinstance(dataset, RobotDataset) else RobotDataset(dataset)
+    chosen = _resolve(checks)
+    decided = None if episodes is None else EpisodeTable.read_csv(episodes)
+    parts = _open(dataset, replace(settings or RobotsSettings(), keep_non_finite=True))
     if output_dir is None:
-        return _audit(robots, None)
-    with OutputFolder(output_dir, KIND, (EPISODES_FILE, REPORT_FILE), [robots.stored.path]) as output:
-        result = _audit(robots, report := AuditReport(robots))
+        return _audit(parts, chosen, decided, unused_domains, None)
+    paths = [part.source.path for part in parts if isinstance(part, RawEpisodes)]
+    paths += [part.dataset.stored.path for part in parts if isinstance(part, BuiltEpisodes) and part.is_stored]
+    with OutputFolder(output_dir, KIND, (EPISODES_FILE, REPORT_FILE), paths) as output:
+        report = AuditReport(output.stage)
+        result = _audit(parts, chosen, decided, unused_domains, report)
         result.episodes.write_csv(output.stage / EPISODES_FILE)
-        (output.stage / REPORT_FILE).write_text(report.render(result.notes), encoding="utf-8")
+        page = report.render(format_list(dict.fromkeys(part.name for part in parts), 3), result)
+        (output.stage / REPORT_FILE).write_text(page, encoding="utf-8")
         output.commit()
     return result
 
 
-def _audit(dataset: RobotDataset, report: AuditReport | None) -> AuditResult:
-    rows, all_notes = [], []
-    for episodes, notes in judge_dataset(dataset):
-        all_notes += notes
+def _resolve(checks: Mapping[str, Check] | Iterable[Check | str] | None) -> list[Check]:
+    """A later check takes the place of an earlier one of the same name."""
+    given = list(CHECKS.values() if checks is None else checks.values() if isinstance(checks, Mapping) else checks)
+    check_names([check for check in given if isinstance(check, str)], CHECKS, "check", "checks")
+    by_name = {check.name: check for check in (CHECKS[each] if isinstance(each, str) else each for each in given)}
+    if taken := by_name.keys() & set(COLUMNS):
+        raise LilymixError(f"A check cannot be called {min(taken)}, which is a column of {EPISODES_FILE}.")
+    return list(by_name.values())
+
+
+def _open(data: Any, settings: RobotsSettings) -> list[Part]:
+    built: list[RobotDataset] = []
+    sources: Sequence[Source] = []
+    if isinstance(data, RobotDataset):
+        built = [data]
+    elif is_loaded(data):
+        built = [LoadedRobots(data)]
+    elif isinstance(data, Mapping):
+        sources = open_sources(data, settings)
+    else:
+        given = [data] if isinstance(data, str | os.PathLike | Source) else list(data)
+        paths = [each for each in given if not isinstance(each, Source)]
+        built = [RobotDataset(path) for path in paths if is_built(path)]
+        raw = [path for path in paths if not is_built(path)]
+        sources = [each for each in given if isinstance(each, Source)] + (open_sources(raw, settings) if raw else [])
+    parts: list[Part] = [BuiltEpisodes(d, domain, settings.num_proc) for d in built for domain in d.domains.values()]
+    names = [domain for dataset in built for domain in dataset.domains] + [source.name for source in sources]
+    if repeated := [group[0] for group in group_by(names, str) if len(group) > 1]:
+        raise LilymixError(f"Two of the inputs have a domain named {repeated[0]}. Audit them one at a time.")
+    return parts + [RawEpisodes(source, settings, alone=len(names) == 1) for source in sources]
+
+
+def _audit(
+    parts: list[Part],
+    checks: list[Check],
+    decided: EpisodeTable | None,
+    unused_domains: Collection[str],
+    report: AuditReport | None,
+) -> AuditResult:
+    """Only the episodes of one pair of widths are in memory at a time."""
+    most_film_frames = film_frames(sum(part.clips for part in parts)) if report else 0
+    rows: list[list[EpisodeRow]] = [[] for _ in parts]
+    findings: list[AuditFinding] = []
+    notes: list[str] = []
+    for numbers in group_by(range(len(parts)), lambda number: parts[number].widths):
+        read = {number: parts[number].read(most_film_frames, notes) for number in numbers}
+        # Of equal episodes the first survives, so a curated subset goes before its whole.
+        sources = group_by((episode for part in read.values() for episode in part), lambda e: e.layout.source)
+        sources.sort(key=lambda episodes: (len(episodes), episodes[0].layout.source))
+        judgment = Judgment([episode for source in sources for episode in source], checks, unused_domains)
+        for number, episodes in read.items():
+            rows[number] = [episode_row(judgment, episode) for episode in episodes]
+        findings += audit_findings(judgment)
+        notes += judgment.notes
         if report:
-            report.add(episodes)
-        for e in episodes:
-            reasons = " ".join(f"{fault.check.capitalize()}: {fault.reason}" for fault in e.faults)
-            verdict = not e.faults, reasons, e.score
-            rows.append(
-                EpisodeRow(e.domain.name, e.index, e.source_episode, *verdict, len(e.action), action_digest(e.action))
-            )
-    order = {name: position for position, name in enumerate(dataset.domains)}
-    return AuditResult(EpisodeTable(sorted(rows, key=lambda row: (order[row.domain], row.episode_index))), all_notes)
+            report.add(judgment)
+    table = EpisodeTable([row for part in rows for row in part])
+    described = {check.name: check.description for check in checks}
+    return AuditResult(_overrule(table, decided) if decided else table, findings, notes, described)
+
+
+def _overrule(table: EpisodeTable, decided: EpisodeTable) -> EpisodeTable:
+    matched = {}
+    for domain, rows in table.by_domain.items():
+        present = [Present(row.episode_index, row.source_episode, row.steps, row.digest) for row in rows]
+        matched[domain] = decided.match_episodes(domain, present, table.by_domain)
+    rows = []
+    for row in table.rows:
+        decision = matched[row.domain][row.episode_index]
+        skips = {name: getattr(decision, name) for name in SKIPS}
+        says_skips = decision.skip_first is not None or decision.skip_last is not None or decision.skip_pauses
+        rows.append(replace(row, keep=decision.keep, **skips if says_skips else {}))
+    return EpisodeTable(rows)

@@ -1,7 +1,8 @@
 """Open a built robot dataset."""
 
 import copy
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import groupby
@@ -17,13 +18,15 @@ import pyarrow.parquet as pq
 
 from lilymix.errors import LilymixError, first_line
 from lilymix.fingerprints import digest
-from lilymix.hub.stored import StoredDataset, open_dataset
+from lilymix.hub.locations import hub_reference, locate
+from lilymix.hub.output import CARD
+from lilymix.hub.stored import StoredDataset, open_dataset, read_card_header
 from lilymix.hub.upload import PushResult
 from lilymix.hub.work_folder import work_folder
 from lilymix.robots.action_kinds import Steps
 from lilymix.robots.domain import Domain, EpisodeList
 from lilymix.robots.statistics import Moments, Statistics
-from lilymix.textfiles import check_names, read_json
+from lilymix.textfiles import StrPath, check_names, read_json
 
 KIND = "robots"
 # Where the sources were found. It lies in the work folder, since local paths must not be published with the dataset.
@@ -40,6 +43,9 @@ class RobotDataset:
     ```
     """
 
+    # By domain and `episode_index`, the starts and stops of the steps to train on, where some are to be skipped.
+    kept_ranges: Mapping[str, Mapping[int, Sequence[Sequence[int]]]] = {}
+
     def __init__(self, source: str | PathLike[str]) -> None:
         self.stored = open_dataset(source, KIND)
         self.name: str = self.stored.name
@@ -51,6 +57,8 @@ class RobotDataset:
         except (KeyError, TypeError, ValueError) as error:
             raise LilymixError(f"The metadata of {source} is damaged ({error!r}). Build the dataset again.") from error
         self.weights: dict[str, float] | None = self.metadata.get("weights")
+        carried = (self.metadata.get("subset") or {}).get("kept_ranges", {})
+        self.kept_ranges = {name: dict(episodes) for name, episodes in carried.items()}
         self._stored_as = {name: (self.stored, domain) for name, domain in self.domains.items()}
         self._row_groups: dict[tuple[Path, str, str], tuple[list[tuple[Path, int]], np.ndarray]] = {}
 
@@ -89,6 +97,26 @@ class RobotDataset:
                 "want with `make_subset`, and push that."
             )
         return self.stored.push_to_hub(repo_id, private, token, revision)
+
+    def skipping(self, kept_ranges: Mapping[str, Mapping[int, Sequence[Sequence[int]]]]) -> Self:
+        """A view with the same rows, of which training takes only `kept_ranges` in the episodes that those name."""
+        view = copy.copy(self)
+        view.kept_ranges = kept_ranges
+        view.digest = digest(self.digest, kept_ranges)
+        return view
+
+    def trained_rows(self, name: str, split: str = "train") -> np.ndarray:
+        """(N,) false for the rows of a split that training skips."""
+        listed = self.domain(name).episodes[split]
+        trained = np.ones(sum(listed.steps), bool)
+        for index, start, steps in zip(listed.index, listed.starts.tolist(), listed.steps, strict=True):
+            ranges = self.kept_ranges.get(name, {}).get(index)
+            if ranges and ranges[0][0] < steps:  # a subset may hold only the start of an episode
+                episode = trained[start : start + steps]
+                episode[:] = False
+                for first, beyond in ranges:
+                    episode[first:beyond] = True
+        return trained
 
     def source_locations(self) -> dict[str, list[str]]:
         """By source, its format and paths, if the dataset was built on this machine."""
@@ -177,6 +205,17 @@ class RobotDataset:
                 values[row : row + len(table)] = to_matrix(table[column])
             row += len(table)
         return action, state
+
+
+def is_built(argument: StrPath) -> bool:
+    """Whether a path or Hub id is a dataset that lilymix wrote, and not a raw source."""
+    if not hub_reference(argument) and not os.path.isdir(argument):  # noqa: PTH112 (it may be NAME=SOURCE, of any length)
+        return False
+    folder = locate(argument, "dataset", [CARD])
+    try:
+        return {"lilymix", "configs"} <= read_card_header(folder).keys()
+    except LilymixError:  # a lab's own README, in any encoding
+        return False
 
 
 def to_matrix(column: pa.ChunkedArray) -> np.ndarray:

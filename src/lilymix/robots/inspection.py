@@ -3,17 +3,13 @@
 import os
 from collections.abc import Mapping, Sequence
 
-from lilymix.errors import LilymixError, format_list
-from lilymix.hub.locations import hub_reference, locate
-from lilymix.hub.output import CARD
-from lilymix.hub.stored import read_card_header
-from lilymix.robots.dataset import RobotDataset
+from lilymix.errors import format_list
+from lilymix.robots.dataset import RobotDataset, is_built
 from lilymix.robots.domain import Domain
 from lilymix.robots.planning.domains import plan_sources
 from lilymix.robots.reading import open_sources
 from lilymix.robots.settings import RobotsSettings
 from lilymix.robots.sources.arguments import SourceArguments
-from lilymix.textfiles import StrPath
 
 _NUMERIC = ("episodes", "steps", "validation", "full size", "Hz", "action", "state")
 
@@ -31,7 +27,7 @@ def inspect_robots(sources: SourceArguments, settings: RobotsSettings | None = N
     if isinstance(sources, Mapping):
         return _plan(sources, settings)
     arguments = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
-    built = [argument for argument in arguments if _is_built(argument)]
+    built = [argument for argument in arguments if is_built(argument)]
     domains = [domain for argument in built for domain in RobotDataset(argument).domains.values()]
     if len(built) < len(arguments):
         domains += _plan([argument for argument in arguments if argument not in built], settings)
@@ -64,16 +60,6 @@ def format_findings(domains: Sequence[Domain]) -> str:
         lines += [f"{source}:", f"  action: {_keys(domain.action_names)}", f"  state: {_keys(domain.state_names)}"]
         lines += [f"  - {finding}" for finding in findings[source]]
     return "\n".join(lines)
-
-
-def _is_built(argument: StrPath) -> bool:
-    if not hub_reference(argument) and not os.path.isdir(argument):  # noqa: PTH112 (it may be NAME=SOURCE, of any length)
-        return False
-    folder = locate(argument, "dataset", [CARD])
-    try:
-        return {"lilymix", "configs"} <= read_card_header(folder).keys()
-    except LilymixError:  # a lab's own README, in any encoding
-        return False
 
 
 def _row(domain: Domain) -> dict[str, str]:

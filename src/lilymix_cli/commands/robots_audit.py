@@ -1,21 +1,42 @@
 """`lilymix robots audit`."""
 
+import argparse
 from pathlib import Path
+from typing import Any
 
 from lilymix.robots.audit import EPISODES_FILE, REPORT_FILE, audit_robots
+from lilymix.robots.checks.check import Check
+from lilymix.robots.checks.table import CHECKS, choose_checks
+from lilymix.robots.dataset import is_built
+from lilymix.robots.settings import RobotsSettings
 from lilymix_cli.parsing import CommandParser, command_line, say
 
 
+def add_check_flags(parser: CommandParser) -> None:
+    for_review = ", ".join(name for name, check in CHECKS.items() if check.effect == "review")
+    others = ", ".join(name for name, check in CHECKS.items() if check.effect != "review")
+    options: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "CHECK"}
+    parser.add_argument("--drop", **options, help=f"Drop what these checks mark for review: {for_review}.")
+    parser.add_argument("--skip", **options, help=f"Leave out checks: any of those, or {others}.")
+
+
+def chosen_checks(args: argparse.Namespace) -> dict[str, Check]:
+    return choose_checks(args.drop or (), args.skip or ())
+
+
 def main(argv: list[str]) -> None:
-    parser = CommandParser("robots audit")
-    parser.add_argument("dataset", metavar="DATASET", help="The output of `robots build`: a folder or a Hub id.")
+    parser = CommandParser("robots audit", RobotsSettings)
+    parser.add_argument(
+        "sources", nargs="+", metavar="[NAME=]SOURCE", help="A built dataset, or anything that `robots build` takes."
+    )
     parser.add_argument("--output_dir", default="audit", help="The folder for episodes.csv and report.html.")
-    (args,) = parser.parse(argv)
-    result, folder = audit_robots(args.dataset, args.output_dir), Path(args.output_dir)
-    for name, rows in result.episodes.by_domain.items():
-        summary = result.episodes.summary(name)
-        say(f"{name}: leave out {summary}" if summary else f"{name}: keep all {len(rows):,} episodes")
-    for note in result.notes:
-        say(note)
-    say(f"Wrote {folder / REPORT_FILE} and {folder / EPISODES_FILE}. Edit its `keep` column if you disagree, then:")
-    say(" ", command_line("mix", "learn", args.dataset, "--episodes", folder / EPISODES_FILE))
+    parser.add_argument("--episodes", metavar="FILE", help="An earlier episodes.csv, whose decisions are carried over.")
+    add_check_flags(parser)
+    settings, args = parser.parse(argv)
+    result = audit_robots(args.sources, args.output_dir, settings, chosen_checks(args), args.episodes)
+    for line in result.describe():
+        say(line)
+    folder = Path(args.output_dir)
+    say(f"\nWrote {folder / EPISODES_FILE} and {folder / REPORT_FILE}, where you can keep or drop each episode. Then:")
+    command = ("mix", "learn") if is_built(args.sources[0]) else ("robots", "clean")
+    say(" ", command_line(*command, *args.sources, "--episodes", folder / EPISODES_FILE))

@@ -11,7 +11,7 @@ from lilymix.imitation.named_weights import Weights, resolve_mixture
 from lilymix.imitation.selection import episode_table
 from lilymix.mixing.weights import MixtureWeights
 from lilymix.robots.dataset import RobotDataset
-from lilymix.robots.episode_table import EpisodeRow
+from lilymix.robots.episode_row import EpisodeRow
 from lilymix.textfiles import StrPath
 
 

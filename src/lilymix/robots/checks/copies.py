@@ -1,52 +1,94 @@
-"""Copies and near-copies, which count twice and are the most predictable data there is."""
+"""Copies, which count twice and are the most predictable data there is."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from lilymix.robots.action_kinds import Steps
-from lilymix.robots.checks.peers import resample, spread
+from lilymix.robots.checks.episodes import AuditedEpisode, group_by
+from lilymix.robots.checks.finding import Finding
+from lilymix.robots.checks.peers import Peers
+from lilymix.robots.checks.signals import spread
 
-_POINTS = 32
-_NEAR = 0.03  # root mean square, in deviations of each dimension
-_NEARER_THAN_USUAL = 0.1  # so that the episodes of a task which is always done alike are not all copies
-_NEARER_THAN_MOTION = 0.05  # the episode's own, since another source in smaller units has far larger numbers
 _PROJECTED = 10
+_OUTLINE_POINTS = 8
+_ROUNDING = 1e-5
+_NEARER_THAN_MOTION = 0.1  # so that episodes in which the robot hardly moves are not all copies
+# Consecutive values of noise differ by 1.4 of its deviations, and those of two takes' smooth difference by far less.
+_NOISY = 1.0
+_OTHER_SCENE = 12  # grey levels
 
 
-def find_copies(episodes: Sequence[Steps], look_alike: Callable[[int, int], bool]) -> Iterator[tuple[int, int, float]]:
-    """Each copy, its original and their distance. Of equals the first is the original, and otherwise the smoothest,
-    since noise and rounding roughen a copy. A tree over a projection finds the candidates without an all-pairs search.
-    """
-    scale = np.concatenate([spread([episode[part] for episode in episodes]) for part in (0, 1)])
-    if not (live := np.isfinite(scale)).any():
-        return
-    outlines, roughness = np.empty((len(episodes), _POINTS * live.sum()), np.float32), np.empty(len(episodes))
-    for number, episode in enumerate(episodes):
-        values = np.hstack(episode)[:, live] / scale[live]
-        outlines[number] = resample(values, 4 * _POINTS).reshape(_POINTS, 4, -1).mean(1).ravel()
-        roughness[number] = np.sqrt(abs(np.diff(values, 2, axis=0))).sum()  # the root lets small, steady noise count
-    outlines /= np.sqrt(outlines.shape[1])
-    rng = np.random.default_rng(0)
-    usual = np.quantile(
-        np.linalg.norm(
-            outlines[rng.integers(len(outlines), size=200)] - outlines[rng.integers(len(outlines), size=200)], axis=1
-        ),
-        0.75,
+def find_copies(peers: Peers, most_distance: float) -> Iterator[Finding]:
+    """Of equal `standing`, the smoothest is the original, since noise and rounding roughen a copy. Of exact copies, the
+    first in the training split is."""
+    scales = {}
+    for episodes in group_by(peers.episodes, lambda episode: episode.layout.source):
+        scales[episodes[0].layout.source] = np.concatenate(
+            [spread([episode.action for episode in episodes]), spread([episode.state for episode in episodes])]
+        )
+    for episodes in group_by(peers.episodes, lambda episode: (len(episode), episode.task)):
+        if len(episodes) > 1:
+            yield from _copies(episodes, scales, most_distance)
+
+
+def _copies(episodes: Sequence[AuditedEpisode], scales: dict[str, np.ndarray], most: float) -> Iterator[Finding]:
+    """Distances are in the deviations of the original's source, so no other source bears on them. A tree over a
+    projection finds the candidates without an all-pairs search."""
+    firsts = np.linspace(0, len(episodes[0]), min(_OUTLINE_POINTS, len(episodes[0])), endpoint=False).astype(int)
+    counts = np.diff(firsts, append=len(episodes[0]))[:, None]
+    outlines = np.array([np.add.reduceat(_numbers(episode), firsts) / counts for episode in episodes], np.float32)
+    projection = np.random.default_rng(0).normal(
+        0, (_PROJECTED * outlines[0].size) ** -0.5, (*outlines.shape[1:], _PROJECTED)
     )
-    motion = np.array([np.sqrt(_POINTS * own.reshape(_POINTS, -1).var(0).sum()) for own in outlines])
-    limits = np.minimum(_NEARER_THAN_USUAL * usual, _NEARER_THAN_MOTION * motion).clip(1e-6, _NEAR)
-    projected = outlines @ rng.normal(0, _PROJECTED**-0.5, (outlines.shape[1], _PROJECTED)).astype(np.float32)
-    tree = KDTree(projected)
-    undecided = np.isfinite(tree.query(projected, [2], distance_upper_bound=2 * limits.max())[0][:, 0])
-    for original in np.argsort(roughness, kind="stable").tolist():
-        if not undecided[original]:
+    near: dict[int, tuple[KDTree, np.ndarray]] = {}
+    for positions in group_by(range(len(episodes)), lambda position: episodes[position].layout.source):
+        scale = scales[episodes[positions[0]].layout.source]
+        tree = KDTree(np.tensordot(outlines, projection / scale[:, None]))
+        lonely = np.isinf(tree.query(tree.data[positions], [2], distance_upper_bound=2 * most)[0][:, 0])
+        near |= {position: (tree, scale) for position, alone in zip(positions, lonely, strict=True) if not alone}
+
+    def rank(position: int) -> tuple[int, float, bool]:
+        values = _numbers(episodes[position])
+        bends = abs(np.diff(values, 2, axis=0)) / values.std(0).clip(1e-12)
+        # The root lets small, steady noise count.
+        return episodes[position].standing, np.sqrt(bends).sum(), episodes[position].held_out
+
+    undecided = np.ones(len(episodes), bool)
+    for position in sorted(sorted(near), key=rank):
+        if not undecided[position]:
             continue
-        undecided[original], near = False, limits[original]
-        for other in tree.query_ball_point(projected[original], 2 * near, return_sorted=True):
-            distance = float(np.linalg.norm(outlines[other] - outlines[original])) if undecided[other] else np.inf
-            lengths = sorted(len(episodes[number][0]) for number in (original, other))
-            if distance <= near and lengths[0] >= 0.9 * lengths[1] and look_alike(original, other):
+        undecided[position] = False
+        tree, scale = near[position]
+        original = episodes[position]
+        nearest = tree.query_ball_point(tree.data[position], 2 * most, return_sorted=True)
+        for other in (other for other in nearest if undecided[other]):
+            if (distance := _distance(original, episodes[other], scale)) <= most:
                 undecided[other] = False
-                yield other, original, distance
+                how = f"but for noise of {distance:.2%} of a standard deviation" if distance > _ROUNDING else "exactly"
+                reason = f"It repeats episode {original.index} of {original.domain}, {how}."
+                yield Finding([episodes[other]], reason, distance)
+
+
+def _distance(original: AuditedEpisode, other: AuditedEpisode, scale: np.ndarray) -> float:
+    """Infinite unless they differ by noise alone. A script repeats a motion closely, or in another scene."""
+    for camera in original.cameras.keys() & other.cameras.keys():
+        difference = original.cameras[camera].samples.astype(int) - other.cameras[camera].samples
+        if np.quantile(abs(difference), 0.99) > _OTHER_SCENE:
+            return np.inf
+    if not (live := np.isfinite(scale)).any():
+        return 0.0 if np.array_equal(_numbers(original), _numbers(other)) else np.inf
+    values = _numbers(original)[:, live] / scale[live]
+    difference = _numbers(other)[:, live] / scale[live] - values
+    distance = float(np.sqrt((difference**2).mean()))
+    if distance <= _ROUNDING:
+        return distance
+    is_slight = distance < _NEARER_THAN_MOTION * np.sqrt(values.var(0).mean())
+    # Rounding leaves the same error for as long as a value rests, so only the steps that change count.
+    changing = np.diff(values, axis=0) != 0
+    is_noise = (np.diff(difference, axis=0)[changing] ** 2).sum() > _NOISY**2 * (difference[1:][changing] ** 2).sum()
+    return distance if is_slight and is_noise else np.inf
+
+
+def _numbers(episode: AuditedEpisode) -> np.ndarray:
+    return np.hstack([episode.action, episode.state])

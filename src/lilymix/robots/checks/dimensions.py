@@ -1,99 +1,183 @@
-"""One dimension that is stuck, offset, or runs the wrong way round."""
+"""One dimension that is dead, stuck or offset, or that runs the wrong way round."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
-from lilymix.robots.checks.peers import EpisodeFault, Flagged, Peers, resample
-from lilymix.robots.checks.response import Response, aligned, correlations
+from lilymix.robots.checks.finding import Finding
+from lilymix.robots.checks.peers import Peers
+from lilymix.robots.checks.response import fit_response, response_of
+from lilymix.robots.checks.signals import aligned, correlations, longest_run, resample
+from lilymix.robots.checks.timing import measure_timing
 
 _STILL = 0.02  # of the dimension's usual range in an episode
-_NEARLY_ALL, _MOST = 0.9, 0.6
-
-
-def find_stuck(peers: Peers) -> Flagged:
-    """A joint may simply not have been needed. So an action is stuck if it is a target that nearly all other episodes
-    move, or if no gripper moves though one usually does. A state is stuck if nearly all other episodes move it, and
-    no action rests that could explain it."""
-    action, state = _Ranges(peers.actions, peers.action_scale), _Ranges(peers.states, peers.state_scale)
-    stuck = action.constant & peers.is_target & (action.prevalence >= _NEARLY_ALL)
-    stuck |= peers.grippers & (action.prevalence >= _MOST) & ~action.moves[:, peers.grippers].any(1, keepdims=True)
-    resting = (~action.moves & (action.prevalence >= _MOST)).any(1, keepdims=True)
-    for part, ranges, names, found in (
-        ("action", action, peers.action_names, stuck),
-        ("state", state, peers.state_names, state.constant & (state.prevalence >= _NEARLY_ALL) & ~resting),
-    ):
-        for episode in np.flatnonzero(found.any(1)).tolist():
-            first, *others = np.flatnonzero(found[episode]).tolist()
-            reason = (
-                f"The {part} {names[first]} stays at {ranges.episodes[episode][0, first]:.4g}, though it usually moves "
-                f"by {ranges.usual[first]:.3g}"
-                + (f"; {len(others) + 1} dimensions are stuck in all." if others else ".")
-            )
-            yield episode, EpisodeFault("stuck", reason, shown_by=(part, first))
+_MOST = 0.6
 
 
 class _Ranges:
-    """How far each dimension moves in each episode. `moves` and `constant` are (N, W)."""
+    """How far each dimension moves in each episode. `ranges`, `moves` and `constant` are (N, W)."""
 
     def __init__(self, episodes: list[np.ndarray], scale: np.ndarray) -> None:
-        ranges = np.array([np.ptp(values, axis=0) for values in episodes])
-        self.episodes, self.usual = episodes, np.quantile(ranges, 0.6, axis=0)
-        self.moves = (ranges > _STILL * self.usual) & (self.usual > 0.5 * scale)
-        self.constant, self.prevalence = ranges <= 1e-3 * self.usual, self.moves.mean(0)
+        self.episodes = episodes
+        self.ranges = np.array([np.ptp(values, axis=0) for values in episodes])
+        self.usual = np.quantile(self.ranges, 0.6, axis=0)
+        self.moves = (self.ranges > _STILL * self.usual) & (self.usual > 0.5 * scale)
+        self.constant = self.ranges <= 1e-3 * self.usual
+        self.prevalence = self.moves.mean(0)
 
 
-def find_flipped(peers: Peers) -> Flagged:
-    """An action that runs against its usual course, and from the wrong end of its range or, in a gripper, outside it.
+def _ranges(peers: Peers) -> tuple[_Ranges, _Ranges]:
+    return _Ranges(peers.actions, peers.action_scale), _Ranges(peers.states, peers.state_scale)
 
-    The course alone would not do, since a task may be solved to the left or to the right.
-    """
-    courses = np.array([resample(action, 32) for action in peers.actions]) / peers.action_scale
+
+def find_dead_sensors(peers: Peers, least_share: float) -> Iterator[Finding]:
+    """A reading that keeps one exact value, for `least_share` of the episode, while the robot is told to move."""
+    response = response_of(peers)
+    for position, (state, commands) in enumerate(zip(peers.states, response.commands, strict=True)):
+        start, stop = longest_run(np.count_nonzero(np.diff(state[:, peers.pose], axis=0), axis=1) == 0)
+        long = stop - start >= max(least_share * len(state), peers.layout.steps(1))
+        # The ends are left out, where the commands lead the motion.
+        margin = (stop - start) // 5
+        if long and commands[start + margin : stop - margin].std(0).max() > 0.5:
+            reason = f"The state does not change for {stop - start:,} steps, while the actions go on."
+            shown_by = "state", int(response.states[0])
+            yield peers.finding(position, reason, (start, stop), value=(stop - start) / len(state), shown_by=shown_by)
+    if response.by_targets:
+        yield from _dead_joints(peers, response.dimensions, response.states, least_share)
+
+
+def _dead_joints(peers: Peers, actions: np.ndarray, states: np.ndarray, least_share: float) -> Iterator[Finding]:
+    """A joint that is blocked, or at its limit, still gives way to one side."""
+    action_ranges, state_ranges = peers.once(_ranges)
+    # Where the joint works, it covers this range. Hardly used joints give way by as much under load.
+    reach = np.quantile(state_ranges.ranges[:, states], 0.9, axis=0)
+    used = reach > 0.2 * np.median(reach)
+    names = peers.layout
+    for position, (action, state) in enumerate(zip(peers.actions, peers.states, strict=True)):
+        target_range, state_range = action_ranges.ranges[position, actions], state_ranges.ranges[position, states]
+        if len(state) < max(10, peers.layout.steps(1)):
+            continue
+        distance = abs(state[:, states] - action[0, actions])
+        strays = (distance - np.minimum.accumulate(distance)).max(0) > 0.4 * reach  # it may be on its way there
+        for column in np.flatnonzero(used & (target_range == 0) & strays)[:1].tolist():
+            reason = (
+                f"The target {names.action_names[actions[column]]} stays at {action[0, actions[column]]:.4g}, while "
+                f"its state moves by {state_range[column]:.3g}."
+            )
+            yield peers.finding(position, reason, value=1, shown_by=("action", int(actions[column])))
+        unchanged = np.diff(state[:, states], axis=0) == 0
+        suspects = used & (target_range > 0.4 * reach) & (unchanged.sum(0) >= max(1, least_share * len(state)))
+        for column in np.flatnonzero(suspects).tolist():
+            start, stop = longest_run(unchanged[:, column])
+            gap = action[start:stop, actions[column]] - state[start, states[column]]
+            both_sides = min(np.quantile(gap, 0.8), -np.quantile(gap, 0.2)) > 0.1 * reach[column]
+            if state_range[column] == 0 or (both_sides and stop - start >= least_share * len(state)):
+                reason = (
+                    f"The state {names.state_names[states[column]]} stays at {state[start, states[column]]:.4g} for "
+                    f"{stop - start:,} steps, while its target moves by {np.ptp(gap):.3g}."
+                )
+                share = (stop - start) / len(state)
+                yield peers.finding(
+                    position, reason, (start, stop), value=share, shown_by=("state", int(states[column]))
+                )
+
+
+def find_stuck(peers: Peers, prevalence: float) -> Iterator[Finding]:
+    """A joint may simply not have been needed. So an action is stuck if it is a target that nearly all other episodes
+    move, if no gripper moves though one usually does, or if the state shows its motion. A state is stuck if nearly
+    all other episodes move it, and no action rests that could explain it."""
+    action, state = peers.once(_ranges)
+    stuck = action.constant & (action.prevalence >= prevalence)
+    stuck[:, np.setdiff1d(np.arange(stuck.shape[1]), peers.targets[0])] = False
+    stuck |= peers.grippers & (action.prevalence >= _MOST) & ~action.moves[:, peers.grippers].any(1, keepdims=True)
+    if response := peers.once(fit_response):
+        moved = np.array([implied.std(0) > 0.4 for implied in response.implied]) & state.moves[:, response.states]
+        stuck[:, response.dimensions] |= moved & (action.ranges[:, response.dimensions] == 0)
+    resting = (~action.moves & (action.prevalence >= _MOST)).any(1, keepdims=True)
+    is_pose = np.isin(np.arange(len(state.usual)), peers.pose)
+    for part, ranges, names, found in (
+        ("action", action, peers.layout.action_names, stuck),
+        (
+            "state",
+            state,
+            peers.layout.state_names,
+            state.constant & (state.prevalence >= prevalence) & is_pose & ~resting,
+        ),
+    ):
+        for position in np.flatnonzero(found.any(1)).tolist():
+            first, *others = np.flatnonzero(found[position]).tolist()
+            reason = (
+                f"The {part} {names[first]} stays at {ranges.episodes[position][0, first]:.4g}, though it usually "
+                f"moves by {ranges.usual[first]:.3g}"
+                + (f"; {len(others) + 1} dimensions are stuck in all." if others else ".")
+            )
+            yield peers.finding(position, reason, shown_by=(part, first))
+
+
+def _opposed(peers: Peers) -> np.ndarray:
+    """(N, D) the correlation of each command with its motion, or 0 where either is slight."""
+    response = response_of(peers)
+    lag = round(peers.once(measure_timing).usual_lag)
+    fits = np.zeros((len(peers), len(response.dimensions)))
+    for position in np.flatnonzero(peers.lengths >= 10 + abs(lag)):
+        commands, implied = aligned(response.commands[position], response.implied[position], lag)
+        fits[position] = correlations(commands, implied) * (np.minimum(commands.std(0), implied.std(0)) > 0.2)
+    return fits * (peers.once(measure_timing).shifts == 0)[:, None]
+
+
+def find_opposed(peers: Peers, threshold: float) -> Iterator[Finding]:
+    """A target that moves one way while its state moves the other."""
+    if response_of(peers).by_targets:
+        yield from _against_motion(peers, threshold)
+
+
+def _against_motion(peers: Peers, threshold: float) -> Iterator[Finding]:
+    fits = peers.once(_opposed)
+    if not response_of(peers).by_targets:  # a loose relation reverses by chance
+        fits = fits * (np.quantile(abs(fits), 0.3, axis=0) > 0.7)
+    for position in np.flatnonzero(fits.min(1) < threshold).tolist():
+        dimension = int(response_of(peers).dimensions[fits[position].argmin()])
+        yield _flipped(peers, position, dimension, "the motion of the state", fits[position].min())
+
+
+def find_flipped(peers: Peers, threshold: float) -> Iterator[Finding]:
+    """An action that runs against the motion that it usually brings, or a gripper that runs against its usual course
+    from the wrong end of its range. The course alone would not do, since a task may be solved in several orders."""
+    if (response := peers.once(fit_response)) and not response.by_targets:
+        yield from _against_motion(peers, 2 * threshold)
+    if not len(grippers := np.flatnonzero(peers.grippers)):
+        return
+    courses = np.array([resample(action[:, grippers], 32) for action in peers.actions]) / peers.action_scale[grippers]
     usual = np.median(courses, axis=0)
     likeness = np.array([correlations(course, usual) for course in courses])
     starts = abs(courses[:, 0] - usual[0])
     wrong_end = starts > np.maximum(6 * np.quantile(starts, 0.6, axis=0), 0.5 * np.ptp(usual, axis=0))
     beyond = np.maximum(courses.max(1) - usual.max(0), usual.min(0) - courses.min(1)) > 0.8 * np.ptp(usual, axis=0)
     has_course = (np.median(likeness, axis=0) > 0.6) & (np.ptp(usual, axis=0) > 1)  # an idle arm has none
-    against = np.where((wrong_end | (beyond & peers.grippers)) & has_course, likeness, 0)
-    for episode in np.flatnonzero(against.min(1) < -0.3).tolist():
-        yield episode, _flipped(peers, int(against[episode].argmin()), "its usual course", against[episode].min())
+    against = np.where((wrong_end | beyond) & has_course, likeness, 0)
+    for position in np.flatnonzero(against.min(1) < threshold).tolist():
+        dimension = int(grippers[against[position].argmin()])
+        yield _flipped(peers, position, dimension, "its usual course", against[position].min())
 
 
-def find_offsets(peers: Peers) -> Flagged:
-    """A target that lies far from its state for most of the episode, as after a flip or a wrong calibration."""
-    targets, origins = np.flatnonzero(peers.is_target), [state for state in peers.repeats_state if state is not None]
+def _flipped(peers: Peers, position: int, dimension: int, what: str, correlation: float) -> Finding:
+    name = peers.layout.action_names[dimension]
+    reason = f"The action {name} runs against {what}, with a correlation of {correlation:.2f}."
+    return peers.finding(position, reason, value=float(correlation), shown_by=("action", dimension))
+
+
+def find_offsets(peers: Peers, threshold: float) -> Iterator[Finding]:
+    """A target that lies `threshold` times as far from its state as usual, for most of the episode."""
+    actions, states = (dimensions[~peers.action_rotations.wrapping[peers.targets[0]]] for dimensions in peers.targets)
     pairs = zip(peers.raw_actions, peers.raw_states, strict=True)
-    gaps = np.array([np.quantile(abs(action[:, targets] - state[:, origins]), 0.3, axis=0) for action, state in pairs])
+    gaps = np.array([np.sort(abs(a[:, actions] - s[:, states]), axis=0)[len(a) * 3 // 10] for a, s in pairs])
     usual = np.quantile(gaps, 0.6, axis=0)
-    excess = gaps / np.maximum(12 * usual, peers.action_scale[targets])
-    for episode in np.flatnonzero((excess > 1).any(1)).tolist():
-        worst = excess[episode].argmax()
+    excess = gaps / np.maximum(threshold * usual, peers.action_scale[actions])
+    for position in np.flatnonzero((excess > 1).any(1)).tolist():
+        worst = excess[position].argmax()
         reason = (
-            f"The target {peers.action_names[targets[worst]]} is mostly over {gaps[episode, worst]:.3g} away from its "
-            f"state; {usual[worst]:.2g} is usual."
+            f"The target {peers.layout.action_names[actions[worst]]} is mostly over {gaps[position, worst]:.3g} away "
+            f"from its state; {usual[worst]:.2g} is usual."
         )
-        yield episode, EpisodeFault("offset", reason, shown_by=("action", int(targets[worst])))
-
-
-def find_unanswered(peers: Peers, response: Response) -> Flagged:
-    """An action that is stuck although the state shows its motion, or that runs against that motion."""
-    for episode, pair in enumerate(zip(response.commands, response.implied, strict=True)):
-        commands, implied = aligned(*pair, response.lag)
-        if len(commands) < 10:
-            continue
-        action, moved = peers.actions[episode][:, response.dimensions], implied.std(0)
-        fit = correlations(commands, implied) * (np.minimum(commands.std(0), moved) > 0.3)
-        answers = np.ptp(peers.states[episode], axis=0) > _STILL * peers.state_scale
-        if (stuck := (np.ptp(action, axis=0) == 0) & (moved > 0.4) & answers[response.states]).any():
-            dimension = int(response.dimensions[stuck.argmax()])
-            reason = (
-                f"The action {peers.action_names[dimension]} stays at {action[0, stuck.argmax()]:.4g}, though the "
-                f"state shows {moved[stuck.argmax()]:.0%} of its usual motion."
-            )
-            yield episode, EpisodeFault("stuck", reason, shown_by=("action", dimension))
-        elif fit.min() < -0.6:
-            yield episode, _flipped(peers, int(response.dimensions[fit.argmin()]), "the motion of the state", fit.min())
-
-
-def _flipped(peers: Peers, dimension: int, what: str, correlation: float) -> EpisodeFault:
-    reason = f"The action {peers.action_names[dimension]} runs against {what}, with a correlation of {correlation:.2f}."
-    return EpisodeFault("flipped", reason, shown_by=("action", dimension))
+        ratio = float(threshold * excess[position, worst])
+        yield peers.finding(position, reason, value=ratio, shown_by=("action", int(actions[worst])))

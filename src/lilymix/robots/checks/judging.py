@@ -1,134 +1,138 @@
-"""Run every check on the episodes that it can compare, and say which checks could not be made."""
+"""Make the checks on the episodes that each can compare, and decide each episode's verdict and steps to skip."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from lilymix.errors import format_list
-from lilymix.robots.checks.copies import find_copies
-from lilymix.robots.checks.cut_short import find_cut_short
-from lilymix.robots.checks.dimensions import find_flipped, find_offsets, find_stuck, find_unanswered
-from lilymix.robots.checks.episodes import AuditedEpisode, as_peers, group_by, read_episodes, robot_groups
-from lilymix.robots.checks.idle import find_idling
-from lilymix.robots.checks.jumps import find_jumps, find_non_finite
-from lilymix.robots.checks.peers import FEWEST_PEERS, EpisodeFault, Flagged, Peers
-from lilymix.robots.checks.response import fit_response
-from lilymix.robots.checks.score import measure_episodes, score_episodes
-from lilymix.robots.checks.timing import find_bad_timing
-from lilymix.robots.checks.video import find_black_video, find_frozen_video, show_one_scene
-from lilymix.robots.checks.wandering import find_wandering
-from lilymix.robots.dataset import RobotDataset
+from lilymix.robots.checks.check import Check
+from lilymix.robots.checks.episodes import ASSUMED_FPS, AuditedEpisode, group_by
+from lilymix.robots.checks.finding import Finding
+from lilymix.robots.checks.peers import Peers
+from lilymix.robots.checks.score import FEWEST_SCORED, score_episodes
+from lilymix.robots.checks.sessions import OTHER_UNITS, split_by_units
 
-TASK_CHECKS = (find_stuck, find_flipped)
-TASK_CHECKS_OF_THE_STATE = (find_idling, find_cut_short, find_wandering)
 Episodes = Sequence[AuditedEpisode]
 
 
-def judge_dataset(dataset: RobotDataset) -> Iterator[tuple[list[AuditedEpisode], list[str]]]:
-    """For the domains of each pair of widths: their judged episodes, and notes on what could not be checked."""
-    by_widths = group_by(dataset.domains.values(), lambda domain: (domain.action_width, domain.state_width))
-    for domains in tqdm(by_widths, desc="Auditing", unit=" robots", disable=None, delay=1):
-        # Of equal episodes the first is kept, so a curated subset goes before its whole.
-        by_size = sorted(domains, key=lambda domain: (domain.source_steps, domain.source))
-        episodes = [episode for domain in by_size for episode in read_episodes(dataset, domain)]
-        sources = {domain.source: rank for rank, domain in enumerate(by_size)}
-        episodes.sort(key=lambda episode: (sources[episode.domain.source], episode.source_episode))
-        _flag(episodes, find_non_finite([(e.action, e.state) for e in episodes]))
-        copies = _flag_copies([episode for episode in episodes if not episode.faults])
-        notes = [note for robot in robot_groups([e for e in episodes if not e.faults]) for note in _judge_robot(robot)]
-        for copy, original in copies:
-            copy.score, copy.peers = original.score, original.peers
-        yield episodes, notes
+class Judgment:
+    """What the `checks` find in `episodes`, which all have the same widths.
 
+    An episode is compared only with those of its own source, or of sources that were declared to be one robot's. So no
+    other source bears on its verdict, except by holding a copy of it.
 
-def _flag(episodes: Episodes, flagged: Flagged) -> None:
-    for position, fault in flagged:
-        if all(fault.check != earlier.check for earlier in episodes[position].faults):
-            episodes[position].faults.append(fault)
+    Attributes:
+        findings: Each with the check that made it. One for review that all peers share marks none, and is a `note`.
+        found_in: The same by episode.
+        peers: For each episode, those of its task if they are enough, or else of its robot.
+        notes: On the checks that could not be made.
 
+    Args:
+        unused_domains: Those that will not be trained on, whose episodes give way to their copies elsewhere.
+    """
 
-def _flag_copies(episodes: Episodes) -> list[tuple[AuditedEpisode, AuditedEpisode]]:
-    pairs = []
-    for group in group_by(episodes, lambda episode: episode.task):
+    def __init__(self, episodes: Episodes, checks: Iterable[Check], unused_domains: Collection[str] = ()) -> None:
+        self.episodes = episodes
+        self.findings: list[tuple[Check, Finding]] = []
+        self.found_in: dict[AuditedEpisode, list[tuple[Check, Finding]]] = defaultdict(list)
+        self.scores: dict[AuditedEpisode, float] = {}
+        self.peers: dict[AuditedEpisode, Peers] = {}
+        self._checks = list(checks)
+        self._kept_steps: dict[AuditedEpisode, np.ndarray] = {}
+        self._not_made: dict[tuple[str, str], list[AuditedEpisode]] = defaultdict(list)
 
-        def look_alike(first: int, second: int, group: Episodes = group) -> bool:
-            ours, theirs = group[first].frames, group[second].frames
-            return all(show_one_scene(ours[camera], theirs[camera]) for camera in ours.keys() & theirs.keys())
+        for robot in group_by(episodes, lambda episode: episode.layout.robot_key):
+            self._make(Peers(robot), self._among("recorded"))
+            if sound := [episode for episode in robot if self.verdict(episode) != "drop" and _is_finite(episode)]:
+                other_units, _ = split_by_units(sound, OTHER_UNITS)
+                for side in group_by(range(len(sound)), other_units.__getitem__):
+                    self._judge_robot([sound[position] for position in side])
+        for episode in self.peers:
+            dropped = self.verdict(episode) == "drop"
+            episode.standing = 2 * dropped + (episode.domain in unused_domains)
+        if self.peers:
+            self._make(Peers([episode for episode in episodes if episode in self.peers]), self._among("all"))
 
-        for copy, original, distance in (
-            find_copies([(e.action, e.state) for e in group], look_alike) if group[1:] else ()
-        ):
-            pairs.append((group[copy], first := group[original]))
-            reason = (
-                f"It is a {'near-' if distance else ''}copy of episode {first.index} of {first.domain.name}: their "
-                f"actions and states differ by {distance:.2%} of a standard deviation."
+    def verdict(self, episode: AuditedEpisode) -> str:
+        effects = {check.effect for check, _ in self.found_in.get(episode, ())}
+        return "drop" if "drop" in effects else "review" if "review" in effects else "keep"
+
+    def kept_steps(self, episode: AuditedEpisode) -> np.ndarray:
+        return self._kept_steps.get(episode, np.arange(len(episode)))
+
+    @property
+    def notes(self) -> list[str]:
+        by_cause: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for (name, obstacle), episodes in self._not_made.items():
+            by_cause[_count(episodes), obstacle].append(name)
+        notes = [
+            f"Not checked in {episodes}, since {obstacle}: {', '.join(names)}."
+            for (episodes, obstacle), names in by_cause.items()
+        ]
+        if no_rate := list(dict.fromkeys(e.layout.source for e in self.episodes if not e.layout.fps)):
+            notes.append(
+                f"No rate is recorded for {format_list(no_rate)}, so a second was taken as {ASSUMED_FPS:.0f} steps. "
+                "Give the rate with --source_fps."
             )
-            group[copy].faults.append(EpisodeFault("copy", reason))
-    return pairs
+        return notes
+
+    def _judge_robot(self, episodes: Episodes) -> None:
+        checks = self._among("robot")
+        peers = Peers(episodes)
+        for check in (check for check in checks if check.effect == "trim"):
+            if self._make(peers, [check]):
+                peers = Peers(episodes, self._kept_steps)
+        self._make(peers, [check for check in checks if check.effect != "trim"])
+        self.peers |= dict.fromkeys(episodes, peers)
+        tasks = group_by(episodes, lambda episode: episode.task)
+        for task in tasks:
+            task_peers = peers if len(tasks) == 1 else Peers(task, self._kept_steps)
+            self._make(task_peers, self._among("task"))
+            if len(task) >= FEWEST_SCORED:
+                self.peers |= dict.fromkeys(task, task_peers)
+        if len(peers) >= FEWEST_SCORED and len(peers.pose):
+            self.scores |= zip(episodes, (score_episodes(peers).round(3) + 0).tolist(), strict=True)
+            for episode in episodes:
+                if any(check.name == "cut_short" for check, _ in self.found_in.get(episode, ())):
+                    self.scores[episode] = min(self.scores[episode], 0.0)  # it earns nothing by stopping early
+
+    def _among(self, group: str) -> list[Check]:
+        return [check for check in self._checks if check.among == group]
+
+    def _make(self, peers: Peers, checks: Iterable[Check]) -> bool:
+        """Whether anything was found."""
+        before = len(self.findings)
+        for check in checks:
+            if obstacle := check.obstacle(peers):
+                self._not_made[check.name, obstacle] += peers.episodes
+                continue
+            for finding in list(check.find(peers, check.threshold)):
+                self._record(check, finding, peers)
+        return len(self.findings) > before
+
+    def _record(self, check: Check, finding: Finding, peers: Peers) -> None:
+        if check.effect == "review":
+            if len(finding.episodes) == len(peers) > 1:
+                check = replace(check, effect="note")
+            else:
+                # What is dropped needs no second look.
+                finding = replace(finding, episodes=[e for e in finding.episodes if self.verdict(e) != "drop"])
+        if finding.episodes:
+            self.findings.append((check, finding))
+        for episode in finding.episodes:
+            self.found_in[episode].append((check, finding))
+            if check.effect == "trim" and finding.steps:
+                kept = self.kept_steps(episode)
+                if len(kept := kept[(kept < finding.steps[0]) | (kept >= finding.steps[1])]):
+                    self._kept_steps[episode] = kept
 
 
-def _judge_robot(episodes: Episodes) -> Iterator[str]:
-    if len(episodes) < FEWEST_PEERS:
-        yield _note(episodes, f"the robot has under {FEWEST_PEERS}, so only copies and non-finite values were sought")
-        return
-    peers = as_peers(episodes)
-    has_state = len(peers.moving) > 0
-    if not has_state:
-        yield _note(
-            episodes, "no state moves, so idling, timing, length and speed were not checked, and none is scored"
-        )
-    elif response := fit_response(peers):
-        _flag(episodes, find_unanswered(peers, response))
-        _flag(episodes, find_bad_timing(peers, response))
-    else:
-        yield _note(episodes, "the state does not show what the actions do, so their timing was not checked")
-    _flag(episodes, find_jumps(peers))
-    _flag_video(episodes, find_black_video)
-
-    alone: list[AuditedEpisode] = []
-    for group in group_by(episodes, lambda episode: episode.task_key):
-        own = peers if len(group) < FEWEST_PEERS or len(group) == len(episodes) else as_peers(group)
-        for episode in group:
-            episode.peers = own
-        if len(group) < FEWEST_PEERS:
-            alone += group
-            continue
-        for check in (*(TASK_CHECKS_OF_THE_STATE if len(own.moving) else ()), *TASK_CHECKS):
-            _flag(group, check(own))
-        _flag_held_still(group, own)
-    if len(alone) >= FEWEST_PEERS:
-        _flag_held_still(alone, peers if len(alone) == len(episodes) else as_peers(alone))
-    if alone:
-        yield _note(
-            alone, f"their tasks have under {FEWEST_PEERS} each, so idling, length, speed and grippers were not checked"
-        )
-    if has_state:
-        _score(episodes, measure_episodes(peers))
+def _is_finite(episode: AuditedEpisode) -> bool:
+    return bool(np.isfinite(episode.action).all() and np.isfinite(episode.state).all())
 
 
-def _flag_held_still(episodes: Episodes, peers: Peers) -> None:
-    """A task may hold a gripper open round a wide thing, or rest an arm with its camera. Small tasks go together."""
-    _flag(episodes, find_offsets(peers))
-    _flag_video(episodes, find_frozen_video)
-
-
-def _flag_video(episodes: Episodes, check: Callable[[str, list[np.ndarray], list[np.ndarray]], Flagged]) -> None:
-    for camera in sorted({camera for episode in episodes for camera in episode.frames}):
-        if len(seen := [episode for episode in episodes if camera in episode.frames]) >= FEWEST_PEERS:
-            _flag(seen, check(camera, [e.frames[camera] for e in seen], [e.state for e in seen]))
-
-
-def _score(episodes: Episodes, parts: np.ndarray) -> None:
-    """Against the same task where it has enough episodes, so that a hard task does not rank low as a whole."""
-    scores = score_episodes(parts)
-    for rows in group_by(range(len(episodes)), lambda row: episodes[row].task):
-        if len(rows) >= FEWEST_PEERS:
-            scores[rows] = score_episodes(parts[rows])
-    for episode, score in zip(episodes, scores.tolist(), strict=True):
-        episode.score = round(score, 3)
-
-
-def _note(episodes: Iterable[AuditedEpisode], text: str) -> str:
-    counts = [f"{len(group):,} of {group[0].domain.name}" for group in group_by(episodes, lambda e: e.domain.name)]
-    return f"Episodes ({format_list(counts)}): {text}."
+def _count(episodes: Episodes) -> str:
+    domains = group_by(episodes, lambda episode: episode.domain)
+    return format_list([f"{len(group):,} episode{'s' * (len(group) > 1)} of {group[0].domain}" for group in domains])

@@ -1,89 +1,153 @@
-"""Comparable episodes, and the measures of their motion that several checks share."""
+"""Episodes that can be compared, and the measures of their motion that several checks share."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
-from lilymix.robots.domain import Domain
+from lilymix.robots.action_kinds import VELOCITY_NAME
+from lilymix.robots.checks.episodes import AuditedEpisode
+from lilymix.robots.checks.finding import Finding
+from lilymix.robots.checks.footage import Footage
+from lilymix.robots.checks.rotations import Rotations
+from lilymix.robots.checks.signals import changes, is_noise, pooled, spread
 from lilymix.robots.relevance import relevant_states
 from lilymix.robots.statistics import GRIPPER_NAME
 
-FEWEST_PEERS = 10
+T = TypeVar("T")
+
 _MOST_DIMENSIONS = 64
 _HAND = re.compile(rf"{GRIPPER_NAME.pattern}|hand|thumb", re.IGNORECASE)
-# Consecutive steps of a dimension that holds only sensor noise differ by 1.4 of its deviations.
-_NOISY = 0.9
+_OBJECT = re.compile(
+    r"(?<![a-z])(obj|objects?|cube|block|box|ball|peg|nut|can|goal|target|obstacle|env|environment|scene)(?![a-z])",
+    re.IGNORECASE,
+)
+_EFFORT = re.compile(rf"{VELOCITY_NAME.pattern}|effort|torque|force|wrench|accel|tactile|_vel", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class EpisodeFault:
-    """Why an episode should not be trained on. `start` and `stop` are the steps that show it."""
-
-    check: str
-    reason: str
-    start: int = 0
-    stop: int | None = None
-    shown_by: tuple[str, int] | None = None
-    """`action` or `state`, and the dimension of it that shows the fault best."""
-    camera: str | None = None
-
-
-Flagged = Iterator[tuple[int, EpisodeFault]]  # by position among the peers
+def is_robot_pose(state_name: str) -> bool:
+    """False for what is named as an object's, or as a velocity or force."""
+    return not (_OBJECT.search(state_name) or _EFFORT.search(state_name))
 
 
 class Peers:
-    """Episodes of the robot that `domain` describes. Actions are (T, A) and states (T, S), as stored."""
+    """The episodes that a check compares. Each list has an item for each of `episodes`, without its steps to skip.
 
-    def __init__(self, domain: Domain, actions: Sequence[np.ndarray], states: Sequence[np.ndarray]) -> None:
-        self.raw_actions, self.raw_states = actions, states
-        self.action_names, self.state_names = domain.action_names, domain.state_names
-        self.repeats_state = domain.repeats_state
-        self.grippers = domain.action_statistics.binary | [bool(_HAND.search(name)) for name in domain.action_names]
+    Attributes:
+        episodes: The episodes as they were recorded.
+        actions, states: (T, A) and (T, S), with rotations made continuous.
+        raw_actions, raw_states: The same as recorded.
+        layout: The names of the dimensions, and the rate.
+    """
+
+    def __init__(
+        self, episodes: Sequence[AuditedEpisode], kept_steps: Mapping[AuditedEpisode, np.ndarray] | None = None
+    ) -> None:
+        self.episodes = list(episodes)
+        self.layout = episodes[0].layout
+        self._kept = [(kept_steps or {}).get(episode) for episode in episodes]
+        self._shared: dict[Callable, Any] = {}
+        pairs = list(zip(episodes, self._kept, strict=True))
+        self.raw_actions = [episode.action if kept is None else episode.action[kept] for episode, kept in pairs]
+        self.raw_states = [episode.state if kept is None else episode.state[kept] for episode, kept in pairs]
 
     def __len__(self) -> int:
-        return len(self.raw_actions)
+        return len(self.episodes)
+
+    def once(self, measure: Callable[["Peers"], T]) -> T:
+        """`measure` of these peers, which is worked out only for the first check that asks."""
+        if measure not in self._shared:
+            self._shared[measure] = measure(self)
+        return self._shared[measure]
+
+    def recorded_step(self, position: int, step: int) -> int:
+        kept = self._kept[position]
+        return int(step if kept is None else kept[step])
+
+    def finding(self, position: int, reason: str, steps: tuple[int, int] | None = None, **more: Any) -> Finding:
+        """About the episode at `position`. `steps` are a start and a stop in the arrays of these peers."""
+        if steps is not None:
+            steps = self.recorded_step(position, steps[0]), self.recorded_step(position, steps[1] - 1) + 1
+        return Finding([self.episodes[position]], reason, steps=steps, **more)
+
+    def group_finding(self, members: np.ndarray, reason: str, **more: Any) -> Finding:
+        """About the episodes that `members` (N,) marks."""
+        return Finding([self.episodes[position] for position in np.flatnonzero(members)], reason, **more)
 
     @cached_property
     def lengths(self) -> np.ndarray:
         return np.array([len(action) for action in self.raw_actions])
 
     @cached_property
-    def states(self) -> list[np.ndarray]:
-        return unwrap_angles(self.raw_states)
+    def cameras(self) -> dict[str, dict[int, Footage]]:
+        """Each camera's footage, by the position of its episode."""
+        cameras: dict[str, dict[int, Footage]] = {}
+        for position, (episode, kept) in enumerate(zip(self.episodes, self._kept, strict=True)):
+            for camera, footage in episode.cameras.items():
+                cameras.setdefault(camera, {})[position] = footage if kept is None else footage.at(kept)
+        return cameras
 
     @cached_property
-    def is_target(self) -> np.ndarray:
-        return np.array([state is not None for state in self.repeats_state])
+    def action_rotations(self) -> Rotations:
+        return Rotations(self.raw_actions)
 
     @cached_property
+    def state_rotations(self) -> Rotations:
+        return Rotations(self.raw_states)
+
+    @property
     def actions(self) -> list[np.ndarray]:
-        return unwrap_angles(self.raw_actions, self.is_target)
+        return self.action_rotations.values
+
+    @property
+    def states(self) -> list[np.ndarray]:
+        return self.state_rotations.values
 
     @cached_property
     def action_scale(self) -> np.ndarray:
-        return spread(self.raw_actions)
+        return _scale(self.action_rotations)
 
     @cached_property
     def state_scale(self) -> np.ndarray:
-        return spread(self.raw_states)
+        return _scale(self.state_rotations)
+
+    @cached_property
+    def targets(self) -> tuple[np.ndarray, np.ndarray]:
+        """The action dimensions that are targets, and the state dimension of each."""
+        pairs = [(action, state) for action, state in enumerate(self.layout.repeats_state) if state is not None]
+        actions, states = np.array(pairs, int).reshape(-1, 2).T
+        return actions, states
+
+    @cached_property
+    def grippers(self) -> np.ndarray:
+        """(A,) true for an action that is named as a gripper's, or that takes two values."""
+        sample = pooled(self.raw_actions, 20_000)
+        low, high = sample.min(0), sample.max(0)
+        switches = (low < high) & (np.minimum(sample - low, high - sample) <= 1e-4 * (high - low)).all(0)
+        return switches | [bool(_HAND.search(name)) for name in self.layout.action_names]
 
     @cached_property
     def moving(self) -> np.ndarray:
         """The state dimensions that show motion: not those that are constant, irrelevant or mostly sensor noise."""
         varies = np.isfinite(self.state_scale) & relevant_states(list(zip(self.actions, self.states, strict=True)))
-        changes = sum((np.diff(state, axis=0) ** 2).sum(0) for state in self.states)
-        variation = sum(len(state) * state.var(0) for state in self.states)
-        smooth = varies & (changes < _NOISY**2 * variation)
-        return np.flatnonzero(smooth if smooth.any() else varies)[:_MOST_DIMENSIONS]
+        smooth = varies & ~is_noise(self.states)
+        in_some_episode = np.any([np.ptp(state, axis=0) for state in self.states], axis=0)
+        return np.flatnonzero(smooth if smooth.any() else varies & in_some_episode)
+
+    @cached_property
+    def pose(self) -> np.ndarray:
+        """Those of `moving` that are the robot's own position, as far as its targets or the names tell."""
+        named = [dimension for dimension in self.moving if is_robot_pose(self.layout.state_names[dimension])]
+        choices = (np.intersect1d(self.targets[1], self.moving), np.array(named, int))
+        return next((choice for choice in choices if len(choice)), self.moving)[:_MOST_DIMENSIONS]
 
     @cached_property
     def velocities(self) -> list[np.ndarray]:
-        """(T, moving) the change to the next step, in deviations of the state; 0 at the last."""
-        scale = self.state_scale[self.moving]
-        return [np.diff(s[:, self.moving], axis=0, append=s[-1:, self.moving]) / scale for s in self.states]
+        """(T, pose) the change to the next step, in deviations of the state; 0 at the last."""
+        scale = self.state_scale[self.pose].astype(np.float32)
+        return [changes(state[:, self.pose]) / scale for state in self.states]
 
     @cached_property
     def speeds(self) -> list[np.ndarray]:
@@ -92,52 +156,13 @@ class Peers:
     @cached_property
     def usual_speed(self) -> float:
         """Of a robot that is under way."""
-        return float(np.median([np.quantile(speed, 0.75) for speed in self.speeds]))
+        return float(np.quantile(np.concatenate(self.speeds), 0.75))
 
 
-def spread(episodes: Sequence[np.ndarray]) -> np.ndarray:
-    """(W,) each dimension's deviation, which a few wild values do not inflate. Infinite for a constant one."""
-    sample = np.concatenate([values[:: 1 + len(values) * len(episodes) // 200_000] for values in episodes])
-    sample = sample.astype(np.float64)
-    tamed = sample.clip(*np.quantile(sample, [0.002, 0.998], axis=0)).std(0)
-    return np.where(tamed > np.maximum(1e-8, 1e-4 * np.abs(sample).mean(0)), tamed, np.inf)
-
-
-def unwrap_angles(episodes: Sequence[np.ndarray], wanted: np.ndarray | bool = True) -> list[np.ndarray]:
-    """Undo the step of a full turn, in radians or degrees, that an angle takes where it passes the end of its range."""
-    low, high = np.min([e.min(0) for e in episodes], axis=0), np.max([e.max(0) for e in episodes], axis=0)
-    turn = np.select([abs((high - low) / full - 1) < 0.03 for full in (2 * np.pi, 360)], [2 * np.pi, 360], np.inf)
-    if not (angles := np.flatnonzero(np.isfinite(turn) & wanted)).size:
-        return list(episodes)
-    unwrapped = [values.copy() for values in episodes]
-    for values in unwrapped:
-        turns = np.diff(values[:, angles], axis=0) / turn[angles]
-        values[1:, angles] -= np.cumsum(np.where(abs(turns) > 0.85, np.round(turns), 0), axis=0) * turn[angles]
-    return unwrapped
-
-
-def robust_z(values: np.ndarray, least_spread: float) -> np.ndarray:
-    """How far above the usual each of `values` (N,) lies, in robust deviations of at least `least_spread`.
-
-    The usual is the middle of the densest half, and the deviation is that of the values below it. So both hold even
-    if a third of the values are faulty and high.
-    """
-    ordered, half = np.sort(values), len(values) // 2 + 1
-    widths = ordered[half - 1 :] - ordered[: len(values) - half + 1]
-    firsts = np.flatnonzero(widths <= 1.15 * widths.min())
-    usual = ordered[firsts + half // 2].mean()
-    below = usual - values[values <= usual]
-    return (values - usual) / max(1.48 * np.median(below) if len(below) else 0, least_spread)
-
-
-def longest_run(mask: np.ndarray) -> tuple[int, int]:
-    """The start and stop of the longest run of true values."""
-    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2)
-    return tuple(edges[np.diff(edges).argmax()].tolist()) if len(edges) else (0, 0)
-
-
-def resample(values: np.ndarray, points: int) -> np.ndarray:
-    """(points, W) the course of `values` (T, W) from the first step to the last."""
-    places = np.linspace(0, len(values) - 1, points)
-    before = places.astype(int)
-    return values[before] + (places - before)[:, None] * (values[np.ceil(places).astype(int)] - values[before])
+def _scale(rotations: Rotations) -> np.ndarray:
+    """(W,) each dimension's deviation. The numbers of one rotation share theirs, so that a change is an angle."""
+    scale = spread(rotations.values)
+    for block in rotations.blocks:
+        if (live := np.isfinite(scale[block])).any():
+            scale[block] = np.linalg.norm(scale[block][live]) / np.sqrt(3)
+    return scale

@@ -1,139 +1,186 @@
-"""The audit's report.html. Its rows and traces are data, which the page draws a few at a time."""
+"""The audit's report.html, in which a person keeps or drops each episode.
+
+The page holds a row for every episode. Their traces and pictures come in chunks, which it loads as it needs them: the
+first from the page itself, so that a small audit is one file, and the others from scripts in a folder beside it.
+"""
 
 import base64
-import io
-from collections import Counter
-from collections.abc import Sequence
+import json
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
+from lilymix.fingerprints import digest
 from lilymix.reports import render_report
-from lilymix.robots.checks.episodes import AuditedEpisode, frames_at, group_by
+from lilymix.robots.checks.episodes import AuditedEpisode
+from lilymix.robots.checks.footage import FILM_COLUMNS
+from lilymix.robots.checks.judging import Judgment
 from lilymix.robots.checks.peers import Peers
-from lilymix.robots.dataset import RobotDataset
+from lilymix.robots.checks.result import AuditResult
+from lilymix.robots.episode_row import COLUMNS
 
-_POINTS = 80
-_TRACES = 3  # of the action, and of the state
+FILES_FOLDER = "report_files"
+_POINTS = 120
+_TRACES = 4  # of the action, and of the state
 _BAND_EPISODES = 200
-MOST_PICTURED = 1000
+_CHUNK_BYTES = 2**21
+_CHUNKS_IN_PAGE = 8
 
 
 class AuditReport:
-    """Takes the episodes of one robot at a time, so that their steps need not stay in memory."""
+    """Takes the episodes of one judgment at a time, so that their steps and pictures need not stay in memory."""
 
-    def __init__(self, dataset: RobotDataset) -> None:
-        self.dataset = dataset
-        self.rows: list[list[Any]] = []
-        self.bands: list[dict[str, Any]] = []
-        self.counts: dict[str, Counter[str]] = {name: Counter() for name in dataset.domains}
-        self._pictured = 0
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._in_page: list[str] = []
+        self._chunks = 0
+        self._waiting: list[str] = []
+        self._waiting_bytes = 0
+        self._bands: list[dict[str, Any]] = []
+        self._places: dict[tuple[str, int], tuple[int, int]] = {}
+        self._tasks: dict[tuple[str, int], str] = {}
 
-    def add(self, episodes: Sequence[AuditedEpisode]) -> None:
-        details: dict[AuditedEpisode, dict[str, Any]] = {}
-        for group in group_by((episode for episode in episodes if episode.faults), lambda episode: id(episode.peers)):
-            bands = _Bands(group[0].peers, self.bands)
-            details |= {episode: {"traces": bands.traces(episode)} for episode in group}
-        for group in group_by(details, lambda episode: (episode.domain.name, episode.split)):
-            self._add_frames(group[: MOST_PICTURED - self._pictured], details)
-        for episode in episodes:
-            faults = [[f.check, f.reason, int(f.start), f.stop and int(f.stop)] for f in episode.faults]
-            checks = [fault.check for fault in episode.faults]
-            self.counts[episode.domain.name].update(["episodes", *checks, *(["left out"] if checks else [])])
-            facts = episode.domain.name, episode.index, episode.source_episode, len(episode.action), episode.score
-            self.rows.append([*facts, faults, details.get(episode)])
+    def add(self, judgment: Judgment) -> None:
+        bands: dict[int, _Bands] = {}
+        for episode in judgment.episodes:
+            peers = judgment.peers.get(episode)
+            if id(peers) not in bands:
+                bands[id(peers)] = _Bands(peers, self._bands)
+            shown_by = [finding.shown_by for _, finding in judgment.found_in.get(episode, ()) if finding.shown_by]
+            details = {
+                "fps": episode.layout.steps(10) / 10,
+                "traces": bands[id(peers)].traces(episode, shown_by),
+                "films": _films(episode),
+            }
+            self._places[episode.domain, episode.index] = self._chunks, len(self._waiting)
+            self._tasks[episode.domain, episode.index] = episode.task
+            self._waiting.append(_to_json(details))
+            self._waiting_bytes += len(self._waiting[-1])
+            if self._waiting_bytes > _CHUNK_BYTES:
+                self._finish_chunk()
 
-    def render(self, notes: Sequence[str]) -> str:
-        totals = sum(self.counts.values(), Counter[str]())
+    def render(self, name: str, result: AuditResult) -> str:
+        self._finish_chunk()
+        rows = result.episodes.rows
+        keys = [(row.domain, row.episode_index) for row in rows]
+        numbers = {key: number for number, key in enumerate(keys)}
+        tasks = {task: number for number, task in enumerate(dict.fromkeys(self._tasks.values()))}
+        data = {
+            # Decisions are stored under this, so that they hold when the same episodes are audited again.
+            "id": digest([(row.domain, row.episode_index, row.digest) for row in rows]),
+            "columns": COLUMNS,
+            "rows": [row.cells() for row in rows],
+            "more": [(*self._places[key], tasks[self._tasks[key]]) for key in keys],
+            "tasks": list(tasks),
+            "findings": [
+                (each.check, each.effect, each.reason, each.steps, each.is_shared, [numbers[e] for e in each.episodes])
+                for each in result.findings
+            ],
+            "checks": result.checks,
+            "bands": self._bands,
+            "folder": FILES_FOLDER,
+            "filmColumns": FILM_COLUMNS,
+        }
         return render_report(
             "lilymix.robots.checks",
             "audit_report.html.jinja",
-            dataset=self.dataset.name,
-            counts=self.counts,
-            totals=totals,
-            checks=[check for check, _ in totals.most_common() if check not in ("episodes", "left out")],
-            notes=notes,
-            pictured=MOST_PICTURED if self._pictured == MOST_PICTURED else None,
-            data={"rows": self.rows, "bands": self.bands},
+            name=name,
+            notes=result.notes,
+            data=_to_json(data),
+            chunks=self._in_page,
         )
 
-    def _add_frames(self, episodes: list[AuditedEpisode], details: dict[AuditedEpisode, dict[str, Any]]) -> None:
-        if not episodes or not (domain := episodes[0].domain).cameras:
-            return
-        self._pictured += len(episodes)
-        positions = {index: position for position, index in enumerate(domain.episodes[episodes[0].split].index)}
-        for group in group_by(episodes, _camera):
-            by_position = dict(sorted((positions[episode.index], episode) for episode in group))
-            steps = {position: _shown_steps(episode) for position, episode in by_position.items()}
-            for position, jpegs in frames_at(self.dataset, domain, group[0].split, _camera(group[0]), steps):
-                frames = zip(steps[position].tolist(), map(_thumbnail, jpegs), strict=True)
-                details[by_position[position]]["frames"] = list(frames)
+    def _finish_chunk(self) -> None:
+        text = f"[{','.join(self._waiting)}]"
+        if self._chunks < _CHUNKS_IN_PAGE:
+            self._in_page.append(text)
+        else:
+            (self._folder / FILES_FOLDER).mkdir(exist_ok=True)
+            (self._folder / FILES_FOLDER / f"{self._chunks}.js").write_text(f"receiveChunk({self._chunks},{text})")
+        self._chunks += 1
+        self._waiting = []
+        self._waiting_bytes = 0
+
+
+def _to_json(value: Any) -> str:
+    """ASCII that cannot end the script which holds it."""
+    return json.dumps(value, separators=(",", ":"), default=int).replace("<", "\\u003c")
+
+
+def _films(episode: AuditedEpisode) -> list[dict[str, Any]]:
+    films = {camera: footage.film for camera, footage in episode.cameras.items() if footage.film}
+    return [
+        {"name": name, "steps": film.steps, "size": (film.width, film.height), "jpeg": _text(film.jpeg)}
+        for name, film in films.items()
+    ]
 
 
 class _Bands:
     """What 80% of some peers do at each step. A dimension's band joins `shared` when a trace first needs it."""
 
     def __init__(self, peers: Peers | None, shared: list[dict[str, Any]]) -> None:
-        self.shared = shared
-        self.numbers: dict[tuple[str, int], int] = {}
-        self.steps = np.linspace(0, np.quantile(peers.lengths, 0.9) - 1 if peers else 0, _POINTS).astype(int)
-        self.bands = {}
-        for part, episodes in (("action", peers.raw_actions), ("state", peers.raw_states)) if peers else ():
-            sample = episodes[:: 1 + len(episodes) // _BAND_EPISODES]
-            held = [values[np.minimum(self.steps, len(values) - 1)] for values in sample]  # each holds its last value
-            self.bands[part] = np.quantile(held, [0.1, 0.9], axis=0)
+        self._shared = shared
+        self._numbers: dict[tuple[str, int], int] = {}
+        self._bands = {}
+        sample = peers.episodes[:: 1 + len(peers) // _BAND_EPISODES] if peers and len(peers) >= 5 else []
+        self._steps = np.linspace(0, np.quantile(list(map(len, sample)) or 1, 0.9) - 1, _POINTS).astype(int)
+        for part in ("action", "state") if sample else ():
+            held = [getattr(episode, part)[np.minimum(self._steps, len(episode) - 1)] for episode in sample]
+            self._bands[part] = np.quantile(held, [0.1, 0.9], axis=0)  # each episode holds its last value
 
-    def traces(self, episode: AuditedEpisode) -> list[dict[str, Any]]:
-        """The dimensions that a fault names, and then those that leave the band furthest."""
+    def traces(self, episode: AuditedEpisode, shown_by: list[tuple[str, int]]) -> list[dict[str, Any]]:
+        """The dimensions that a finding names, and then those that move most or leave the band furthest."""
         traces = []
         for part, values in ("action", episode.action), ("state", episode.state):
-            values, ranked = np.nan_to_num(values, posinf=0, neginf=0), np.arange(values.shape[1])
-            if part in self.bands:
-                (low, high), own = self.bands[part], values[np.minimum(self.steps, len(values) - 1)]
-                outside = np.maximum(low - own, own - high).clip(0).mean(0) / (high.max(0) - low.min(0) + 1e-9)
-                ranked = np.argsort(-outside * (high.max(0) > low.min(0)), kind="stable")
-            named = [fault.shown_by[1] for fault in episode.faults if fault.shown_by and fault.shown_by[0] == part]
-            for dimension in list(dict.fromkeys([*named, *ranked.tolist()]))[:_TRACES]:
-                name = getattr(episode.domain, f"{part}_names")[dimension]
+            if not np.isfinite(values).all():
+                values = np.nan_to_num(values, posinf=0, neginf=0)
+            interest = np.ptp(values, axis=0) > 0
+            if part in self._bands:
+                low, high = self._bands[part]
+                course = values[np.minimum(self._steps, len(values) - 1)]
+                outside = np.maximum(low - course, course - high).clip(0).mean(0)
+                reach = high.max(0) - low.min(0)
+                interest = (
+                    (outside + 0.1 * np.ptp(course, axis=0)) / (reach + 0.1 * reach.mean() + 1e-9)
+                    if len(reach)
+                    else reach
+                )
+            named = [dimension for where, dimension in shown_by if where == part]
+            ranked = dict.fromkeys([*named, *np.argsort(-interest.astype(float), kind="stable").tolist()])
+            dimensions = sorted(list(ranked)[:_TRACES])
+            names = getattr(episode.layout, f"{part}_names")
+            for dimension, line in zip(dimensions, _lines(values[:, dimensions]), strict=True):
                 traces.append(
-                    {"name": f"{part}: {name}", "line": _line(values[:, dimension])} | self._band(part, dimension)
+                    {"name": f"{part}: {names[dimension]}", "line": line, "band": self._band(part, dimension)}
                 )
         return traces
 
-    def _band(self, part: str, dimension: int) -> dict[str, int]:
-        if part in self.bands and (part, dimension) not in self.numbers:
-            self.numbers[part, dimension] = len(self.shared)
-            low, high = (_line(edge[:, dimension]) for edge in self.bands[part])
-            self.shared.append({"steps": int(self.steps[-1]) + 1, "low": low, "high": high})
-        return {"band": self.numbers[part, dimension]} if part in self.bands else {}
+    def _band(self, part: str, dimension: int) -> int | None:
+        if part in self._bands and (part, dimension) not in self._numbers:
+            self._numbers[part, dimension] = len(self._shared)
+            low, high = _lines(self._bands[part][:, :, dimension].T)
+            self._shared.append({"steps": int(self._steps[-1]) + 1, "low": low, "high": high})
+        return self._numbers.get((part, dimension))
 
 
-def _line(values: np.ndarray) -> list[Any]:
-    """The least value, the greatest, and a byte for each of some points. Each is its stretch's most extreme."""
+def _lines(values: np.ndarray) -> list[tuple[float, float, str]]:
+    """For each column of (T, W): its least value, its greatest, and a byte for each of some points.
+
+    A point is its stretch's most extreme value, so that a glitch of one step shows.
+    """
+    values = values.astype(np.float64)
     if len(values) > _POINTS:
-        starts = np.linspace(0, len(values), _POINTS, endpoint=False).astype(int)
-        low, high, middle = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts), np.median(values)
-        values = np.where(high - middle > middle - low, high, low)
-    least, most = float(values.min()), float(values.max())
-    levels = np.rint(255 * (values.astype(np.float64) - least) / (most - least or 1)).astype(np.uint8)
-    return [float(f"{least:.6g}"), float(f"{most:.6g}"), base64.b64encode(levels.tobytes()).decode()]
+        starts = np.arange(_POINTS) * len(values) // _POINTS
+        low, high = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
+        values = np.where(high + low > 2 * values.mean(0), high, low)
+    least, most = values.min(0), values.max(0)
+    levels = np.rint(255 * (values - least) / np.where(most > least, most - least, 1)).astype(np.uint8)
+    return [
+        (float(f"{low:.5g}"), float(f"{high:.5g}"), _text(column.tobytes()))
+        for low, high, column in zip(least.tolist(), most.tolist(), levels.T, strict=True)
+    ]
 
 
-def _camera(episode: AuditedEpisode) -> str:
-    named = (fault.camera for fault in episode.faults if fault.camera)
-    return next(named, episode.domain.primary_camera or next(iter(episode.domain.cameras)))
-
-
-def _shown_steps(episode: AuditedEpisode) -> np.ndarray:
-    """The ends of the episode, and two steps of the stretch that shows its first fault."""
-    fault, last = episode.faults[0], len(episode.action) - 1
-    within = np.linspace(fault.start, min(fault.stop or last, last), 4)[1:3]
-    return np.unique([0, *within.astype(int), last])
-
-
-def _thumbnail(jpeg: bytes) -> str:
-    with Image.open(io.BytesIO(jpeg)) as image:
-        image.thumbnail((112, 112))
-        image.save(buffer := io.BytesIO(), "JPEG", quality=70)
-    return base64.b64encode(buffer.getvalue()).decode()
+def _text(data: bytes) -> str:
+    return base64.b64encode(data).decode()

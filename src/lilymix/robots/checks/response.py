@@ -1,14 +1,18 @@
-"""A linear inverse model: the action that each motion of the state usually answers, and after how many steps."""
+"""How the state answers the actions: for each episode, its commands beside those that its motion implies."""
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.ndimage import uniform_filter1d
 
 from lilymix.robots.checks.peers import Peers
+from lilymix.robots.checks.signals import aligned, changes, correlations
 
 _MOST_LAG = 15
 _FITTED_STEPS = 40_000
+_FEWEST_FITTED = 10
 _RELIABLE = 0.5
+_SMOOTHED_SECONDS = 0.3
 
 
 @dataclass(frozen=True)
@@ -23,14 +27,47 @@ class Response:
     states: np.ndarray
     commands: list[np.ndarray]
     implied: list[np.ndarray]
-    lag: int
-    """The steps by which the motion usually follows the command."""
+    by_targets: bool
+    """The actions are targets for these states. Otherwise the relation is a fitted one, which may not hold in
+    another part of the workspace, or for a base that faces another way."""
 
 
 def fit_response(peers: Peers) -> Response | None:
     """None if the state does not show what the actions do."""
+    if not len(peers.pose):
+        return None
+    actions, states = peers.targets
+    if (followed := np.isin(states, peers.pose)).any():
+        return _of_targets(peers, actions[followed], states[followed])
+    return _of_inverse_model(peers) if len(peers) >= _FEWEST_FITTED else None
+
+
+def _of_targets(peers: Peers, actions: np.ndarray, states: np.ndarray) -> Response:
+    """Both are smoothed, since the steps of a slow arm are no larger than its sensors' noise."""
+    window = peers.layout.steps(_SMOOTHED_SECONDS)
+
+    def motion(values: np.ndarray) -> np.ndarray:
+        return uniform_filter1d(changes(values), window, axis=0)
+
+    implied = [motion(state[:, states]) for state in peers.states]
+    # An arm that is used in few episodes has its scale from those.
+    scale = np.quantile([values.std(0) for values in implied], 0.9, axis=0)
+    # A joint that hardly moves shows mostly how it gives way, and must not count like the others.
+    reach = np.quantile([np.ptp(state[:, states], axis=0) for state in peers.states], 0.9, axis=0)
+    scale = np.maximum(scale * np.maximum(1, 0.2 * np.median(reach) / reach.clip(1e-12)), 1e-12).astype(np.float32)
+    commands = [(motion(action[:, actions]) / scale).clip(-8, 8) for action in peers.actions]
+    # q and -q are one rotation, so a target and its state may have been given opposite signs.
+    for block in peers.action_rotations.blocks:
+        columns = (actions >= block.start) & (actions < block.stop)
+        for command, action, state in zip(commands, peers.actions, peers.states, strict=True):
+            command[:, columns] *= -1 if (action[:, actions[columns]] * state[:, states[columns]]).sum() < 0 else 1
+    return Response(actions, states, commands, [(values / scale).clip(-8, 8) for values in implied], by_targets=True)
+
+
+def _of_inverse_model(peers: Peers) -> Response | None:
+    """A linear model of the action that each motion of the state usually answers."""
     sample = np.random.default_rng(0).permutation(len(peers))
-    sample = sample[: max(10, np.searchsorted(np.cumsum(peers.lengths[sample]), _FITTED_STEPS))]
+    sample = sample[: max(_FEWEST_FITTED, np.searchsorted(np.cumsum(peers.lengths[sample]), _FITTED_STEPS))]
     motions = _Standard([peers.velocities[episode] for episode in sample])
     commands = _Standard([_both_forms(peers.actions[episode]) for episode in sample])
     reach = min(_MOST_LAG, int(np.median(peers.lengths)) // 4)
@@ -47,37 +84,29 @@ def fit_response(peers: Peers) -> Response | None:
 
     # Fitted on some episodes and judged on all, since a wide state can fit anything.
     trusted = np.arange(len(sample))[::2]
-    lag = max(sorted(range(-reach, reach + 1), key=abs), key=lambda lag: np.median(quality(fit(lag, trusted)[1])))
+    lags = sorted(range(-reach, reach + 1), key=abs)
+    lag = max(lags, key=lambda lag: np.quantile(quality(fit(lag, trusted)[1]), 0.7))
     for _ in range(2):
-        trusted = np.argsort(-quality(fit(lag, trusted)[1]))[: (len(sample) + 1) // 2]
+        trusted = np.argsort(-quality(fit(lag, trusted)[1]))[: max(5, len(sample) // 3)]
     model, fits = fit(lag, trusted)
-    usual, width = np.median(fits, axis=0), len(peers.action_names)
+    usual = np.quantile(fits, 0.7, axis=0)
+    width = len(peers.layout.action_names)
     columns = np.arange(width) + width * (usual[width:] > usual[:width])
     if not len(columns := columns[usual[columns] > max(_RELIABLE, 0.7 * usual.max())]):
         return None
+    implied = [motions.apply(velocity) @ model[:, columns] for velocity in peers.velocities]
+    scale = np.quantile([values.std(0) for values in implied], 0.8, axis=0).clip(1e-6)  # whatever junk the actions hold
     return Response(
         columns % width,
-        peers.moving[abs(model[:, columns]).argmax(0)],
-        [commands.apply(_both_forms(action))[:, columns] for action in peers.actions],
-        [motions.apply(velocity) @ model[:, columns] for velocity in peers.velocities],
-        lag,
+        peers.pose[abs(model[:, columns]).argmax(0)],
+        [commands.apply(_both_forms(action))[:, columns] / scale for action in peers.actions],
+        [values / scale for values in implied],
+        by_targets=False,
     )
 
 
-def aligned(commands: np.ndarray, motions: np.ndarray, lag: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each command beside the motion of `lag` steps later."""
-    steps = max(len(commands) - abs(lag), 0)
-    return commands[max(-lag, 0) :][:steps], motions[max(lag, 0) :][:steps]
-
-
-def correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """(D,) between the columns of two arrays (T, D). 0 where either is constant."""
-    first, second = (values - values.sum(0) / max(len(values), 1) for values in (first, second))
-    return (first * second).sum(0) / np.sqrt((first**2).sum(0) * (second**2).sum(0) + 1e-6)
-
-
 def _both_forms(action: np.ndarray) -> np.ndarray:
-    return np.hstack([action, np.diff(action, axis=0, append=action[-1:])])
+    return np.hstack([action, changes(action)])
 
 
 class _Standard:
@@ -85,9 +114,16 @@ class _Standard:
 
     def __init__(self, sample: list[np.ndarray]) -> None:
         self.centre = np.median([values.mean(0) for values in sample], axis=0)
-        scale = np.quantile([values.std(0) for values in sample], 0.6, axis=0)
+        scale = np.quantile([values.std(0) for values in sample], 0.8, axis=0)
         self.scale = np.where(scale > 1e-9, scale, np.inf)
         self.sample = [self.apply(values) for values in sample]
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         return ((values - self.centre) / self.scale).clip(-8, 8).astype(np.float32)
+
+
+def response_of(peers: Peers) -> Response:
+    """For a check that `needs` one."""
+    response = peers.once(fit_response)
+    assert response is not None
+    return response

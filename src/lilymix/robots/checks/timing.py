@@ -1,79 +1,131 @@
-"""Actions that are out of step with the state, or have nothing to do with it."""
+"""Actions that are out of step with the motion, or have nothing to do with it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import uniform_filter1d
 
-from lilymix.robots.checks.peers import EpisodeFault, Flagged, Peers
-from lilymix.robots.checks.response import Response, aligned, correlations
+from lilymix.robots.checks.finding import Finding
+from lilymix.robots.checks.peers import Peers
+from lilymix.robots.checks.response import response_of
+from lilymix.robots.checks.signals import LagCurve, aligned, correlations
 
 _MOST_SHIFT = 30
-_LEAST_SHIFT = 1.75
-_LEAST_GAIN = 0.12  # of what the fit lacks as recorded
-# A motion cannot come this many steps before its command, even if it does in every episode.
-_IMPOSSIBLE_LAG = -3
+_LEAST_GAIN = 0.25  # of what the fit lacks as recorded
+_FEWEST_STEPS = 20
+_FEWEST_COMPARED = 10
+# A motion cannot come this many steps before its command. Some recorders do log the action a step after the state.
+_IMPOSSIBLE_LAG = -1.9
+# Another controller may answer this much later than its peers.
+_OTHER_CONTROLLER_SECONDS = 0.3
+_MINORITY = 0.37
+_ACTIVE = 0.25  # of the usual deviation
 
 
-def find_bad_timing(peers: Peers, response: Response) -> Flagged:
+@dataclass(frozen=True)
+class Timing:
+    """Each array is (N,)."""
+
+    curves: list[LagCurve]
+    usual_lag: float
+    good_fit: float
+    active: np.ndarray
+    """Whether the episode has enough commands or motion to be judged."""
+    shifts: np.ndarray
+    """By how many steps the actions are late, or 0 where moving them would not mend the fit."""
+
+
+def measure_timing(peers: Peers) -> Timing:
+    response = response_of(peers)
     pairs = list(zip(response.commands, response.implied, strict=True))
-    possible = response.lag > _IMPOSSIBLE_LAG
-    curves = [_fit_by_lag(commands, implied, abs(response.lag)) for commands, implied in pairs]
-    lags, fits = np.array([_peak(curve) for curve in curves]).T
-    usual = float(np.median(lags)) if possible else 0.0
-    least = max(_LEAST_SHIFT, 4 * 1.48 * np.quantile(abs(lags - np.median(lags)), 0.35))
-    coarse = np.array([_coarse_fit(*pair, response.lag) for pair in pairs])
-    good, good_coarse = np.median(fits), np.median(coarse)
-    for episode, curve in enumerate(curves):
-        shift, recorded = usual - lags[episode], np.interp(usual, np.arange(len(curve)) - len(curve) // 2, curve)
-        if abs(shift) > least and fits[episode] > max(0.7 * good, recorded + _LEAST_GAIN * (1 - recorded)):
+    curves = [LagCurve(commands, implied, min(_MOST_SHIFT, len(commands) // 3)) for commands, implied in pairs]
+    lags, fits = np.array([(curve.lag, curve.fit) for curve in curves]).T
+    activity = np.array([max(values.std(0).max() for values in pair) for pair in pairs])
+    active = (activity > _ACTIVE) & (peers.lengths >= _FEWEST_STEPS)
+    good_fit = float(np.quantile(fits[active], 0.75)) if active.any() else 0.0
+    clear = active & (fits > max(0.4, 0.7 * good_fit))
+    possible = clear & (lags > _IMPOSSIBLE_LAG)
+    # However many episodes have an impossible lag, they do not set what is usual.
+    usual, noise = 0.0, 0.0
+    if possible.sum() > 0.15 * clear.sum():
+        usual = float(np.median(lags[possible]))
+        noise = 1.48 * np.quantile(abs(lags[possible] - usual), 0.35)
+        usual = float(np.median(lags[possible & (abs(lags - usual) <= max(1.5, 3 * noise))].tolist() or usual))
+    recorded = np.array([curve.at(usual) for curve in curves])
+    mended = clear & (fits > recorded + _LEAST_GAIN * (1 - recorded)) & (abs(usual - lags) > 4 * noise)
+    return Timing(curves, usual, good_fit, active, np.where(mended, usual - lags, 0))
+
+
+def _is_wrong(peers: Peers, timing: Timing, least_steps: float) -> np.ndarray:
+    """(N,) shifted in a way that no controller explains. Between two possible lags, only a small group can be wrong."""
+    impossible = (timing.shifts >= least_steps) & (timing.usual_lag - timing.shifts <= _IMPOSSIBLE_LAG)
+    least_early = max(least_steps, peers.layout.steps(_OTHER_CONTROLLER_SECONDS))
+    unlike = ((timing.shifts >= least_steps) | (-timing.shifts >= least_early)) & ~impossible
+    return impossible | (unlike & (len(peers) >= _FEWEST_COMPARED) & (unlike.mean() <= _MINORITY))
+
+
+def find_out_of_step(peers: Peers, least_steps: float) -> Iterator[Finding]:
+    timing = peers.once(measure_timing)
+    if (wrong := _is_wrong(peers, timing, least_steps)).mean() < 0.85:
+        yield from (_shifted(peers, position) for position in np.flatnonzero(wrong).tolist())
+
+
+def find_other_latency(peers: Peers, least_steps: float) -> Iterator[Finding]:
+    shifts = peers.once(measure_timing).shifts
+    for members, word in (shifts >= least_steps, "later"), (shifts <= -least_steps, "earlier"):
+        if members.any():
+            steps = abs(float(np.median(shifts[members])))
+            throughout = members.mean() >= 0.85
+            than = "than the motion that they command" if throughout else "against the motion than the others'"
+            reason = f"The actions come {steps:.0f} steps {word} {than}."
+            yield peers.group_finding(members | throughout, reason, value=steps)
+
+
+def _shifted(peers: Peers, position: int) -> Finding:
+    timing = peers.once(measure_timing)
+    shift, curve = float(timing.shifts[position]), timing.curves[position]
+    reason = (
+        f"Its actions are {abs(shift):.0f} steps {'late' if shift > 0 else 'early'}: moved by that much, they match "
+        f"the motion with a correlation of {curve.fit:.2f}, and as recorded with {curve.at(timing.usual_lag):.2f}."
+    )
+    return peers.finding(position, reason, value=abs(shift), shown_by=_busiest(peers, position))
+
+
+def find_unrelated(peers: Peers, threshold: float) -> Iterator[Finding]:
+    """Its actions fit its motion under `threshold` times as well as is usual, at any lag."""
+    response, timing = response_of(peers), peers.once(measure_timing)
+    if timing.good_fit < 0.6:
+        return
+    fits = np.array([curve.fit for curve in timing.curves])
+    for position in np.flatnonzero(timing.active & (fits < threshold * timing.good_fit)).tolist():
+        commands, implied = aligned(response.commands[position], response.implied[position], round(timing.usual_lag))
+        fit = max(fits[position], _coarse_fit(commands, implied))
+        if not response.by_targets:
+            fit = max(fit, _fit_of_its_own(*aligned(response.commands[position], peers.velocities[position], 0)))
+        if fit < threshold * timing.good_fit:
             reason = (
-                f"Its actions are {abs(shift):.0f} steps {'late' if shift > 0 else 'early'}: moved by that much, they "
-                f"match the motion with a correlation of {fits[episode]:.2f}, and as recorded with {recorded:.2f}."
+                f"Its actions do not match its motion: their correlation is {fit:.2f}, where {timing.good_fit:.2f} "
+                "is usual."
             )
-        elif max(coarse[episode], fits[episode]) < 0.45 * good_coarse and peers.lengths[episode] >= 30:
-            reason = (
-                f"Its actions do not match its motion: their correlation is {coarse[episode]:.2f}, where "
-                f"{good_coarse:.2f} is usual."
-            )
-        else:
-            continue
-        yield (
-            episode,
-            EpisodeFault(
-                "out of step", reason, shown_by=("action", int(response.dimensions[pairs[episode][0].var(0).argmax()]))
-            ),
-        )
+            yield peers.finding(position, reason, value=fit / timing.good_fit, shown_by=_busiest(peers, position))
 
 
-def _fit_by_lag(commands: np.ndarray, implied: np.ndarray, usual: int) -> np.ndarray:
-    """Their correlation at each lag, with 0 in the middle.
-
-    It is taken over the steps that overlap. Over all steps, a smooth motion would fit best at 0 whatever its lag.
-    """
-    steps, reach = len(commands), min(_MOST_SHIFT, len(commands) // 4) + usual + 1
-    overlap = np.ascontiguousarray(sliding_window_view(np.pad(np.ones(steps), reach), steps))  # (lags, T)
-    counts, masked = overlap.sum(1).clip(1), [(overlap, commands), (overlap[::-1], implied)]
-    sums = [mask @ values for mask, values in masked]
-    squares = [
-        mask @ (values**2).sum(1) - (own**2).sum(1) / counts for (mask, values), own in zip(masked, sums, strict=True)
-    ]
-    windows = sliding_window_view(np.pad(implied, ((reach, reach), (0, 0))), steps, axis=0)
-    products = np.einsum("ldt,td->l", windows, commands) - (sums[0] * sums[1]).sum(1) / counts
-    return products / np.sqrt(np.maximum(squares[0] * squares[1], 1e-2))
-
-
-def _peak(curve: np.ndarray) -> tuple[float, float]:
-    """The best lag, to a fraction of a step, and the correlation there."""
-    best = 1 + int(curve[1:-1].argmax())
-    before, peak, after = curve[best - 1 : best + 2]
-    return best - len(curve) // 2 + np.clip(
-        (before - after) / min(2 * (before - 2 * peak + after), -1e-9), -0.5, 0.5
-    ), peak
-
-
-def _coarse_fit(commands: np.ndarray, implied: np.ndarray, lag: int) -> float:
+def _coarse_fit(commands: np.ndarray, implied: np.ndarray) -> float:
     """Their correlation over stretches of several steps, which an operator's tremor does not lower."""
-    pair = aligned(commands, implied, lag)
-    smooth = (uniform_filter1d(values, 1 + len(commands) // 15, axis=0) for values in pair)
-    centred = (values - values.sum(0) / max(len(values), 1) for values in smooth)
-    return float(correlations(*(values.reshape(-1, 1) for values in centred))[0])
+    smooth = (uniform_filter1d(values, 1 + len(commands) // 15, axis=0) for values in (commands, implied))
+    return float(correlations(*((values - values.mean(0)).reshape(-1, 1) for values in smooth))[0])
+
+
+def _fit_of_its_own(commands: np.ndarray, velocities: np.ndarray) -> float:
+    """The correlation under a linear model of this episode alone, less what its freedom would fit by chance."""
+    commands, velocities = (values - values.mean(0) for values in (commands, velocities))
+    model, _, rank, _ = np.linalg.lstsq(velocities, commands)
+    left = ((commands - velocities @ model) ** 2).sum() / max((commands**2).sum(), 1e-9)
+    freedom = len(commands) - rank - 1
+    return float(np.sqrt(max(0, 1 - left * (len(commands) - 1) / freedom))) if freedom > 0 else 1.0
+
+
+def _busiest(peers: Peers, position: int) -> tuple[str, int]:
+    response = response_of(peers)
+    return "action", int(response.dimensions[response.commands[position].var(0).argmax()])

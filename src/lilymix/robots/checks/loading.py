@@ -1,0 +1,248 @@
+"""Read raw sources or a built dataset into the audit's episodes. Each frame is decoded once, and not kept."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+
+import cv2
+import numpy as np
+from tqdm.auto import tqdm
+
+from lilymix.errors import Faults, LilymixError
+from lilymix.robots.checks.episodes import AuditedEpisode, Layout
+from lilymix.robots.checks.footage import Footage
+from lilymix.robots.dataset import RobotDataset
+from lilymix.robots.domain import SPLITS, Domain
+from lilymix.robots.episode import Episode
+from lilymix.robots.names import unique_names
+from lilymix.robots.readers.base import draw
+from lilymix.robots.readers.frames import Frames
+from lilymix.robots.settings import RobotsSettings
+from lilymix.robots.sources.source import Source
+from lilymix.robots.stored_frames import cells
+from lilymix.workers import batched, ordered_map
+
+_FRAME_SIDE = 160
+_FILM_FPS = 5
+_FILM_FRAMES = (3, 120)  # the fewest and most of one camera in one episode
+_ALL_FILM_FRAMES = 150_000
+# Steps in a batch of work, without cameras and with them.
+_BATCH_STEPS = (200_000, 5_000)
+
+
+def film_frames(clips: int) -> int:
+    """The most frames that the report keeps of one camera in one episode, when there are `clips` of those."""
+    return int(np.clip(_ALL_FILM_FRAMES // max(clips, 1), *_FILM_FRAMES))
+
+
+def _frames_to_show(steps: int, layout: Layout, most: int) -> int:
+    return min(most, max(10, math.ceil(_FILM_FPS * steps / layout.steps(1))))
+
+
+@dataclass(frozen=True)
+class RawEpisodes:
+    """Of a source. An episode's index is its position in the source, and its domain is named as a build would."""
+
+    source: Source
+    settings: RobotsSettings
+    alone: bool
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        return len(self.source.action_names), len(self.source.state_names)
+
+    @property
+    def cameras(self) -> tuple[str, ...]:
+        return () if self.settings.no_images else self.source.cameras
+
+    @property
+    def positions(self) -> list[int]:
+        refs = self.source.refs
+        return sorted(draw(refs, self.settings.max_episodes or len(refs), "audit", self.settings.seed))
+
+    @property
+    def clips(self) -> int:
+        return len(self.positions) * len(self.cameras)
+
+    def read(self, most_film_frames: int, notes: list[str]) -> list[AuditedEpisode]:
+        source, positions = self.source, self.positions
+        layout = Layout(
+            source.name,
+            source.action_names,
+            source.state_names,
+            source.action_kind.repeats_state,
+            source.fps,
+            source.options.robot,
+            pads_cameras=source.format == "rlds",
+        )
+        source.reader.fetch([source.refs[position] for position in positions], self.cameras)
+        batches = batched(positions, lambda at: source.refs[at].steps or 100, _BATCH_STEPS[bool(self.cameras)])
+        episodes: list[AuditedEpisode] = []
+        faults = Faults()
+        work = partial(self._read_batch, layout, most_film_frames)
+        with tqdm(total=len(positions), desc=f"Reading {source.name}", unit=" episodes", disable=None, delay=1) as bar:
+            for batch, (read, errors) in zip(batches, ordered_map(work, batches, self.settings.num_proc), strict=True):
+                episodes += read
+                faults.errors += errors
+                bar.update(len(batch))
+        faults.raise_all()
+        if not episodes:
+            raise LilymixError(f"{source.path} has no episode to audit: all are empty, or left out by its preset.")
+        notes += [f"{source.name}: {finding}" for finding in (*source.findings, *self._describe_gaps(episodes))]
+
+        layout = replace(
+            layout, success_from=next((e.layout.success_from for e in episodes if e.success is False), None)
+        )
+        labels = list(dict.fromkeys(episode.domain for episode in episodes))
+        texts = (source.name if not label else label if self.alone else f"{source.name}-{label}" for label in labels)
+        names = dict(zip(labels, unique_names(texts).values(), strict=True))
+        for episode in episodes:
+            episode.layout = layout
+            episode.domain = names[episode.domain]
+        return episodes
+
+    def _describe_gaps(self, episodes: Sequence[AuditedEpisode]) -> Iterator[str]:
+        """A camera that no episode has was not downloaded, and says nothing about any of them."""
+        for camera in self.cameras:
+            if all(episode.cameras[camera].error for episode in episodes):
+                yield f"The camera {camera} was not checked: {episodes[0].cameras[camera].error}"
+                for episode in episodes:
+                    del episode.cameras[camera]
+        if len(self.positions) < len(self.source.refs):
+            yield f"Only a sample was audited: {len(self.positions):,} of {len(self.source.refs):,} episodes."
+        if empty := len(self.positions) - len(episodes):
+            yield f"Episodes without a row, since they are empty or its preset leaves them out: {empty:,}."
+
+    def _read_batch(
+        self, layout: Layout, most_film_frames: int, positions: list[int]
+    ) -> tuple[list[AuditedEpisode], list[LilymixError]]:
+        sizes: dict[str, tuple[int, int]] = {}
+
+        def footage(episode: Episode, camera: str) -> Footage:
+            try:
+                frames = episode.cameras[camera]
+                if camera not in sizes:
+                    sizes[camera] = _small_size(frames)
+                shown = _frames_to_show(len(episode), layout, most_film_frames)
+                return Footage.of(frames.arrays(episode.kept, sizes[camera]), len(episode), shown)
+            except LilymixError as error:
+                return Footage.unreadable(len(episode), str(error).replace(f"{self.source.reader.root}/", ""))
+
+        def convert(episode: Episode) -> AuditedEpisode | None:
+            if not len(episode):
+                return None
+            return AuditedEpisode(
+                replace(layout, success_from=episode.success_from) if episode.success is False else layout,
+                episode.group,
+                0,
+                episode.number,
+                episode.file,
+                episode.tasks[0].strip().casefold(),
+                episode.action,
+                episode.state,
+                episode.held_out,
+                episode.success,
+                {camera: footage(episode, camera) for camera in self.cameras},
+            )
+
+        faults = Faults()
+        read = self.source.try_each([self.source.refs[at] for at in positions], self.cameras, convert, faults)
+        return [replace(episode, index=positions[at]) for at, episode in read.items() if episode], faults.errors
+
+
+def _small_size(frames: Frames) -> tuple[int, int]:
+    height, width = next(frames.arrays([0])).shape[:2]
+    shrink = max(1, height / _FRAME_SIDE, width / _FRAME_SIDE)
+    return max(1, round(height / shrink)), max(1, round(width / shrink))
+
+
+@dataclass(frozen=True)
+class BuiltEpisodes:
+    """Of one domain of a built dataset."""
+
+    dataset: RobotDataset
+    domain: Domain
+    num_proc: int | None = None
+
+    @property
+    def name(self) -> str:
+        return self.dataset.name
+
+    @property
+    def is_stored(self) -> bool:
+        return hasattr(self.dataset, "stored")
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        return self.domain.action_width, self.domain.state_width
+
+    @property
+    def clips(self) -> int:
+        return sum(map(len, self.domain.episodes.values())) * len(self.domain.cameras)
+
+    def read(self, most_film_frames: int, notes: list[str]) -> list[AuditedEpisode]:
+        domain = self.domain
+        layout = Layout(
+            domain.source,
+            domain.action_names,
+            domain.state_names,
+            domain.repeats_state,
+            domain.fps,
+            domain.robot,
+            domain.success_from,
+            pads_cameras=domain.source_format == "rlds",
+        )
+        episodes = []
+        for split in SPLITS:
+            listed = domain.episodes[split]
+            tasks = cells(self.dataset, domain, split, "task", listed.starts)
+            steps = self.dataset.episodes(domain.name, split)
+            footage = self._footage(split, layout, most_film_frames)
+            for index, number, task, (action, state), cameras in zip(
+                listed.index, listed.source, tasks, steps, footage, strict=True
+            ):
+                file = domain.source_files[index] if domain.source_files else ""
+                success = domain.successes[index] if domain.successes else None
+                facts = domain.name, index, number, file, (task or "").strip().casefold()
+                episodes.append(AuditedEpisode(layout, *facts, action, state, split != "train", success, cameras))
+        return sorted(episodes, key=lambda episode: episode.index)
+
+    def _footage(self, split: str, layout: Layout, most_film_frames: int) -> Iterator[dict[str, Footage]]:
+        steps = self.domain.episodes[split].steps
+        if not self.domain.cameras:
+            yield from ({} for _ in steps)
+            return
+        batches = batched(range(len(steps)), steps.__getitem__, _BATCH_STEPS[True])
+        work = partial(self._read_batch, split, layout, most_film_frames)
+        with tqdm(total=len(steps), desc=f"Reading {self.domain.name}", unit=" episodes", disable=None, delay=1) as bar:
+            for batch in ordered_map(work, batches, self.num_proc):
+                yield from batch
+                bar.update(len(batch))
+
+    def _read_batch(
+        self, split: str, layout: Layout, most_film_frames: int, positions: list[int]
+    ) -> list[dict[str, Footage]]:
+        listed = self.domain.episodes[split].at(positions)
+        episodes: list[dict[str, Footage]] = [{} for _ in positions]
+        for camera, size in self.domain.cameras.items():
+            tables = self.dataset.tables(self.domain.name, split, [camera], listed)
+            frames = (_decode(image["bytes"], size) for table in tables for image in table[camera].to_pylist())
+            for cameras, steps in zip(episodes, listed.steps, strict=True):
+                shown = _frames_to_show(steps, layout, most_film_frames)
+                cameras[camera] = Footage.of(islice(frames, steps), steps, shown)
+        return episodes
+
+
+def _decode(jpeg: bytes, size: tuple[int, int]) -> np.ndarray:
+    """JPEG can decode straight to a half, a quarter or an eighth."""
+    reduced = (cv2.IMREAD_COLOR, cv2.IMREAD_REDUCED_COLOR_2, cv2.IMREAD_REDUCED_COLOR_4, cv2.IMREAD_REDUCED_COLOR_8)
+    halvings = min(3, max(0, math.ceil(math.log2(max(size) / _FRAME_SIDE))))
+    if (frame := cv2.imdecode(np.frombuffer(jpeg, np.uint8), reduced[halvings])) is None:
+        raise LilymixError("The dataset has a damaged image. Build it again.")
+    return cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)

@@ -1,0 +1,167 @@
+"""Steps in which nothing happens. A policy that imitates them learns to wait for ever."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.ndimage import maximum_filter1d, minimum_filter1d
+
+from lilymix.robots.checks.finding import Finding
+from lilymix.robots.checks.footage import MOVED
+from lilymix.robots.checks.peers import Peers
+from lilymix.robots.checks.signals import is_noise, pooled, runs
+
+# Of the range that a dimension covers in an episode. In its middle, a motion this slight may be a careful insertion.
+_STILL_AT_ENDS = 0.005
+_STILL_IN_PAUSES = 0.002
+_FIDGET = 0.02
+_MOST_TOLERANCE = 0.04  # however noisy the dimension is
+_SETTLED_SECONDS = 0.3
+# What stays of a wait. A policy has to see how a motion starts from rest, and that it ends there.
+_KEPT_BEFORE_SECONDS = 0.1
+_KEPT_AFTER_SECONDS = 0.5
+_WINDOW = 8
+
+
+@dataclass(frozen=True)
+class Observed:
+    """For each episode, (T, W) its actions, states and cameras, in units within which each counts as still."""
+
+    episodes: list[np.ndarray]
+    fidget: np.ndarray
+    """(W,) in the same units, by how much an operator may stir before the motion begins."""
+
+    def moves(self, position: int) -> bool:
+        return bool((np.ptp(self.episodes[position], axis=0) > 2 * self.fidget).any())
+
+
+def observe(peers: Peers, still: float = _STILL_AT_ENDS) -> Observed:
+    """It has no episodes if nothing but actions was recorded, since a steady action may be a steady motion."""
+    parts = [_tolerance(values, still) for values in (peers.actions, peers.states)]
+    if not (np.isfinite(parts[1][0]).any() or peers.cameras):
+        return Observed([], np.ones(0))
+    tolerance, reach = np.hstack(parts)
+    shown = np.isfinite(tolerance)
+    episodes = []
+    for position, steps in enumerate(zip(peers.actions, peers.states, strict=True)):
+        numbers = np.hstack(steps)[:, shown]
+        cameras = [footage[position].moved for footage in peers.cameras.values() if position in footage]
+        pictures = 3 * np.cumsum(np.sum(cameras, axis=0)) if cameras else np.zeros(len(numbers))
+        episodes.append(np.column_stack([(numbers - numbers[0]) / tolerance[shown], pictures]).astype(np.float32))
+    return Observed(episodes, np.append(np.maximum(1.5, _FIDGET * reach[shown] / tolerance[shown]), 1))
+
+
+def _tolerance(episodes: list[np.ndarray], still: float) -> np.ndarray:
+    """(2, W) by how much each dimension may vary at rest, and its range in an episode that uses it.
+
+    The first is infinite for a dimension that is constant, or nothing but noise.
+    """
+    sample = episodes[:: 1 + len(episodes) // 300]
+    reach = np.quantile([np.ptp(values, axis=0) for values in sample], 0.9, axis=0, method="higher")
+    reach = np.where(reach > 0, reach, np.max([np.ptp(values, axis=0) for values in episodes], axis=0))
+    tolerance = still * reach
+    if len(steps := np.concatenate([np.diff(values, axis=0) for values in sample])) >= _WINDOW and len(reach):
+        noise = 6 * _noise_at_rest(steps)
+        # An encoder at rest flickers by a tick. A switch has a tick too, but it is the whole of its range.
+        gaps = np.diff(np.sort(pooled(sample, 20_000), axis=0), axis=0)
+        tick = np.where(gaps > 0, gaps, np.inf).min(0)
+        flicker = np.where(tick < _MOST_TOLERANCE * reach, 1.5 * tick, 0)
+        tolerance = np.max([tolerance, noise.clip(0, _MOST_TOLERANCE * reach), flicker], axis=0)
+        tolerance[is_noise(episodes) & (noise > 0)] = np.inf
+    return np.array([np.where(reach > 0, tolerance, np.inf), reach])
+
+
+def _noise_at_rest(steps: np.ndarray) -> np.ndarray:
+    """(W,) the size of each sensor's noise from step to step, from the quietest stretches of its changes (N, W).
+
+    Noise takes back half of each change at the next step. Where that is not so, the quietest stretches are motion.
+    """
+    windows = steps[: len(steps) // _WINDOW * _WINDOW].reshape(-1, _WINDOW, steps.shape[1]).astype(np.float64)
+    quietest = np.argsort((windows**2).sum(1), axis=0)[: 1 + len(windows) // 5]
+    quiet = np.take_along_axis(windows, quietest[:, None], axis=0)
+    power = (quiet**2).mean((0, 1))
+    taken_back = -(quiet[:, 1:] * quiet[:, :-1]).mean((0, 1))
+    return np.where(taken_back > 0.2 * power, np.sqrt(power), 0)
+
+
+def find_waits(peers: Peers, least_seconds: float) -> Iterator[Finding]:
+    layout, observed = peers.layout, peers.once(observe)
+    settled = max(2, layout.steps(_SETTLED_SECONDS))
+    for position, values in enumerate(observed.episodes):
+        if not observed.moves(position):
+            continue
+        opening = _opening_wait(values, observed.fidget, settled) - layout.steps(_KEPT_BEFORE_SECONDS)
+        closing = _opening_wait(values[::-1], observed.fidget, settled) - layout.steps(_KEPT_AFTER_SECONDS)
+        if opening >= layout.steps(least_seconds):
+            yield peers.finding(position, f"It opens with a wait of {opening:,} steps.", (0, opening))
+        if closing >= layout.steps(least_seconds):
+            steps = len(values) - closing, len(values)
+            yield peers.finding(position, f"It closes with a wait of {closing:,} steps.", steps)
+
+
+def _opening_wait(values: np.ndarray, fidget: np.ndarray, settled: int) -> int:
+    """The steps up to the last rest before anything has left its place."""
+    rests = np.flatnonzero(_rested(values[: _first_beyond(values, fidget)], settled))
+    return int(rests[-1]) if len(rests) else 0
+
+
+def find_pauses(peers: Peers, kept_seconds: float) -> Iterator[Finding]:
+    kept = peers.layout.steps(kept_seconds)
+    observed = observe(peers, _STILL_IN_PAUSES)
+    for position, values in enumerate(observed.episodes):
+        if not observed.moves(position):
+            continue
+        for first, beyond in runs(_rested(values, kept + 2)).tolist():
+            start = first - kept - 1
+            # A slow drift rests in every window, so each pause ends where it has left its own first place.
+            while start + kept + 1 < beyond:
+                length = _first_beyond(values[start:beyond], 1)
+                if length > kept + 1:
+                    steps = start + kept, start + length - 1
+                    yield peers.finding(position, f"It pauses for {length - 1:,} steps.", steps)
+                start += length
+
+
+def _rested(values: np.ndarray, window: int) -> np.ndarray:
+    """(T,) whether nothing has moved in the `window` steps that end with each."""
+    options = {"size": window, "axis": 0, "origin": (window - 1) // 2}
+    rested = (maximum_filter1d(values, **options) - minimum_filter1d(values, **options)).max(1) <= 1
+    rested[: window - 1] = False
+    return rested
+
+
+def _first_beyond(values: np.ndarray, distance: float | np.ndarray) -> int:
+    beyond = (abs(values - values[0]) > distance).any(1)
+    return int(beyond.argmax()) if beyond.any() else len(values)
+
+
+def find_motionless(peers: Peers, _: float) -> Iterator[Finding]:
+    observed = peers.once(observe)
+    for position, values in enumerate(observed.episodes):
+        if not observed.moves(position):
+            yield peers.finding(position, f"Nothing moves in its {len(values):,} steps.")
+
+
+def find_stale_first_frames(peers: Peers, threshold: float) -> Iterator[Finding]:
+    """The first picture or state is left over from before the reset, so the next one is `threshold` times as far."""
+    for position in np.flatnonzero(peers.lengths >= 10).tolist():
+        stale = [
+            f"picture of {camera}"
+            for camera, footage in peers.cameras.items()
+            if position in footage and _is_stale_picture(peers, position, camera, threshold)
+        ]
+        if len(peers.pose):
+            speed = peers.speeds[position]
+            if speed[0] > max(1, threshold * speed[1:].max()):
+                stale.append("state")
+        if stale:
+            yield peers.finding(position, f"Its first {stale[0]} is from before the episode began.", (0, 1))
+
+
+def _is_stale_picture(peers: Peers, position: int, camera: str, threshold: float) -> bool:
+    footage = peers.cameras[camera][position]
+    if footage.peak[1] <= 2 * MOVED or footage.peak[1] < threshold * footage.peak[2:4].max():
+        return False
+    before = peers.cameras[camera].get(position - 1)
+    from_last = np.inf if before is None else abs(before.samples[-1].astype(int) - footage.samples[0]).max()
+    return footage.peak[1] > threshold * from_last or footage.change[1] > threshold * footage.change[2:].max()

@@ -12,6 +12,7 @@ LOWEST_TESTS ?= tests/test_adopt.py tests/test_stored_formats.py tests/test_text
 # LeRobot needs Python 3.12 and an older PyAV, so the tests run it in an environment of its own.
 PYTHON312 ?= $(firstword $(wildcard $(HOME)/.pyenv/versions/3.12*/bin/python) python3.12)
 LEROBOT := $(VENV)/lerobot
+LEROBOT_V21 := $(VENV)/lerobot-v2.1
 
 .PHONY: install demo test test-lowest test-all test-gpu lint cards
 
@@ -27,6 +28,14 @@ $(LEROBOT)/.installed:
 	$(LEROBOT)/bin/python -m pip install --quiet "lerobot[dataset,training]==0.7.1"
 	touch $@
 
+# A LeRobot that reads v2.1. It has only the older libraries that it needs, and takes torch and the rest from the other.
+$(LEROBOT_V21)/.installed: $(LEROBOT)/.installed
+	$(PYTHON312) -m venv $(LEROBOT_V21)
+	echo $(abspath $(LEROBOT))/lib/python3.12/site-packages > $(LEROBOT_V21)/lib/python3.12/site-packages/lerobot.pth
+	$(LEROBOT_V21)/bin/python -m pip install --quiet --no-deps lerobot==0.3.3 datasets==3.6.0 "huggingface_hub<1" \
+		"fsspec<=2025.3.0" "dill<0.3.9" "multiprocess<0.70.17" jsonlines requests
+	touch $@
+
 demo: $(INSTALLED)
 	$(BIN)/lilymix demo --output_dir demo-output
 
@@ -40,7 +49,7 @@ test-lowest: $(INSTALLED)
 		$(subst $(BIN),$(VENV)/lowest/bin,$(PYTEST)) -p xdist -m "not slow" $(LOWEST_TESTS)
 
 # Everything: the tests above, then the install, example and fault tests.
-test-all: test test-lowest $(LEROBOT)/.installed
+test-all: test test-lowest $(LEROBOT_V21)/.installed
 	$(PYTEST) -m slow
 
 # Each command that uses a model, on the accelerator against the CPU.

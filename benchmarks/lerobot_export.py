@@ -16,7 +16,7 @@ from benchmarks.human_data import DATA, OUTPUT
 from benchmarks.measuring import measure
 from benchmarks.robots_build import write_lerobot
 from lilymix import LeRobotSettings, RobotsSettings, build_robots, export_lerobot
-from lilymix.imitation.lerobot.parts import ENCODER, ENCODER_OPTIONS
+from lilymix.robots.writer.videos import ENCODER, ENCODER_OPTIONS
 
 
 def transcode(source: Path, target: Path) -> None:

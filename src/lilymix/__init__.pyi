@@ -5,9 +5,9 @@ from lilymix.demo.run import run_demo as run_demo
 from lilymix.errors import LilymixError as LilymixError
 from lilymix.hub.push import push_folder as push_folder
 from lilymix.imitation.export import export_mixture as export_mixture
+from lilymix.imitation.exports.settings import LeRobotSettings as LeRobotSettings
 from lilymix.imitation.learning import learn_mixture as learn_mixture
 from lilymix.imitation.learning_config import LearnConfig as LearnConfig
-from lilymix.imitation.lerobot.settings import LeRobotSettings as LeRobotSettings
 from lilymix.imitation.lerobot_export import export_lerobot as export_lerobot
 from lilymix.imitation.policy_config import PolicyTrainingConfig as PolicyTrainingConfig
 from lilymix.imitation.policy_training import train_policy as train_policy

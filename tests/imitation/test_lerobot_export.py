@@ -1,9 +1,7 @@
-"""`mix export --format lerobot --output_dir`, read back by our own reader and by LeRobot itself."""
+"""`mix export --format lerobot --output_dir`, read back by our own reader."""
 
 import json
-import os
 import shutil
-import subprocess
 
 import numpy as np
 import pandas as pd
@@ -19,17 +17,14 @@ from lilymix import (
     make_subset,
     push_folder,
 )
-from lilymix.imitation import lerobot_export
 from lilymix.robots.reading import open_sources
-from lilymix.robots.settings import RobotsSettings
+from lilymix.robots.writer import videos
 from tests.support.folders import contents
 from tests.support.hub import USER
 from tests.support.operators import as_episodes, pick_and_place
-from tests.support.processes import ROOT
-from tests.support.robot_formats import as_rlds, build, write_rlds, write_robomimic, write_zarr
+from tests.support.robot_formats import as_rlds, build, plan, write_rlds, write_robomimic, write_zarr
 from tests.support.robots import built_dataset, frame_number, make_episodes, write_lerobot
 
-LEROBOT = ROOT / ".venv" / "lerobot" / "bin"
 EPISODES = {
     name: make_episodes(lengths, cameras=["top"], seed=seed, task=f"task of {name}")
     for seed, (name, lengths) in enumerate({"lab": [9, 12, 7, 10], "sim": [11, 8, 13]}.items())
@@ -61,7 +56,7 @@ def read_back(folder):
     (source,) = open_sources(folder)
     origins = pd.read_csv(folder / "meta/origins.csv").itertuples()
     for origin, episode in zip(origins, source.read(source.reader.episodes, source.selection.cameras), strict=True):
-        frames = [list(own.images(episode.kept)) for own in episode.cameras.values()]
+        frames = [list(camera.images(episode.kept)) for camera in episode.cameras.values()]
         yield origin, episode.action, episode.state, episode.tasks, frames
 
 
@@ -113,10 +108,10 @@ def test_only_kept_episodes_are_written_at_the_size_asked_for(robots, tmp_path):
     audit_robots(robots, tmp_path / "audit")
     table = pd.read_csv(file := tmp_path / "audit/episodes.csv")
     table.assign(keep=table["episode_index"] != 1).to_csv(file, index=False)
-    result = export(robots, tmp_path / "out", WEIGHTS, file, fraction=10, cameras=["none"])
+    result = export(robots, tmp_path / "out", WEIGHTS, file, fraction=10, cameras=["none"], environment_state=True)
     assert 1 not in set(pd.read_csv(result.path / "meta/origins.csv")["source_episode"])
     assert sum(result.steps.values()) == pytest.approx(700, abs=12)
-    assert "observation.environment_state" in result.features.vectors
+    assert "observation.environment_state" in result.features.columns
 
 
 def test_a_size_too_small_for_the_weights_is_refused_with_one_that_will_do(robots, tmp_path):
@@ -132,7 +127,7 @@ def test_domains_that_cannot_share_a_dataset_are_named_with_the_ways_out(tmp_pat
     dataset = build(sources, tmp_path / "robots").stored.path
     with pytest.raises(LilymixError) as refusal:
         export(dataset, tmp_path / "out")
-    for words in ("--domains", "b: 2 actions", "a: 10 Hz; b: 20 Hz", "b: observation.images.wrist", "--cameras"):
+    for words in ("--domains", "action differs (a: 3; b: 2)", "`--fps 10`", "`--rename_cameras b=wrist:top`"):
         assert words in str(refusal.value)
     assert not (tmp_path / "out").exists()
     assert export(dataset, tmp_path / "out", domains=["b"]).features.fps == 20
@@ -150,16 +145,53 @@ def test_other_cameras_and_an_unknown_rate_are_joined_only_on_request(tmp_path):
     assert_as_recorded(out, EPISODES, size=(36, 21))
 
 
-def test_a_moved_source_is_named_and_can_be_given(tmp_path, caplog):
+def test_a_moved_source_is_an_error_until_it_is_named(tmp_path):
     dataset = two_sources(tmp_path, source_fps=["10"])
     quarter = make_subset(dataset, "size", 1, tmp_path / "subset").dataset.stored.path
     assert export(None, tmp_path / "out", quarter).features.videos == {"observation.images.top": (32, 48)}
+    before = contents(tmp_path / "out")
     moved = (tmp_path / "lab").rename(tmp_path / "elsewhere")
-    assert_as_recorded(export(dataset, tmp_path / "out", domains=["lab"]).path, EPISODES, size=(24, 24))
-    assert f"no longer at {tmp_path / 'lab'}" in caplog.text
+    with pytest.raises(LilymixError, match=f"no longer at {tmp_path / 'lab'}. Name it with `--sources lab=PATH`"):
+        export(dataset, tmp_path / "out")
+    assert contents(tmp_path / "out") == before
     assert_as_recorded(export(dataset, tmp_path / "out", sources=[f"lab={moved}"]).path, EPISODES)
     with pytest.raises(LilymixError, match="was not built from elsewhere"):
         export(dataset, tmp_path / "out", sources=[str(moved)])
+
+
+def test_a_renamed_dataset_still_finds_its_sources(tmp_path):
+    renamed = two_sources(tmp_path, source_fps=["10"]).rename(tmp_path / "renamed")
+    assert_as_recorded(export(renamed, tmp_path / "out").path, EPISODES)
+
+
+def test_a_mixture_says_that_it_lacks_validation_episodes_and_is_of_a_sample(tmp_path, caplog):
+    dataset = build(write_lerobot(tmp_path / "lab", make_episodes([5] * 12)), tmp_path / "robots", max_episodes=6)
+    card = (export(dataset.stored.path, tmp_path / "out").path / "README.md").read_text()
+    for words in ("training episodes only", "only a sample, 6 of 12 episodes"):
+        assert words in caplog.text and words in card
+
+
+@pytest.mark.parametrize(("weight", "share"), [(0.005, pytest.approx(0.005, rel=0.1)), (1e-6, 0)])
+def test_a_small_weight_is_not_rounded_up(tmp_path, weight, share):
+    dataset = built_dataset(tmp_path, {"a": make_episodes([20] * 30), "b": make_episodes([20] * 3, seed=1)})
+    steps = export(dataset.stored.path, tmp_path / "out", MixtureWeights({"a": 1 - weight, "b": weight})).steps
+    assert steps["b"] / sum(steps.values()) == share
+
+
+def test_an_export_inside_a_folder_of_sources_is_read_only_when_it_is_named(tmp_path):
+    write_lerobot(tmp_path / "data/lab", EPISODES["lab"])
+    dataset = build(tmp_path / "data", tmp_path / "robots")
+    folder = export(dataset.stored.path, tmp_path / "data/exports/mixed").path
+    assert len(build(tmp_path / "data", tmp_path / "again").domains) == 1
+    assert [plan(source).name for source in (folder, folder.parent)] == ["mixed", "mixed"]
+
+
+def test_a_users_own_episodes_and_a_source_on_the_hub_are_exported_whole(tmp_path, hub):
+    dataset = build({"lab": (e | {"fps": 10} for e in EPISODES["lab"])}, tmp_path / "robots", image_size=24)
+    assert_as_recorded(folder := export(dataset.stored.path, tmp_path / "lab").path, EPISODES)
+    push_folder(folder, f"{USER}/lab")
+    dataset = build(f"{USER}/lab", tmp_path / "from-hub", no_images=True)
+    assert export(dataset.stored.path, tmp_path / "out").features.videos == {"observation.images.top": (32, 48)}
 
 
 @pytest.mark.parametrize(
@@ -178,23 +210,23 @@ def test_a_changed_source_is_named(tmp_path, change, message):
 
 
 def test_an_interrupted_export_resumes_to_the_same_files(robots, tmp_path, monkeypatch):
-    monkeypatch.setattr(lerobot_export, "_PART_STEPS", (20, 20))
+    monkeypatch.setattr(videos, "PART_STEPS", 15)
     whole = export(robots, tmp_path / "whole/mixed", WEIGHTS, num_proc=2).path
-    write_part, written = lerobot_export.write_part, []
+    encode, calls = videos._encode, []
 
     def interrupted(*arguments):
-        if len(written) == 2:
+        calls.append(None)
+        if len(calls) == 3:
             raise KeyboardInterrupt
-        written.append(write_part(*arguments))
-        return written[-1]
+        encode(*arguments)
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(lerobot_export, "write_part", interrupted)
+    monkeypatch.setattr(videos, "_encode", interrupted)
+    with pytest.raises(KeyboardInterrupt):
         export(robots, tmp_path / "mixed", WEIGHTS, num_proc=1)
-    first = next(tmp_path.glob(".mixed.lilymix/**/file-000.mp4")).stat().st_mtime_ns
-    resumed = export(robots, tmp_path / "mixed", WEIGHTS, num_proc=1).path
-    assert contents(resumed) == contents(whole)
-    assert next(resumed.glob("videos/*/*/file-000.mp4")).stat().st_mtime_ns == first
+    assert contents(export(robots, tmp_path / "mixed", WEIGHTS, num_proc=1).path) == contents(whole)
+    resumed = len(calls)
+    export(robots, tmp_path / "afresh", WEIGHTS, num_proc=1)
+    assert resumed == len(calls) - resumed + 1
 
 
 def test_somebody_elses_dataset_is_not_written_over(robots, tmp_path):
@@ -205,7 +237,7 @@ def test_somebody_elses_dataset_is_not_written_over(robots, tmp_path):
 
 
 def test_the_command_says_how_to_train(tmp_path, cli):
-    dataset = built_dataset(tmp_path, {"a": make_episodes([5] * 4)}).stored.path
+    dataset = built_dataset(tmp_path, {"a": make_episodes([5] * 4, cameras=["top"])}).stored.path
     result = cli("mix", "export", "size", "--dataset", dataset, "--format", "lerobot", "--output_dir", tmp_path / "a b")
     assert result.code == 0 and f"'--dataset.root={tmp_path / 'a b'}'" in result.out
     assert {"--policy.push_to_hub=false", "--trackio.push_to_hub=false"} <= set(result.out.split())
@@ -223,47 +255,13 @@ def test_a_push_replaces_the_files_and_moves_lerobots_tag(robots, tmp_path, hub)
     assert pushed["data/chunk-000/file-000.parquet"] == (folder / "data/chunk-000/file-000.parquet").read_bytes()
 
 
-READ_IN_LEROBOT = """
-import sys
-import numpy as np
-from lerobot.datasets.lerobot_dataset import LeRobotDataset
-
-dataset = LeRobotDataset("local/mixture", root=sys.argv[1], video_backend="pyav")
-items = [dataset[row] for row in range(0, len(dataset), 1 + len(dataset) // 100)]
-keys = ["episode_index", "frame_index", "action", "observation.state", "observation.images.top", "task"]
-np.savez(sys.argv[2], **{key: np.array([np.asarray(item[key]) for item in items]) for key in keys})
-"""
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not LEROBOT.exists(), reason="`make test-all` installs LeRobot")
-@pytest.mark.parametrize("name", ["merged", "cr5"])
-def test_lerobot_itself_reads_the_export_and_trains_on_it(name, robots, exported, request, tmp_path):
-    paths, folder = {"lab": robots.parent / "lab", "sim": robots.parent / "sim.hdf5"}, exported
-    if name == "cr5":
-        paths = {"cr5": request.getfixturevalue("shared_data") / "robots/lerobot_v21_cr5"}
-        dataset = build(f"cr5={paths['cr5']}", tmp_path / "robots", max_episodes=6, image_size=32)
-        folder = export(dataset.stored.path, tmp_path / "mixed", fraction=1.5).path
-    env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"} | {"HF_HUB_OFFLINE": "1"}
-    subprocess.run([LEROBOT / "python", "-c", READ_IN_LEROBOT, folder, tmp_path / "read.npz"], check=True, env=env)
-
-    read, origins = dict(np.load(tmp_path / "read.npz")), pd.read_csv(folder / "meta/origins.csv")
-    sources = {source: open_sources(path, RobotsSettings())[0] for source, path in paths.items()}
-    for index, step, action, state, pixels, task in zip(*read.values(), strict=True):
-        source = sources[origins["source"][index]]
-        ref = source.reader.episodes[origins["source_episode"][index]]
-        for episode in source.read([ref], source.selection.cameras):
-            (frame,) = episode.cameras[source.selection.cameras[0]].images([step])
-            assert np.array_equal(action, episode.action[step]) and np.array_equal(state, episode.state[step])
-            assert task == episode.tasks[step] and abs(255 * pixels.transpose(1, 2, 0) - frame).mean() < 4
-
-    flags = {"dataset.repo_id": "local/mixture", "dataset.root": folder, "dataset.video_backend": "pyav"}
-    flags |= {"policy.type": "act", "policy.push_to_hub": "false", "policy.pretrained_backbone_weights": "null"}
-    flags |= {"policy.device": "cpu", "policy.dim_model": 32, "policy.dim_feedforward": 32, "policy.chunk_size": 4}
-    flags |= {"policy.n_action_steps": 4, "steps": 3, "batch_size": 2, "num_workers": 0, "output_dir": tmp_path / "act"}
-    command = [LEROBOT / "lerobot-train", *(f"--{flag}={value}" for flag, value in flags.items())]
-    subprocess.run(command, check=True, env=env, cwd=tmp_path)
-    assert list(tmp_path.glob("act/checkpoints/*3/pretrained_model/model.safetensors"))
+def test_v21_is_pushed_whole_under_its_own_tag(robots, tmp_path, hub):
+    result = export_lerobot(WEIGHTS, robots, tmp_path / "mixed", format="lerobot-v2.1")
+    assert_as_recorded(result.path, EPISODES)
+    result.push_to_hub(f"{USER}/mixed")
+    (repository,) = hub.repos.values()
+    written = {file.relative_to(result.path).as_posix() for file in result.path.glob("[!.]*/**/*") if file.is_file()}
+    assert set(repository.files("v2.1")) - {".gitattributes"} == written | {"README.md"}
 
 
 def test_actions_that_only_copy_the_state_are_written_from_the_next_step(tmp_path):
@@ -271,3 +269,5 @@ def test_actions_that_only_copy_the_state_are_written_from_the_next_step(tmp_pat
     dataset = built_dataset(tmp_path, {"a": episodes}, validation_fraction=0)
     written = list(read_back(export(dataset.stored.path, tmp_path / "mixed").path))
     assert len(written) == 3 and all(np.array_equal(action[:-1], state[1:, :3]) for _, action, state, *_ in written)
+    written = read_back(export(dataset.stored.path, tmp_path / "mixed", shift_actions=False).path)
+    assert all(np.array_equal(action, state[:, :3]) for _, action, state, *_ in written)

@@ -111,6 +111,19 @@ def test_lance_tables_are_named_as_such(tmp_path):
         plan(folder)
 
 
+@pytest.mark.parametrize("length", [250, 300])
+@pytest.mark.parametrize("form", ["{name}={source}", "{name}", "you/{name}", "lab={name}", "{source}/{name}"])
+def test_a_very_long_name_gets_a_message(tmp_path, form, length, hub):
+    source = write_lerobot(tmp_path / "lab", make_episodes([3]))
+    with pytest.raises(LilymixError):
+        plan(form.format(name="x" * length, source=source))
+
+
+def test_very_long_folder_names_are_read_and_written(tmp_path):
+    source = write_lerobot(tmp_path / ("s" * 250), make_episodes([3, 4]))
+    assert list(build(source, tmp_path / ("o" * 250)).domains) == ["s" * 96]
+
+
 def test_settings_convert_units_and_joints_and_rename(tmp_path):
     episodes = make_episodes([5], cameras=["fixed"], task="pick: the cube")
     source = write_lerobot(tmp_path / "lab", episodes, names=["b_joint", "gripper_joint", "a_joint"])

@@ -1,6 +1,7 @@
 """Finding an input, which is a local path or a Hub id with an optional `@revision`."""
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath, PureWindowsPath
@@ -18,10 +19,15 @@ _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\S+))?", re.ASCII)
 _WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth")
 
 
+def _exists(path: StrPath) -> bool:
+    """`Path.exists` raises for a name that is too long to be a file's."""
+    return os.path.exists(path)  # noqa: PTH110
+
+
 def hub_reference(source: StrPath) -> tuple[str, str | None] | None:
     """The repository and revision that `source` names, or None if it is a path. An existing path wins."""
     match = _HUB_ID.fullmatch(source) if isinstance(source, str) else None
-    return (match[1], match[2]) if match and not Path(source).exists() else None
+    return (match[1], match[2]) if match and not _exists(source) else None
 
 
 def locate(source: StrPath, repo_type: str = "model", allow_patterns: Sequence[str] | None = None) -> Path:
@@ -29,7 +35,7 @@ def locate(source: StrPath, repo_type: str = "model", allow_patterns: Sequence[s
     reference = hub_reference(source)
     if reference is None:
         path = Path(source).expanduser()
-        if not path.exists():
+        if not _exists(path):
             raise LilymixError(f"{source} does not exist. Give an existing path, or a Hub id such as you/name.")
         return path
     repo_id, revision = reference

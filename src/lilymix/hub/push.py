@@ -27,11 +27,14 @@ _MODEL_FILES = (
 )
 _OLD_MODEL = re.compile(rf"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?|{re.escape(RECORD_FILE)}")
 LEROBOT_KIND = "lerobot"
-LEROBOT_VERSION = "v3.0"
-_LEROBOT = re.compile(
-    r"(data|meta/episodes|videos/[^/]+)/chunk-\d+/file-\d+\.(parquet|mp4)"
-    r"|meta/(info\.json|stats\.json|tasks\.parquet|origins\.csv)"
+_LEROBOT_FILES = (
+    *("data/chunk-*/file-*.parquet", "meta/episodes/chunk-*/file-*.parquet", "videos/*/chunk-*/file-*.mp4"),
+    *("data/chunk-*/episode_*.parquet", "videos/chunk-*/*/episode_*.mp4"),
+    *("meta/info.json", "meta/stats.json", "meta/origins.csv", "meta/modality.json"),
+    *("meta/tasks.parquet", "meta/subtasks.parquet"),
+    *("meta/tasks.jsonl", "meta/episodes.jsonl", "meta/episodes_stats.jsonl"),
 )
+_LEROBOT = re.compile("|".join(map(fnmatch.translate, _LEROBOT_FILES)))
 
 
 def push_folder(
@@ -73,7 +76,8 @@ def _find_artefact(folder: Path) -> Artefact:
     if header.get("lilymix", {}).get("kind") == LEROBOT_KIND:
         names = sorted(file.relative_to(folder).as_posix() for file in folder.glob("[!.]*/**/*.*"))
         files = list(filter(_LEROBOT.fullmatch, names))
-        return Artefact(folder, "dataset", LEROBOT_KIND, files, _LEROBOT, tag=LEROBOT_VERSION)
+        version = read_json(folder / "meta/info.json")["codebase_version"]  # LeRobot downloads the commit of that tag
+        return Artefact(folder, "dataset", LEROBOT_KIND, files, _LEROBOT, version, _LEROBOT_FILES)
     if "configs" in header:
         return open_dataset(folder).artefact
     record = read_json(folder / RECORD_FILE) if (folder / RECORD_FILE).is_file() else {}

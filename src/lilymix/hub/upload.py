@@ -35,6 +35,7 @@ class Artefact:
     Attributes:
         supersedes: What an earlier push may have left in the repository. Other files there are the owner's, and stay.
         tag: A tag that readers ask for, which moves to the last commit.
+        patterns: Match just the `files`, where those are too many to be matched one by one.
     """
 
     folder: Path
@@ -43,6 +44,7 @@ class Artefact:
     files: list[str]
     supersedes: re.Pattern[str] | None = None
     tag: str | None = None
+    patterns: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ def upload(
         operations: list[CommitOperationAdd | CommitOperationDelete] = []
         if artefact.repo_type == "dataset":
             # The library may take several commits. No reader opens these files until the card or the tag names them.
-            patterns = [glob.escape(name) for name in artefact.files]
+            patterns = list(artefact.patterns) or [glob.escape(name) for name in artefact.files]
             api.upload_folder(folder_path=folder, allow_patterns=patterns, commit_message="Add the data", **target)
         else:
             operations += [CommitOperationAdd(name, folder / name) for name in artefact.files]

@@ -28,13 +28,18 @@ def work_folder(output: Path, part_of: Path | None = None) -> Path:
     outer = (folder for folder in reversed(output.parents) if os.path.isdir(folder / PRIVATE))  # noqa: PTH112
     top = next(outer, part_of.resolve() if part_of and output.is_relative_to(part_of.resolve()) else output)
     if not os.path.ismount(top) and (not top.parent.exists() or os.access(top.parent, os.W_OK)):
-        return top.with_name(f".{'--'.join(output.relative_to(top.parent).parts)}{PRIVATE}")
+        return top.with_name(_fitting(f".{'--'.join(output.relative_to(top.parent).parts)}{PRIVATE}"))
     if spans_machines():
         raise LilymixError(
             f"The machines share their work in a folder beside {top}, where there is no room for one on the same "
             f"disk. Give a subfolder, such as {top / 'run'}, as --output_dir."
         )
-    return cache_folder("work") / f"{output.name}-{digest(output)}"
+    return cache_folder("work") / _fitting(f"{output.name}-{digest(output)}")
+
+
+def _fitting(name: str) -> str:
+    """File systems allow a name 255 bytes."""
+    return name if len(os.fsencode(name)) <= 255 else f".{digest(name)}{PRIVATE}"
 
 
 def make_ignored(folder: Path) -> None:

@@ -1,7 +1,7 @@
 """Tell absolute targets from relative motion, by how actions follow the state."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,7 +58,7 @@ def infer_action_kind(
     return ActionKind(told or judged, tuple(repeats))
 
 
-def copied_state(episodes: Sequence[Steps], repeats_state: Sequence[int | None]) -> str | None:
+def copied_state(episodes: Iterable[Steps], repeats_state: Sequence[int | None]) -> str | None:
     """`state` or `next state` if most targets are that and nothing else, as where a recorder logs no command."""
     targets = [dimension for dimension, state in enumerate(repeats_state) if state is not None]
     states = [state for state in repeats_state if state is not None]

@@ -17,13 +17,14 @@ from lilymix.hub.output import OutputFolder, replace_file
 from lilymix.hub.stored import read_card_header
 from lilymix.robots.dataset import KIND, RobotDataset
 from lilymix.robots.domain import SPLITS, Domain
+from lilymix.robots.likeness import note_unlike
 from lilymix.robots.planning.domains import DomainPlan, plan_sources
 from lilymix.robots.planning.rows import split_tables
 from lilymix.robots.planning.survey import survey
 from lilymix.robots.reading import open_sources
 from lilymix.robots.settings import RobotsSettings
 from lilymix.robots.sources.arguments import SourceArguments
-from lilymix.robots.sources.reopening import remember_sources
+from lilymix.robots.sources.locations import remember_sources
 from lilymix.robots.sources.source import Source
 from lilymix.robots.subsets import copy_rows
 from lilymix.textfiles import StrPath, read_json
@@ -75,7 +76,7 @@ def _update(sources: SourceArguments, output_dir: StrPath, settings: RobotsSetti
                     shutil.rmtree(work, ignore_errors=True)
                 raise
         shutil.rmtree(work, ignore_errors=True)
-        remember_sources([source.given for source in opened], output.private)
+        remember_sources([source.given for source in opened], RobotDataset(output.path), output.private)
 
 
 def _refuse_around(output: Path, sources: Sequence[Path]) -> None:
@@ -102,7 +103,7 @@ def _build(opened: list[Source], output: OutputFolder, work: Path, settings: Rob
         contents, planned = {}, plan_sources(opened, settings, alone)
     plans = {plan.domain.name: plan for plan in planned}
     reused = [domain for domain in previous.domains.values() if domain.source in contents] if previous else []
-    domains = sorted([*reused, *(plan.domain for plan in planned)], key=lambda domain: domain.source)
+    domains = note_unlike(sorted([*reused, *(plan.domain for plan in planned)], key=lambda domain: domain.source))
     _report(domains)
     _refuse_removal(sorted(stored.keys() - {domain.name for domain in domains}), output.path)
     name, count = Counter(domain.name.casefold() for domain in domains).most_common(1)[0]

@@ -20,6 +20,7 @@ from lilymix.errors import LilymixError, first_line
 from lilymix.fingerprints import digest
 from lilymix.hub.locations import hub_reference, locate
 from lilymix.hub.output import CARD
+from lilymix.hub.push import LEROBOT_KIND
 from lilymix.hub.stored import StoredDataset, open_dataset, read_card_header
 from lilymix.hub.upload import PushResult
 from lilymix.hub.work_folder import work_folder
@@ -213,7 +214,8 @@ def is_built(argument: StrPath) -> bool:
         return False
     folder = locate(argument, "dataset", [CARD])
     try:
-        return {"lilymix", "configs"} <= read_card_header(folder).keys()
+        header = read_card_header(folder)
+        return "configs" in header and header.get("lilymix", {}).get("kind") not in (None, LEROBOT_KIND)
     except LilymixError:  # a lab's own README, in any encoding
         return False
 

@@ -1,12 +1,14 @@
 """The one record that every step works on: read, check, decide and write."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from lilymix.robots.readers.columns import to_numbers
+from lilymix.robots import keys
+from lilymix.robots.readers.columns import innermost, to_numbers
 from lilymix.robots.readers.frames import Frames
 
 
@@ -50,3 +52,33 @@ class Episode:
     def numbers(self, key: str) -> np.ndarray:
         """(T, W) a column of numbers."""
         return to_numbers(self.columns[key], f"{self.file}: {key!r}")
+
+    def at(self, rows: np.ndarray) -> Self:
+        """The episode with only these rows, which must rise."""
+        if len(rows) == len(self):
+            return self
+        tasks = [self.tasks[row] for row in rows.tolist()]
+        columns = take_rows(self.columns, rows)
+        return replace(
+            self, kept=self.kept[rows], columns=columns, action=self.action[rows], state=self.state[rows], tasks=tasks
+        )
+
+    def with_next_actions(self, action_keys: Sequence[str]) -> Self:
+        """Each step with the action of the one after it."""
+        following = np.minimum(np.arange(1, len(self) + 1), len(self) - 1)
+        shifted = {key: self.columns[key].take(following) for key in action_keys}
+        return replace(self, columns=self.columns | shifted, action=self.action[following])
+
+
+def take_rows(columns: dict[str, pa.Array], rows: np.ndarray) -> dict[str, pa.Array]:
+    """The columns at `rows`. A mark of the episode's start, end or outcome moves to the nearest row that is left."""
+    taken = {}
+    for key, column in columns.items():
+        chosen = rows
+        if key in keys.FIRST_FLAG:
+            chosen = np.append(0, rows[1:])
+        elif key in keys.END_MARK and pa.types.is_primitive(innermost(column.type)) and not column.null_count:
+            is_set = to_numbers(column[rows[-1] :], key).any(axis=1)
+            chosen = np.append(rows[:-1], rows[-1] + is_set.argmax())
+        taken[key] = column.take(chosen)
+    return taken

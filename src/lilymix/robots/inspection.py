@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from lilymix.errors import format_list
 from lilymix.robots.dataset import RobotDataset, is_built
 from lilymix.robots.domain import Domain
+from lilymix.robots.likeness import note_unlike
 from lilymix.robots.planning.domains import plan_sources
 from lilymix.robots.reading import open_sources
 from lilymix.robots.settings import RobotsSettings
@@ -36,7 +37,7 @@ def inspect_robots(sources: SourceArguments, settings: RobotsSettings | None = N
 
 def _plan(arguments: SourceArguments, settings: RobotsSettings) -> list[Domain]:
     sources = open_sources(arguments, settings)
-    return [plan.domain for plan in plan_sources(sources, settings, alone=len(sources) == 1)]
+    return note_unlike([plan.domain for plan in plan_sources(sources, settings, alone=len(sources) == 1)])
 
 
 def format_table(domains: Sequence[Domain]) -> str:

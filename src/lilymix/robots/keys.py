@@ -73,6 +73,7 @@ LAST_FLAG = Names(
 )
 SPLIT_COLUMN = Names("split data_split dataset_split split_name subset set partition")
 SUCCESS = Names("success is_success successful is_successful episode_success is_episode_successful task_success")
+END_MARK = Names(LAST_FLAG, SUCCESS, "is_terminal next.success next.truncated next.reward reward rewards")
 SUCCESS_FOLDER = Names("success")
 OUTCOME_FOLDER = Names(SUCCESS_FOLDER, "failure")
 RATE = Names("fps frame_rate control_hz control_freq control_frequency hz")

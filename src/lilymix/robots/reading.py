@@ -31,10 +31,14 @@ def open_sources(arguments: SourceArguments, settings: RobotsSettings | None = N
     If any file is faulty, the error tells of all that are.
     """
     settings = settings or RobotsSettings()
+    return open_resolved(resolve_sources(arguments, settings), settings)
+
+
+def open_resolved(resolved: Sequence[RobotSource], settings: RobotsSettings) -> list[Source]:
     faults = Faults()
     sources: list[Source] = []
     empty: dict[RobotSource, EmptySourceError] = {}
-    for given in resolve_sources(arguments, settings):
+    for given in resolved:
         with faults.gather():
             try:
                 reader = given.found.open(given.options)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from lilymix.errors import LilymixError
+from lilymix.errors import LilymixError, many_faults
 from lilymix.imitation.remix.checkpoints import best_checkpoints
 from lilymix.imitation.remix.phases import Trial
 from lilymix.imitation.remix.reference import train_reference
@@ -21,6 +21,7 @@ from lilymix.models.policy import DiscretePolicyConfig
 from lilymix.policy_data.deltas import evenly_spaced
 from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.domain import Domain
+from lilymix.robots.likeness import Profile, differences
 
 PREFIX = "target/"
 SCORED_STEPS = 4000
@@ -54,6 +55,18 @@ def open_target(source: str, dataset: RobotDataset) -> RobotDataset:
             f"{source} has {first[0]} action and {first[1]} state dimensions, and no domain of {dataset.name} has. "
             "Build both with the same --action and --state, or drop --target."
         )
+    unlike = [
+        difference
+        for domain in dataset.domains.values()
+        if _widths(domain) == first
+        for demonstrations in target.domains.values()
+        for difference in differences(Profile.of(domain), Profile.of(demonstrations))
+    ]
+    if unlike:
+        raise many_faults(
+            f"{source} cannot be compared with {dataset.name}. Build with the flags below, or drop --target.",
+            list(dict.fromkeys(unlike)),
+        )
     return target
 
 
@@ -80,8 +93,8 @@ def fit_target(trial: Trial, candidates: np.ndarray) -> list[TargetFit]:
         losses = map_batches(score, steps.select(rows), len(rows), len(compared), trial.args, "Scoring the target")
     best = losses[:, np.where(candidates[compared], losses.mean(0), np.inf).argmin()]
     fits = {
-        domain: TargetFit(float(own.mean()), estimate(own - best, steps.row_episodes[rows]))
-        for domain, own in zip(compared, losses.T, strict=True)
+        domain: TargetFit(float(loss.mean()), estimate(loss - best, steps.row_episodes[rows]))
+        for domain, loss in zip(compared, losses.T, strict=True)
     }
     return [fits.get(domain, OTHER_ROBOT) for domain in range(count)]
 

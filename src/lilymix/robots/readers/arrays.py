@@ -66,10 +66,10 @@ class ArrayReader(Reader):
             self._seen.setdefault(key, Counter())[field] += len(episodes)
         self.episodes += episodes
 
-    def add_joined(self, span: Span, label: str, ends: np.ndarray, arrays: Arrays, attributes: Attributes) -> None:
+    def add_joined(self, span: Span, file: str, ends: np.ndarray, arrays: Arrays, attributes: Attributes) -> None:
         """Take a group that holds many episodes end to end, which stop before the rows `ends`."""
         episodes = [
-            EpisodeRef(len(self.episodes) + n, f"{label}, episode {n}", replace(span, start=start), end - start)
+            EpisodeRef(len(self.episodes) + n, file, f"episode {n}", replace(span, start=start), end - start)
             for n, (start, end) in enumerate(pairwise([0, *ends.tolist()]))
         ]
         self.add_group(episodes, arrays, attributes)

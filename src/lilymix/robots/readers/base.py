@@ -44,8 +44,10 @@ class EpisodeRef:
 
     number: int
     """The source's own number for it."""
-    label: str
-    """Its file, relative to the source, and its name in that file."""
+    file: str
+    """Relative to the source."""
+    name: str
+    """What it is called in that file, if the file holds others too."""
     location: Any
     """Meaningful to its reader alone."""
     steps: int | None = None
@@ -58,10 +60,8 @@ class EpisodeRef:
     """What the source's index of episodes says about it."""
 
     @property
-    def file(self) -> str:
-        place = self.location[0] if isinstance(self.location, tuple) else self.location
-        name = (place if isinstance(place, Path) else place.path).name
-        return self.label[: self.label.find(name) + len(name)]
+    def label(self) -> str:
+        return ", ".join(filter(None, (self.file, self.name)))
 
 
 @dataclass

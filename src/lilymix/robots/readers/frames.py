@@ -4,6 +4,8 @@ import io
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,31 @@ Size = tuple[int, int]  # height, width
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG")
+
+
+@dataclass(frozen=True, slots=True)
+class Codec:
+    """Packets can follow one another in a file where this is equal."""
+
+    name: str
+    pixel_format: str
+    size: Size
+    parameters: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    """Packets of a video file that can be decoded without any others, and that show some consecutive steps."""
+
+    path: Path
+    codec: Codec
+    first_pts: int
+    packets: int
+    lead: int
+    """Frames before the first step's, from the key frame that it needs."""
+    steps: int
+    delay: int
+    """The most places by which a frame is decoded later than it is shown."""
 
 
 class Frames(ABC):
@@ -34,6 +61,14 @@ class Frames(ABC):
 
     def jpegs(self, steps: Iterable[int], size: Size) -> Iterator[bytes]:
         return map(encode_jpeg, self.images(steps, size))
+
+    def cheap_steps(self, steps: np.ndarray) -> np.ndarray:
+        """Those of `steps`, and at least one, whose frames are decoded without decoding others."""
+        return steps
+
+    def stretch(self, steps: np.ndarray) -> Stretch | None:
+        """The packets that show exactly these steps, where there are such."""
+        return None
 
     def check(self) -> None:  # noqa: B027 (most have nothing to do)
         """Raise for whatever is wrong and can be told without decoding."""

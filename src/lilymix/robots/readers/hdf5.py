@@ -142,7 +142,9 @@ class HDF5Reader(ArrayReader):
             numbered = _NUMBERED.fullmatch(demo or path.stem)
             listed_in = tuple(key for key, demos in masks.items() if demo in demos)
             number = int(numbered[1]) if numbered else len(self.episodes)
-            self.add_group([EpisodeRef(number, label, span, rows, demo in held_out, listed_in)], arrays, attributes)
+            self.add_group(
+                [EpisodeRef(number, relative, demo, span, rows, demo in held_out, listed_in)], arrays, attributes
+            )
         header = _header(file)
         self.fps = self.fps or _frame_rate(header)
         if "compress_len" in file:

@@ -1,10 +1,11 @@
 """Recognise robot datasets by their content, in a file, a folder or a folder of datasets."""
 
+import logging
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lilymix.errors import LilymixError
+from lilymix.errors import LilymixError, format_list
 from lilymix.hub.output import written_files
 from lilymix.robots.keys import OUTCOME_FOLDER
 from lilymix.robots.readers.base import Reader
@@ -20,6 +21,8 @@ from lilymix.robots.readers.zarr import ZarrReader, is_zarr
 from lilymix.robots.settings import SourceSettings
 from lilymix.robots.sources.unread import advice
 from lilymix.textfiles import natural_order
+
+logger = logging.getLogger(__name__)
 
 _VERSION = re.compile(r"\d+\.\d+\.\d+")
 
@@ -47,9 +50,19 @@ class DetectedDataset:
 
 
 def discover(path: Path) -> list[DetectedDataset]:
-    found = _in_folder(path, set(), set()) if path.is_dir() else _as_file(path)
-    if not found and path.is_dir() and any(file.suffix.lower() in TABLE_SUFFIXES for file in walk(path)):
+    """A LeRobot dataset that lilymix wrote is a source where it is named, or where it lies among no other data."""
+    exports: list[Path] = []
+    found = _in_folder(path, set(), set(), exports) if path.is_dir() else _as_file(path)
+    if (
+        not found
+        and exports != [path]
+        and path.is_dir()
+        and any(f.suffix.lower() in TABLE_SUFFIXES for f in walk(path))
+    ):
         found = [DetectedDataset("datasets", path, path)]
+    if found and exports:
+        logger.info("Passing over %s, which lilymix wrote. To read one, name it as a source.", format_list(exports))
+    found = found or [DetectedDataset("lerobot", folder, folder) for folder in exports]
     if not found:
         raise LilymixError(
             f"{path} is not a robot dataset. Expected a LeRobot folder (with {INFO}), an RLDS folder (with {FEATURES} "
@@ -71,8 +84,8 @@ def _as_file(path: Path) -> list[DetectedDataset]:
     return [DetectedDataset("datasets", path, path)] if path.suffix.lower() in (*TABLE_SUFFIXES, ".json") else []
 
 
-def _in_folder(folder: Path, seen: set[Path], outputs: set[Path]) -> list[DetectedDataset]:
-    """`outputs` gathers the files that lilymix wrote, which are no sources unless they are named."""
+def _in_folder(folder: Path, seen: set[Path], outputs: set[Path], exports: list[Path]) -> list[DetectedDataset]:
+    """`outputs` gathers the files that lilymix wrote, and `exports` the LeRobot datasets among them."""
     if folder.resolve() in seen:
         return []
     seen.add(folder.resolve())
@@ -81,6 +94,10 @@ def _in_folder(folder: Path, seen: set[Path], outputs: set[Path]) -> list[Detect
     except OSError as error:
         raise LilymixError(f"Cannot read {folder}: {error.strerror}.") from error
     names = {entry.name for entry in entries}
+    if folder / INFO in written_files(folder):
+        exports.append(folder)
+        outputs |= written_files(folder)
+        return []
     if (folder / INFO).is_symlink() or (folder / INFO).is_file() or any(folder.glob("data/chunk-*/*.parquet")):
         return [DetectedDataset("lerobot", folder, folder)]
     if {FEATURES, "dataset_info.json"} <= names or any(SHARD.fullmatch(name) for name in names):
@@ -98,7 +115,12 @@ def _in_folder(folder: Path, seen: set[Path], outputs: set[Path]) -> list[Detect
     entries = [entry for entry in entries if entry not in outputs]
     folders = [entry for entry in entries if entry.is_dir()]
     versions = [entry for entry in folders if _VERSION.fullmatch(entry.name)]
-    found = [dataset for entry in folders if entry not in versions[:-1] for dataset in _in_folder(entry, seen, outputs)]
+    found = [
+        dataset
+        for entry in folders
+        if entry not in versions[:-1]
+        for dataset in _in_folder(entry, seen, outputs, exports)
+    ]
     found = _join_episode_folders(found, folder)
     found += [
         DetectedDataset("zarr", e, e) for e in entries if e.suffix.lower() == ".zip" and e.is_file() and is_zarr(e)

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from lilymix.errors import Faults, LilymixError, format_list
 from lilymix.robots.action_kinds import ActionKind, Steps, infer_action_kind
-from lilymix.robots.episode import Episode
+from lilymix.robots.episode import Episode, take_rows
 from lilymix.robots.limits import MAX_EPISODE_STEPS, check_limit
 from lilymix.robots.readers.base import EpisodeRef, Reader, Record, draw
 from lilymix.robots.readers.columns import from_numbers, innermost, to_numbers, to_texts
@@ -233,7 +233,7 @@ class Source:
             action = self.resampling.actions(action)
             state = self.resampling.levels(state)
         if len(kept) < record.steps:
-            columns = {key: column.take(kept) for key, column in columns.items()}
+            columns = take_rows(columns, kept)
             columns |= self._divided(self.selection.state, state, columns)
             columns |= {} if self.preset else self._divided(self.selection.action, action, columns)
         task = columns.get(self.selection.task or "")

@@ -145,15 +145,20 @@ class LeRobotReader(ArrowReader):
             versions = self._versions(parts[number], known)
             ranks = [_rank(version[0].file.path, metadata, number) for version in versions]
             for version, rank in zip(versions, ranks, strict=True):
-                label = f"{self.relative(version[0].file)}, episode {number}"
-                if rank < max(ranks):
-                    leftovers.append(label)
-                    continue
-                steps = sum(len(part.rows) for part in version)
-                split = metadata.split_of(number)
-                episodes.append(
-                    EpisodeRef(number, label, version, steps, number in held_out, (), split, metadata.notes(number))
+                ref = EpisodeRef(
+                    number,
+                    file=self.relative(version[0].file),
+                    name=f"episode {number}",
+                    location=version,
+                    steps=sum(len(part.rows) for part in version),
+                    held_out=number in held_out,
+                    split=metadata.split_of(number),
+                    notes=metadata.notes(number),
                 )
+                if rank < max(ranks):
+                    leftovers.append(ref.label)
+                else:
+                    episodes.append(ref)
         if leftovers:
             self.findings.append(
                 f"Skipped other copies of episodes that lie in their own files: {format_list(leftovers)}."

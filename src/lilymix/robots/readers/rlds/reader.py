@@ -70,10 +70,8 @@ class RLDSReader(Reader):
                     continue
                 counts[split] = counts.get(split, 0) + len(records)
                 for position, record in enumerate(records):
-                    label, place = f"{path.name}, record {position}", (path, *record)
-                    self.episodes.append(
-                        EpisodeRef(len(self.episodes), label, place, None, is_held_out(split), split=split)
-                    )
+                    place = path.name, f"record {position}", (path, *record)
+                    self.episodes.append(EpisodeRef(len(self.episodes), *place, None, is_held_out(split), split=split))
         if strays:
             self.findings.append(f"Skipped shards of another schema: {format_list(strays, 20)}.")
         if not self.episodes:

@@ -33,10 +33,6 @@ class Part:
     rows: range | np.ndarray
 
     @property
-    def path(self) -> Path:
-        return self.file.path
-
-    @property
     def indices(self) -> np.ndarray:
         return np.arange(self.rows.start, self.rows.stop) if isinstance(self.rows, range) else self.rows
 

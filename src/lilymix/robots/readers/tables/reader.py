@@ -93,10 +93,10 @@ class TablesReader(ArrowReader):
             ours = parts[split, name]
             places = np.concatenate([self.places(part, known) for part in ours]) if self.order_key else None
             for recording in split_reused_ids(ours, places, starts):
-                label = f"{self.relative(recording[0].file)}, {split} episode {name}"
+                place = self.relative(recording[0].file), f"{split} episode {name}", recording
                 number = name if isinstance(name, int) and abs(name) < 2**63 else len(self.episodes)
                 steps = sum(len(part.rows) for part in recording)
-                self.episodes.append(EpisodeRef(number, label, recording, steps, is_held_out(split)))
+                self.episodes.append(EpisodeRef(number, *place, steps, is_held_out(split)))
 
     def _table_files(self, path: Path, inputs: list[Path], config: str | None) -> list[TableFile]:
         tables = [file for file in inputs if file.suffix.lower() in TABLE_SUFFIXES]

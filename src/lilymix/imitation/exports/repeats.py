@@ -9,7 +9,9 @@ from lilymix.fingerprints import stable_seed
 from lilymix.mixing.allocation import repeat_episodes
 from lilymix.robots.dataset import RobotDataset
 
-TOLERANCE = 0.02
+# A share may miss its weight by two points, or by a tenth of the weight if that is less.
+TOLERANCE, _RELATIVE_TOLERANCE = 0.02, 0.1
+_NEGLIGIBLE = 0.0005
 _GROWTH = 1.25
 
 
@@ -23,14 +25,14 @@ def choose_repeats(
     steps = {name: np.array(dataset.domains[name].episodes["train"].steps) for name in weights}
 
     def draw(budget: float) -> tuple[dict[str, np.ndarray], dict[str, float]]:
-        rngs = {name: np.random.default_rng(stable_seed(seed, name)) for name in weights}
-        repeats = {name: repeat_episodes(steps[name], weights[name] * budget, rngs[name]) for name in weights}
+        repeats = {name: _repeat(steps[name], weights[name] * budget, stable_seed(seed, name)) for name in weights}
         sizes = {name: int(repeats[name] @ steps[name]) for name in weights}
-        shares = {name: size / sum(sizes.values()) for name, size in sizes.items()}
-        return repeats, {name: share for name, share in shares.items() if abs(share - weights[name]) > tolerance}
+        shares = {name: size / max(1, sum(sizes.values())) for name, size in sizes.items()}
+        return repeats, {name: share for name, share in shares.items() if abs(share - weights[name]) > tolerances[name]}
 
-    tolerance = TOLERANCE if fraction else TOLERANCE / 2
-    budget = fraction * total if fraction else sum(int(own.sum()) for own in steps.values())
+    most = TOLERANCE if fraction else TOLERANCE / 2
+    tolerances = {name: np.clip(_RELATIVE_TOLERANCE * weight, _NEGLIGIBLE, most) for name, weight in weights.items()}
+    budget = fraction * total if fraction else sum(int(lengths.sum()) for lengths in steps.values())
     repeats, missed = first = draw(budget)
     while missed:
         # Rounded as it is printed, so that the size which a refusal names will do.
@@ -42,3 +44,9 @@ def choose_repeats(
             f"At --fraction {fraction:g}, whole episodes cannot give the weights: {shares}. Use {budget / total:g}."
         )
     return repeats
+
+
+def _repeat(lengths: np.ndarray, quota: float, seed: int) -> np.ndarray:
+    """None at all, where that is nearer to the quota than one episode is."""
+    repeats = repeat_episodes(lengths, quota, np.random.default_rng(seed))
+    return repeats * (repeats @ lengths < 2 * quota)

@@ -1,15 +1,15 @@
 """Settings of `mix export --format lerobot --output_dir DIR`."""
 
 import math
-import re
 from dataclasses import dataclass
 
 from lilymix.errors import LilymixError
 from lilymix.options import option
+from lilymix.robots.writer.settings import WriterSettings
 
 
 @dataclass
-class LeRobotSettings:
+class LeRobotSettings(WriterSettings):
     """What goes into a LeRobot dataset.
 
     ```python
@@ -26,22 +26,14 @@ class LeRobotSettings:
     )
     seed: int = option(0, "For lerobot, decides which episodes are drawn.")
     domains: list[str] | None = option(None, "Write only these domains, in the proportions of their weights.")
-    cameras: list[str] | None = option(None, "The image columns to write, `primary` or `none`. By default all.")
-    image_size: str | None = option(None, "Resize every frame to HEIGHTxWIDTH. By default frames keep their size.")
     sources: list[str] | None = option(
-        None, "[NAME=]SOURCE for frames as recorded, or `none`. By default, where `robots build` found them."
+        None, "[NAME=]SOURCE for a source that has moved, or `none` for only what `robots build` stored."
     )
     source_fps: float | None = option(None, "The frame rate of domains that do not record theirs.")
-    num_proc: int | None = option(None, "Processes. By default every core, when there is enough work.")
+    shift_actions: bool = option(True, "Where actions only copy the state, give each step the next one's.")
 
     def __post_init__(self) -> None:
-        for name in ("fraction", "source_fps", "num_proc"):
+        super().__post_init__()
+        for name in ("fraction", "source_fps"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise LilymixError(f"--{name} is {value:g}. It must be above 0.")
-        if self.image_size and not re.fullmatch(r"[1-9]\d{1,3}x[1-9]\d{1,3}", self.image_size):
-            raise LilymixError(f"--image_size is {self.image_size!r}. Give the height and the width, as in 240x320.")
-
-    @property
-    def size(self) -> tuple[int, int] | None:
-        height, _, width = (self.image_size or "").partition("x")
-        return (int(height), int(width)) if self.image_size else None

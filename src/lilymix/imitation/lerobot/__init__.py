@@ -1,1 +1,0 @@
-"""Writing a mixture as one LeRobot v3.0 dataset."""

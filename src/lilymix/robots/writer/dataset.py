@@ -1,0 +1,119 @@
+"""Write cuts of episodes as one LeRobot dataset: survey them, settle one layout, encode what must be, and copy."""
+
+import json
+import logging
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from lilymix.fingerprints import digest, file_digest
+from lilymix.hub.cards import RunRecord, render_card
+from lilymix.hub.output import CARD, OutputFolder
+from lilymix.hub.push import LEROBOT_KIND
+from lilymix.robots.readers.lerobot.metadata import INFO
+from lilymix.robots.writer.cuts import Cut
+from lilymix.robots.writer.extras import ORIGINS_FILE, carried_files, write_origins
+from lilymix.robots.writer.features import describe_features
+from lilymix.robots.writer.layout import Layout, plan_layout
+from lilymix.robots.writer.rows import EpisodeStream
+from lilymix.robots.writer.settings import VERSIONS, WriterSettings
+from lilymix.robots.writer.survey import survey_cuts
+from lilymix.robots.writer.v21 import write_v21
+from lilymix.robots.writer.v30 import write_v30
+from lilymix.robots.writer.videos import find_stretches
+from lilymix.textfiles import StrPath, check_names
+
+logger = logging.getLogger(__name__)
+
+_STATS = "meta/stats.json"
+
+
+@dataclass(frozen=True)
+class Purpose:
+    """What the command that writes has to say."""
+
+    run: RunRecord
+    card: Mapping[str, Any]
+    """Values for the card's template."""
+    way_out: str
+    """How to go on with sources that cannot share a dataset."""
+    inputs: Sequence[Path] = ()
+    """What it read besides the sources."""
+
+
+def write_lerobot(
+    cuts: Sequence[Cut], output_dir: StrPath, format: str, settings: WriterSettings, purpose: Purpose
+) -> tuple[Path, Layout]:
+    """Every column, camera and task of the `cuts`, in their order within each split. An interrupted run resumes."""
+    check_names([format], VERSIONS, "format", "--format")
+    splits = sorted(dict.fromkeys(cut.split for cut in cuts), key=lambda split: split != "train")
+    cuts = sorted(cuts, key=lambda cut: splits.index(cut.split))
+    surveys = survey_cuts(cuts, settings)
+    sources = [survey.source for survey in surveys]
+    layout = plan_layout(surveys, VERSIONS[format], settings, purpose.way_out)
+    files, lost = carried_files(sources, layout.videos | layout.images)
+    layout.notes += lost
+    for note in layout.notes:
+        logger.warning("%s", note)
+
+    listed = [(c.source.name, c.ref.label, c.ranges, c.repeats, c.split, c.shift_actions, c.origin) for c in cuts]
+    described = [source.fingerprint for source in sources], replace(settings, num_proc=None), purpose.run, purpose.card
+    inputs = [*purpose.inputs, *(source.path for source in sources)]
+    with OutputFolder(output_dir, LEROBOT_KIND, (CARD, INFO, _STATS, ORIGINS_FILE), inputs) as output:
+        work = output.private / "parts"
+        fingerprint = digest(format, listed, described, output.name)
+        if output.is_current(fingerprint):
+            logger.info("%s is up to date.", output_dir)
+        else:
+            stretches = find_stretches(layout, surveys, work, settings.num_proc)
+            _write_episodes(EpisodeStream(layout, cuts, surveys, stretches), output.stage)
+            for name, content in files.items():
+                (output.stage / name).write_bytes(content)
+            write_origins(cuts, output.stage / ORIGINS_FILE)
+            _write_card(output, layout, purpose)
+            output.commit(fingerprint)
+        shutil.rmtree(work, ignore_errors=True)
+    return output.path, layout
+
+
+def _write_episodes(stream: EpisodeStream, folder: Path) -> None:
+    layout = stream.layout
+    stretches = stream.stretches.values()
+    with tqdm(stream, "Writing", stream.episodes, unit=" episodes", disable=None, delay=1) as episodes:
+        if layout.version == "v2.1":
+            paths = write_v21(folder, layout, episodes)
+        else:
+            delays = {key: max(each[key].delay for each in stretches) for key in layout.videos}
+            paths = write_v30(folder, layout, episodes, delays, list(stream.notes.values()))
+    splits, start = {}, 0
+    for split, cuts in groupby(stream.cuts, lambda cut: cut.split):
+        stop = start + sum(cut.repeats for cut in cuts)
+        splits[split] = f"{start}:{stop}"
+        start = stop
+    info = {
+        "codebase_version": layout.version,
+        "robot_type": layout.robot_type,
+        "total_episodes": stream.episodes,
+        "total_frames": stream.steps,
+        "total_tasks": len(layout.tasks),
+        "fps": layout.fps,
+        "splits": splits,
+        **paths,
+        "features": describe_features(layout, {key: each.codec for key, each in next(iter(stretches)).items()}),
+    }
+    for name, content in (INFO, info), (_STATS, stream.statistics.total()):
+        (folder / name).write_text(json.dumps(content, indent=4), encoding="utf-8")
+
+
+def _write_card(output: OutputFolder, layout: Layout, purpose: Purpose) -> None:
+    # `datasets` caches by the card's header, and would serve the old rows of a folder that was written again.
+    content = digest([file_digest(file) for file in sorted(output.stage.glob("data/*/*.parquet"))])
+    config = {"config_name": "default", "description": content, "data_files": "data/*/*.parquet"}
+    run = replace(purpose.run, notes=[*purpose.run.notes, *layout.notes])
+    card = render_card(LEROBOT_KIND, output.name, run, {"configs": [config]}, version=layout.version, **purpose.card)
+    (output.stage / CARD).write_text(card, encoding="utf-8")

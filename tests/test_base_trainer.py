@@ -97,6 +97,12 @@ def test_navigation_goes_through_a_filter_and_a_trainer_to_the_hub(hub, artefact
     assert_same_weights(AutoModel.from_pretrained(f"{USER}/agent"), trainer.model.lily)
     assert record["data"]["training instructions"] == 4
     assert record["results"]["spl"] == trainer.evaluate()["eval_spl"]
+    assert trainer.evaluate(r2r["val_unseen"])["eval_spl"] == record["results"]["spl"]
+    both = NavigationTrainer(
+        artefacts / "lily", args, r2r["train"], {n: r2r[n] for n in ("val_seen", "val_unseen")}, **files
+    )
+    both.train()
+    assert both.state.best_metric == both.kept_metrics()["val_unseen_spl"]
     leaky = NavigationTrainer(
         artefacts / "lily", args, concatenate_datasets(list(r2r.values())), r2r["val_unseen"], **files
     )
@@ -175,6 +181,25 @@ def test_saving_leaves_the_users_files_alone(language_trainer, tmp_path):
     trainer.save_model()
     assert (folder / "README.md").read_text() == "mine"
     assert MixtureWeights.from_pretrained(folder).weights.keys() == {"a", "b"}
+
+
+@pytest.mark.parametrize("weights_first", [True, False])
+def test_the_weights_and_the_model_can_be_saved_to_one_folder_again_and_again(language_trainer, weights_first):
+    trainer = language_trainer()
+    trainer.train()
+    folder = trainer.args.output_dir
+    saves = [lambda: trainer.mixture_weights().save_pretrained(folder), trainer.save_model]
+    for save in (saves if weights_first else saves[::-1]) * 2:
+        save()
+    assert MixtureWeights.from_pretrained(folder).weights == trainer.mixture_weights().weights
+    MixtureTrainer(trainer.model, trainer.args, texts()).save_model()
+    with pytest.raises(LilymixError, match="has no weights"):
+        MixtureWeights.from_pretrained(folder)
+
+
+def test_plain_training_arguments_are_refused_by_name(tmp_path):
+    with pytest.raises(LilymixError, match="takes a GroupDROConfig"):
+        GroupDROTrainer(language_model(), TrainingArguments(str(tmp_path)), texts(), reference=language_model())
 
 
 def test_resuming_passes_over_a_checkpoint_that_was_cut_off(language_trainer, tmp_path):

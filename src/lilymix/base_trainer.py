@@ -7,18 +7,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import datasets
 from huggingface_hub import HfApi
 from transformers import Trainer, TrainingArguments
 from transformers.trainer import TRAINING_ARGS_NAME
 from transformers.trainer_utils import TrainOutput
 
 from lilymix.errors import LilymixError
-from lilymix.hub.cards import RECORD_FILE, RunRecord, model_kind, read_card_header, render_model_card
-from lilymix.hub.output import CARD, replace_file
+from lilymix.hub.cards import RunRecord, model_kind, read_card_header, render_model_card, saved_files
+from lilymix.hub.output import CARD, output_kind, replace_file
 from lilymix.hub.permissions import follow_umask
 from lilymix.hub.switch import files_in
-from lilymix.hub.weights_file import WEIGHTS_FILE
-from lilymix.textfiles import StrPath, read_json
+from lilymix.hub.weights_file import SAVED_KIND, WEIGHTS_FILE
+from lilymix.textfiles import StrPath
 from lilymix.training import (
     changed_settings,
     check_push_access,
@@ -54,6 +55,19 @@ class BaseTrainer(Trainer):
             args.hub_private_repo = True  # loggers that publish follow it too
         self.record = record or RunRecord(settings=changed_settings(args))
         super().__init__(model=model, args=args, **kwargs)
+        best = (args.metric_for_best_model or "").removeprefix("eval_")
+        if best and isinstance(self.eval_dataset, dict) and not best.startswith(tuple(self.eval_dataset)):
+            args.metric_for_best_model = f"{list(self.eval_dataset)[-1]}_{best}"  # each set prefixes its metrics
+
+    def evaluate(self, eval_dataset: Any = None, *args: Any, **kwargs: Any) -> dict[str, float]:
+        return super().evaluate(self._prepared(eval_dataset), *args, **kwargs)
+
+    def predict(self, test_dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().predict(self._prepared(test_dataset), *args, **kwargs)
+
+    def examples_to_score(self, rows: datasets.Dataset) -> Any:
+        """What `evaluate` and `predict` make of loaded rows."""
+        return rows
 
     def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> TrainOutput:
         """`True` resumes from the newest whole checkpoint in `output_dir`, and starts afresh if there is none."""
@@ -113,10 +127,8 @@ class BaseTrainer(Trainer):
 
         Of `Trainer`'s arguments for its own card, `language`, `license` and `tags` go into the header of ours.
         """
-        args = copy.copy(self.args)
-        args.hub_token = token or args.hub_token
+        args = self._hub_arguments(token, private)
         args.hub_revision = revision or args.hub_revision
-        args.hub_private_repo = args.hub_private_repo if private is None else private
         folder = Path(args.output_dir)
         self._save_with_card(folder, self._card_header(**kwargs))
         if not self.is_world_process_zero():
@@ -127,7 +139,7 @@ class BaseTrainer(Trainer):
 
     def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
         if self.is_world_process_zero():
-            self.hub_model_id = check_push_access(self.args)
+            self.hub_model_id = check_push_access(self._hub_arguments(token, private))
 
     def create_model_card(self, **kwargs: Any) -> None:
         folder = Path(self.args.output_dir)
@@ -135,8 +147,17 @@ class BaseTrainer(Trainer):
             card = render_model_card(self.model, folder.resolve().name, self.run_record(), self._card_header(**kwargs))
             replace_file(folder / CARD, card)
 
+    def _prepared(self, given: Any) -> Any:
+        return self.examples_to_score(given) if isinstance(given, datasets.Dataset) else given
+
     def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
         """Nothing is pushed before training ends."""
+
+    def _hub_arguments(self, token: str | None, private: bool | None) -> TrainingArguments:
+        args = copy.copy(self.args)
+        args.hub_token = token or args.hub_token
+        args.hub_private_repo = args.hub_private_repo if private is None else private
+        return args
 
     def _push(self, folder: Path, args: TrainingArguments, message: str | None) -> Any:
         refuse_diverged(self.model, "repository", self.args.learning_rate)
@@ -164,28 +185,40 @@ class BaseTrainer(Trainer):
             self.save_results(stage)
             describe_model(stage, folder.resolve().name, self.model, self.run_record(), header)
             staged = files_in(stage)
-            if WEIGHTS_FILE in staged:
-                _refuse_other_weights(folder)
+            had_weights = WEIGHTS_FILE in saved_files(folder)
+            if (
+                WEIGHTS_FILE in staged
+                and (folder / WEIGHTS_FILE).exists()
+                and not (had_weights or _saved_weights(folder))
+            ):
+                raise LilymixError(
+                    f"{folder / WEIGHTS_FILE} was not saved by a trainer, and would be overwritten. Move it, or give "
+                    "`save_model` another folder."
+                )
             if not self._may_write_card(folder):
                 del staged[CARD]
             follow_umask(staged.values(), stage)
             for name, file in staged.items():
                 (folder / name).parent.mkdir(exist_ok=True)
                 file.replace(folder / name)
+            if had_weights and WEIGHTS_FILE not in staged:  # they were the replaced model's
+                (folder / WEIGHTS_FILE).unlink(missing_ok=True)
 
     def _may_write_card(self, folder: Path) -> bool:
         """A README of the user's stays. Another kind of output needs its card, so nothing is saved over it."""
         ours = read_card_header(folder).get("lilymix")
-        if ours and ours["kind"] != model_kind(self.model):
+        if ours and ours["kind"] != model_kind(self.model) and not _saved_weights(folder):
             raise LilymixError(f"{folder} holds {ours['kind']} output. Give `save_model` another folder.")
         return bool(ours) or not (folder / CARD).exists()
 
 
-def _refuse_other_weights(folder: Path) -> None:
-    """Only the weights that an earlier model was saved with are replaced."""
-    earlier = read_json(folder / RECORD_FILE).get("files", ()) if (folder / RECORD_FILE).is_file() else ()
-    if (folder / WEIGHTS_FILE).exists() and WEIGHTS_FILE not in earlier:
+def check_arguments(args: Any, config: type) -> None:
+    if not isinstance(args, config):
         raise LilymixError(
-            f"{folder / WEIGHTS_FILE} was not saved by a trainer, and would be overwritten. Move it, or give "
-            "`save_model` another folder."
+            f"This trainer takes a {config.__name__}, which has all the fields of {type(args).__name__}."
         )
+
+
+def _saved_weights(folder: Path) -> bool:
+    """Whether `MixtureWeights.save_pretrained` wrote here, as a program that saves both does."""
+    return output_kind(folder) == SAVED_KIND

@@ -70,7 +70,7 @@ def test_a_dataset_without_episode_numbers_must_be_given_them():
 def test_one_dataset_for_two_parts_of_a_source_is_refused_if_the_weights_cannot_tell_them_apart():
     weights = MixtureWeights({"a": 9, "b": 1}, {name: {"source": "lab"} for name in "ab"})
     source = datasets.Dataset.from_dict({"episode_index": [0, 0, 1, 1]})
-    with pytest.raises(LilymixError, match=r"only a part of lab.*load_dataset"):
+    with pytest.raises(LilymixError, match=r"only a part of its source.*load_dataset"):
         MixtureSampler(weights, {"a": source, "b": source})
     built = source.add_column("source_episode", [0, 0, 1, 1])
     assert len(MixtureSampler(weights, {"a": built, "b": built})) == 8
@@ -188,3 +188,12 @@ def test_accelerate_splits_an_epoch_once(tmp_path, torchrun):
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
     assert len(first) == len(second) == 1024 and first != second
     assert np.mean(np.array(first + second) < 5000) == pytest.approx(0.75, abs=0.03)
+
+
+def test_equal_lengths_do_not_hide_a_renumbering_of_converted_episodes():
+    contents = {"episode_index": [0, 1, 2], "source_episode": [0, 1, 2], "steps": [4] * 3, "digest": [*"xyz"]}
+    weights = MixtureWeights({"a": 1}, {"a": {"contents": contents | {"held_out": [False, True, False]}}})
+    source = datasets.Dataset.from_dict({"episode_index": np.repeat([0, 1, 2], 8), "action": np.ones((24, 1))})
+    assert MixtureSampler(weights, {"a": source}).kept["a"].tolist() == [*range(8), *range(16, 24)]
+    with pytest.raises(LilymixError, match="cannot be recognised"):
+        MixtureSampler(weights, {"a": renumbered(source, 0)})

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from datasets import concatenate_datasets, load_dataset
+from datasets import Dataset, concatenate_datasets, load_dataset
 from transformers import TrainingArguments
 
 from lilymix import (
@@ -16,6 +16,7 @@ from lilymix import (
     GroupDROConfig,
     GroupDROTrainer,
     LilymixError,
+    MixtureSampler,
     MixtureTrainer,
     RobotDataset,
 )
@@ -109,7 +110,7 @@ def test_what_cannot_be_read_as_episodes_is_named(domains):
 def test_a_stored_reference_scores_loaded_steps_as_it_scores_the_stored_ones(domains, args):
     reversed_domains = dict(reversed(domains.items()))
     trainer = GroupDROTrainer(None, args, reversed_domains, reference=RELEASED / "mix" / "reference")
-    batch = trainer.data_collator(trainer.train_dataset.__getitems__([3]))
+    batch = trainer.train_dataset.__getitems__([3])
     rows = domains["sloppy"]["train"][2:4]
     expected = trainer.reference_model(torch.tensor([rows["state"]]), None, "sloppy", torch.tensor(rows["action"][1:]))
     torch.testing.assert_close(trainer.reference_model(**batch).losses, expected.losses)
@@ -169,3 +170,36 @@ def test_a_dataset_pushes_itself_privately_and_a_view_of_it_does_not(hub, stored
     assert RobotDataset(f"{USER}/robots").digest == stored.digest
     with pytest.raises(LilymixError, match="make_subset"):
         stored.select({"careful": stored.domain("careful").episodes}).push_to_hub(f"{USER}/part")
+
+
+def test_domain_names_order_the_probabilities_and_loose_reference_losses_are_refused(domains, args):
+    trainer = MixtureTrainer(None, args, domains, domain_names=["sloppy", "careful"], probabilities=[0.9, 0.1])
+    assert trainer.shares_by_domain() == {"sloppy": 0.9, "careful": 0.1}
+    rows = labelled(domains)
+    with pytest.raises(LilymixError, match="as a column"):
+        GroupDROTrainer(None, args, rows, reference=np.ones(len(rows)))
+
+
+def test_a_split_by_rows_is_refused_and_a_split_by_episodes_is_scored(domains, args):
+    rows = domains["careful"]["train"].remove_columns("image_top")
+    for shuffle in (True, False):
+        with pytest.raises(LilymixError, match="`filter` on episode_index"):
+            MixtureTrainer(None, args, rows.train_test_split(0.2, shuffle=shuffle, seed=0))
+    train, test = (rows.filter(lambda row, low=low: (row["episode_index"] < 8) == low) for low in (True, False))
+    trainer = MixtureTrainer(None, args, {"train": train, "test": test})
+    assert len(trainer.eval_dataset) == len(test)
+    assert trainer.evaluate(test)["eval_loss"] == pytest.approx(trainer.evaluate()["eval_loss"])
+
+
+def test_a_trainers_weights_sample_a_source_by_its_domains(artefacts, args):
+    stored = RobotDataset(artefacts / "robots")
+    domains = {name: load_dataset(str(artefacts / "robots"), name) for name in stored.domains}
+    trainer = GroupDROTrainer(None, args, domains, reference=artefacts / "mix" / "reference")
+    trainer.train()
+    files = sorted(map(str, (artefacts / "sources" / "arm").glob("data/*/*.parquet")))
+    sampler = MixtureSampler(trainer.mixture_weights(), {name: Dataset.from_parquet(files) for name in domains})
+    assert {name: len(rows) for name, rows in sampler.kept.items()} == {n: d.size() for n, d in stored.domains.items()}
+    with pytest.raises(LilymixError, match="split='train'"):
+        MixtureSampler(trainer.mixture_weights(), domains)
+    bare = {name: splits["train"].select_columns(["action"]) for name, splits in domains.items()}
+    assert len(MixtureSampler(trainer.mixture_weights(), bare)) == sum(map(len, bare.values()))

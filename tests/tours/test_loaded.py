@@ -87,3 +87,15 @@ def test_pairs_are_read_only_when_they_are_asked_for(monkeypatch):
 def test_a_dataset_pushes_itself_privately(hub):
     tours = TourDataset(RELEASED / "youtube-vln")
     assert tours.push_to_hub(f"{USER}/tours").private and TourDataset(f"{USER}/tours").digest == tours.digest
+
+
+def test_held_out_footage_is_never_learned_from(frames, args):
+    for shuffle in (True, False):
+        with pytest.raises(LilymixError, match="`filter` on video_id"):
+            LilyTrainer(RELEASED / "lily", args, frames.train_test_split(0.2, shuffle=shuffle, seed=0))
+    first, second = (frames.filter(lambda row, n=n: row["video_id"] == f"house_{n}") for n in range(2))
+    with pytest.raises(LilymixError, match="holds a path"):
+        LilyTrainer(RELEASED / "lily", args, first.select([0]), second)
+    trainer = LilyTrainer(RELEASED / "lily", args, {"train": first, "validation": second})
+    assert trainer.train_dataset.domains[0].held_out == ("house_1",)
+    assert trainer.evaluate(second)["eval_loss"] > 0

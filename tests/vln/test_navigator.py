@@ -141,6 +141,9 @@ def test_positions_that_cannot_be_metres_with_z_up_are_refused(convert, cause):
     here, *neighbours = (convert(*place) for place in places.values())
     with pytest.raises(ValueError, match=cause):
         navigator.step("a", here, VIEWS, dict(zip("bc", neighbours, strict=True)))
+    trusting = navigator_that_moves()
+    trusting.check_frame = False
+    assert trusting.step("a", here, VIEWS, dict(zip("bc", neighbours, strict=True))).probabilities
     assert navigator.step("a", places["a"], VIEWS, {name: places[name] for name in "bc"}).probabilities.keys() == {
         *"abc"
     }

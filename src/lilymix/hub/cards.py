@@ -52,6 +52,11 @@ class RunRecord:
         return cls(content["data"], content["settings"], content["results"], content["notes"])
 
 
+def saved_files(folder: Path) -> list[str]:
+    """The files of the model that a run saved in this folder."""
+    return read_json(folder / RECORD_FILE).get("files", []) if (folder / RECORD_FILE).is_file() else []
+
+
 def render_card(
     kind: str, source: str, run: RunRecord | None = None, header: Mapping[str, Any] | None = None, **context: Any
 ) -> str:

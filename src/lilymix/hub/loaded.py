@@ -79,6 +79,11 @@ def by_domain(data: Loaded) -> dict[str, dict[str, datasets.Dataset]]:
     return {_domain_name(splits[TRAIN]): splits}
 
 
+def held_out_split(splits: Mapping[str, datasets.Dataset], preferred: str) -> datasets.Dataset | None:
+    """The split of that name, or else of another name that held-out data usually has."""
+    return next((splits[name] for name in (preferred, "validation", "val", "test") if name in splits), None)
+
+
 def with_held_out(train: Loaded, held_out: "Loaded | None", split: str) -> Loaded:
     """`train` with `held_out` as its only other split."""
     if held_out is None:
@@ -155,3 +160,13 @@ def sequences(keys: np.ndarray, times: np.ndarray, what: str) -> list[np.ndarray
             "Leave out `shuffle` and `sort`, or give the datasets in a dict instead of concatenating them."
         )
     return np.split(np.arange(len(keys)), starts)
+
+
+def refuse_divided(train: Mapping[Any, np.ndarray], held_out: Mapping[Any, np.ndarray], what: str, column: str) -> None:
+    """Refuse a split by rows, given the times of each side's episodes or videos. Namesakes would share some times."""
+    divided = [key for key in held_out if key in train and not np.isin(held_out[key], train[key]).any()]
+    if divided:
+        raise LilymixError(
+            f"{len(divided):,} {what} have some rows in training and the others held out, as after `train_test_split`, "
+            f"so the held-out loss would be that of what was learned. Split with a `filter` on {column}."
+        )

@@ -222,6 +222,11 @@ def changed_dataset(folder: Path, names: Sequence[str], source: StrPath | None =
     )
 
 
+def output_kind(folder: Path) -> str | None:
+    """What lilymix last committed with this folder as its output."""
+    return _Ledger.of(folder).kind
+
+
 def written_files(folder: Path) -> set[Path]:
     """The files that lilymix wrote with this folder as its output."""
     return {folder / name for name in _Ledger.of(folder).files}

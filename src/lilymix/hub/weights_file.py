@@ -11,6 +11,7 @@ from lilymix.hub.locations import locate
 from lilymix.textfiles import StrPath, check_names, read_json, read_yaml
 
 KIND = "mixture-weights"
+SAVED_KIND = "saved-weights"  # of an output folder that `save_pretrained` wrote, and no command
 WEIGHTS_FILE = "weights.json"
 FORMAT_VERSION = 1
 _EXAMPLE = '{"weights": {"kitchen": 0.7, "workshop": 0.3}}'

@@ -14,6 +14,9 @@ from numpy.typing import ArrayLike
 from lilymix.errors import LilymixError
 from lilymix.hub.loaded import Rows, sequences
 from lilymix.mixing.weights import MixtureWeights
+from lilymix.robots.action_kinds import copied_state
+from lilymix.robots.dataset import RobotDataset
+from lilymix.robots.domain import SPLITS
 from lilymix.robots.episode_row import SKIPS, EpisodeRow
 from lilymix.robots.episode_table import EpisodeTable, Present, action_digest
 
@@ -48,6 +51,26 @@ class FoundEpisode:
     index: int | None
     digest: str | None
     rows: np.ndarray
+
+
+def describe_contents(dataset: RobotDataset, name: str) -> dict[str, Any]:
+    """What `MixtureSampler` needs to recognise the domain's episodes in another dataset, and to warn of its actions."""
+    domain = dataset.domains[name]
+    episodes = [episode for split in SPLITS for episode in dataset.episodes(name, split)]
+    listed = [domain.episodes[split] for split in SPLITS]
+    contents = {
+        "episode_index": [index for part in listed for index in part.index],
+        "source_episode": [number for part in listed for number in part.source],
+        "steps": [len(action) for action, _ in episodes],
+        "digest": [action_digest(action) for action, _ in episodes],
+        "held_out": [split != "train" for split in SPLITS for _ in domain.episodes[split].index],
+    }
+    finite = [episode for episode in episodes if all(np.isfinite(values).all() for values in episode)]
+    return {
+        "source": domain.source,
+        "contents": contents,
+        "actions_copy_state": copied_state(finite, domain.repeats_state) == "state",
+    }
 
 
 def known_episodes(mixture: MixtureWeights, name: str, table: EpisodeTable | None) -> list[KnownEpisode]:
@@ -146,16 +169,23 @@ def _by_number(found: Sequence[FoundEpisode], known: Sequence[KnownEpisode], nam
     by_index = is_built and max(Counter(episode.number for episode in candidates).values(), default=0) > 1
     by_key = {episode.index if by_index else episode.number: episode for episode in candidates}
     matches = [by_key.get(each.index if by_index else each.number) for each in found]
-    lengths = np.array([(len(e.rows), m.steps) for e, m in zip(found, matches, strict=True) if m and m.steps], float)
-    if len(lengths) and not is_built:
-        rate = np.median(lengths[:, 0] / lengths[:, 1])  # the build may have resampled them
-        if (np.abs(lengths[:, 0] - rate * lengths[:, 1]) > 2 * max(rate, 1) + 0.01 * lengths[:, 0]).any():
+    if not is_built and found[0].digest and any(episode.steps for episode in known):
+        lengths = np.array(
+            [(len(e.rows), m.steps) for e, m in zip(found, matches, strict=True) if m and m.steps], float
+        )
+        if len(lengths) < len(by_key) or not _in_proportion(*lengths.T):
             raise LilymixError(
-                f"The episodes of {name} have other actions and other lengths than the weights were learned on, so "
-                f"they cannot be recognised. Give the built domain, as "
+                f"The episodes of {name} have other actions than the weights were learned on, and other numbers or "
+                "lengths too, so they cannot be recognised. Give the built domain, as "
                 f"`load_dataset(DATASET, {name!r}, split='train')` returns it."
             )
     return matches
+
+
+def _in_proportion(lengths: np.ndarray, learned: np.ndarray) -> bool:
+    """Whether they are the same but for a resampling in the build."""
+    rate = np.median(lengths / learned)
+    return bool((np.abs(lengths - rate * learned) <= 2 * max(rate, 1) + 0.01 * lengths).all())
 
 
 def _records(columns: Mapping[str, list[Any]]) -> list[dict[str, Any]]:

@@ -14,10 +14,12 @@ from numpy.typing import ArrayLike
 from torch import nn
 from transformers import PreTrainedModel, set_seed
 
+from lilymix.base_trainer import check_arguments
 from lilymix.errors import LilymixError
 from lilymix.hub.cards import RunRecord
 from lilymix.hub.locations import hub_reference, public_name
 from lilymix.hub.weights_file import WEIGHTS_FILE
+from lilymix.mixing.episode_choice import describe_contents
 from lilymix.mixing.group_dro_config import GroupDROConfig
 from lilymix.mixing.inputs import has_column, load_model, per_example, takes_robot_steps
 from lilymix.mixing.losses import (
@@ -91,6 +93,8 @@ class GroupDROTrainer(MixtureTrainer):
         loss_fn: Callable[[nn.Module, Mapping[str, Any]], torch.Tensor] | None = None,
         **kwargs: Any,
     ) -> None:
+        if not hasattr(args, "dro_step_size"):  # `mix learn` has these fields in a config of its own
+            check_arguments(args, GroupDROConfig)
         if reference is model and isinstance(model, nn.Module):
             raise LilymixError("The reference must be a separate, trained model: a model never lags itself.")
         data = {}
@@ -192,6 +196,7 @@ class GroupDROTrainer(MixtureTrainer):
             raise LilymixError("There are no weights yet. Call train() first.")
         if not state.totals.isfinite().all():
             raise LilymixError("The proxy's loss was not finite, so its weights mean nothing. Lower learning_rate.")
+        robots = self.examples.policy
         counts, losses, excesses = state.totals.tolist()
         return MixtureWeights(
             dict(zip(names, state.mean.tolist(), strict=True)),
@@ -201,6 +206,7 @@ class GroupDROTrainer(MixtureTrainer):
                     "proxy_loss": losses[index] / counts[index] if counts[index] else None,
                     "excess_loss": excesses[index] / counts[index] if counts[index] else None,
                 }
+                | (describe_contents(robots.training.steps.dataset, name) if robots else {})
                 for index, name in enumerate(names)
             },
             history={

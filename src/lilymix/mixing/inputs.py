@@ -12,16 +12,22 @@ from numpy.typing import ArrayLike
 from torch import nn
 
 from lilymix.errors import LilymixError, first_line
-from lilymix.hub.loaded import DOMAIN_COLUMN, TRAIN, by_domain, is_by_domain, is_loaded, origin, with_held_out
+from lilymix.hub.loaded import (
+    DOMAIN_COLUMN,
+    TRAIN,
+    by_domain,
+    held_out_split,
+    is_by_domain,
+    is_loaded,
+    origin,
+    with_held_out,
+)
 from lilymix.hub.locations import load_pretrained
 from lilymix.models.policy.modeling_policy import PolicyPreTrainedModel
-from lilymix.policy_data.for_trainers import PolicyInputs
-from lilymix.policy_data.steps import RobotSteps
+from lilymix.policy_data.for_trainers import PolicyInputs, PolicySteps
 from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.loaded import STEP_COLUMNS, LoadedRobots
 from lilymix.textfiles import StrPath, check_names
-
-_HELD_OUT = ("validation", "test")
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,9 @@ def takes_robot_steps(model: nn.Module | None, data: Any) -> bool:
     return "actions" not in columns and (model is None or any(name in columns for name in STEP_COLUMNS))
 
 
-def robot_examples(policy: Any, train: Any, held_out: Any, domains: ArrayLike | str | None, seed: int) -> Examples:
+def robot_examples(
+    policy: Any, train: Any, held_out: Any, domains: ArrayLike | str | None, names: Sequence[str] | None, seed: int
+) -> Examples:
     if domains is not None and not isinstance(domains, str):
         raise LilymixError("Give a robot dataset's domains as a column, or give its parts in a dict by domain.")
     if is_loaded(train):
@@ -64,12 +72,13 @@ def robot_examples(policy: Any, train: Any, held_out: Any, domains: ArrayLike | 
         raise LilymixError("A built robot dataset brings its own validation split. Leave out eval_dataset.")
     else:
         robots = train if isinstance(train, RobotDataset) else RobotDataset(train)
-    inputs = PolicyInputs(policy, robots, seed)
-    steps = inputs.training
+    check_names(robots.domains, list(names or robots.domains), "domain", "domain_names")
+    inputs = PolicyInputs(policy, robots, seed, names)
+    steps = inputs.training.steps
     episodes = {record.name: len(record.episodes[TRAIN]) for record in steps.records}
     data = {"dataset": robots.name, "training episodes": episodes}
     notes = [*getattr(robots, "notes", ()), *steps.notes]
-    return Examples(steps, inputs.held_out or None, steps.names, steps.domains, data, notes, inputs)
+    return Examples(inputs.training, inputs.held_out or None, steps.names, steps.domains, data, notes, inputs)
 
 
 def plain_examples(train: Any, held_out: Any, domains: ArrayLike | str | None, names: Sequence[str] | None) -> Examples:
@@ -80,7 +89,7 @@ def plain_examples(train: Any, held_out: Any, domains: ArrayLike | str | None, n
     if is_loaded(train):
         parts = by_domain(train)
         if held_out is None:
-            found = [next((splits[s] for s in _HELD_OUT if s in splits), None) for splits in parts.values()]
+            found = [held_out_split(splits, "validation") for splits in parts.values()]
             held_out = _concatenate([part for part in found if part is not None])
         tables = [splits[TRAIN] for splits in parts.values()]
         data["dataset"] = origin(tables)
@@ -96,6 +105,8 @@ def per_example(dataset: Any, values: ArrayLike | str, what: str) -> np.ndarray:
     """(N,) one value for each example of `dataset`, given outright or as the name of a column."""
     if isinstance(values, str):
         values = _column(dataset, values, what)
+    elif isinstance(dataset, PolicySteps):  # its steps are in another order than the rows that were given
+        raise LilymixError(f"For a robot dataset, add `{what}` to the rows as a column, and give that column's name.")
     array = np.asarray(values)
     if array.shape != (len(dataset),):
         raise LilymixError(f"`{what}` has the shape {array.shape}, but the training set has {len(dataset)} examples.")
@@ -107,7 +118,8 @@ def has_column(data: Any, name: str) -> bool:
 
 
 def _column(dataset: Any, name: str, what: str) -> np.ndarray:
-    if isinstance(dataset, RobotSteps):
+    if isinstance(dataset, PolicySteps):
+        dataset = dataset.steps
         tables = (table for part in dataset.parts for table in dataset.dataset.tables(*part, [name]))
         trained = np.concatenate([dataset.dataset.trained_rows(*part) for part in dataset.parts])
         return np.concatenate([table[name].to_numpy() for table in tables])[trained][dataset.rows]
@@ -118,6 +130,8 @@ def _column(dataset: Any, name: str, what: str) -> np.ndarray:
 
 
 def _concatenate(parts: list[datasets.Dataset]) -> datasets.Dataset | None:
+    if any(part.format != parts[0].format for part in parts) and any(p.format["type"] == "custom" for p in parts):
+        raise LilymixError("The domains have different transforms, which a concatenation drops. Apply them with `map`.")
     try:
         return datasets.concatenate_datasets(parts) if len(parts) > 1 else next(iter(parts), None)
     except ValueError as error:

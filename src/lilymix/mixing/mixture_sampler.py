@@ -130,19 +130,24 @@ def _kept_examples(
     keep_all: bool,
 ) -> np.ndarray:
     dataset = datasets[name]
+    if isinstance(dataset, Mapping):
+        raise LilymixError(f"{name} is given as all its splits. Load it with split='train'.")
     known = known_episodes(mixture, name, table)
     found = found_episodes(dataset, numbers, name) if len(dataset) else None
     source = mixture.domains.get(name, {}).get("source", name)
     is_cut = any(other != name and about.get("source") == source for other, about in mixture.domains.items())
+    is_shared = any(dataset is datasets[other] for other in datasets if other != name)
     # A source holds other domains' episodes too, and its built domains do not.
-    is_source = is_cut and not (found and found[0].index is not None)
+    is_source = (is_cut or is_shared) and not (found and found[0].index is not None)
     if not (known and found):
-        if is_source and (found or any(dataset is datasets[other] for other in datasets if other != name)):
+        if is_source and (found or is_shared):
             raise LilymixError(
-                f"{name} is only a part of {source}, and it cannot be told which of these examples are in it. Give the "
-                f"built domain, as `load_dataset(DATASET, {name!r}, split='train')` returns it."
+                f"{name} is only a part of its source, and it cannot be told which of these examples are in it. Give "
+                f"the built domain, as `load_dataset(DATASET, {name!r}, split='train')` returns it."
             )
-        if not keep_all and any(episode.held_out or not episode.keep for episode in known if episode.domain == name):
+        kept_steps = [e.steps or 0 for e in known if e.domain == name and e.keep and not e.held_out]
+        leaves_out = len(kept_steps) < sum(episode.domain == name for episode in known)
+        if leaves_out and not keep_all and len(dataset) != sum(kept_steps):
             raise LilymixError(
                 f"The weights leave out episodes of {name}, and its examples do not say which episode they are of. "
                 f"Pass episodes={{{name!r}: one number for each example}}, or episodes='all'."
@@ -150,7 +155,7 @@ def _kept_examples(
         return np.arange(len(dataset))
     matches = identify(found, known, name)
     if unknown := sum(match is None for match in matches):
-        fate = f"are left out, as they may be of another part of {source}" if is_source else "are drawn unaudited"
+        fate = "are left out, as they may be of another domain" if is_source else "are drawn unaudited"
         logger.warning("%s episodes of %s are new to the weights, and %s.", f"{unknown:,}", name, fate)
     kept = [
         match.trained_rows(episode.rows) if match and not keep_all else episode.rows

@@ -19,7 +19,7 @@ from lilymix.errors import LilymixError
 from lilymix.hub.cards import RunRecord
 from lilymix.hub.locations import public_name
 from lilymix.mixing.inputs import load_model, plain_examples, robot_examples, takes_robot_steps
-from lilymix.mixing.sampler import MixtureLoader, ProcessBatches, training_sampler
+from lilymix.mixing.sampler import MixtureLoader, ProcessBatches, keep_batch, training_sampler
 from lilymix.mixing.weights import MixtureWeights
 from lilymix.processes import pause_before_exit
 from lilymix.textfiles import StrPath
@@ -79,14 +79,14 @@ class MixtureTrainer(BaseTrainer):
             raise LilymixError(f"{type(model).__name__} cannot recompute its activations. Drop the checkpointing flag.")
         if "data_collator" not in kwargs and takes_robot_steps(model, train_dataset):
             set_seed(args.seed)
-            self.examples = robot_examples(model, train_dataset, eval_dataset, domains, args.seed)
+            self.examples = robot_examples(model, train_dataset, eval_dataset, domains, domain_names, args.seed)
         elif model is None:
             raise LilymixError("Give a model. A new one is made only for a robot dataset.")
         else:
             self.examples = plain_examples(train_dataset, eval_dataset, domains, domain_names)
         if inputs := self.examples.policy:
             model = inputs.policy
-            kwargs["data_collator"] = inputs.collator
+            kwargs["data_collator"] = keep_batch
             args.remove_unused_columns = False
             args.label_names = ["actions"]
             args.prediction_loss_only = kwargs.get("compute_metrics") is None
@@ -117,6 +117,12 @@ class MixtureTrainer(BaseTrainer):
         if not shares.any():
             raise LilymixError(f"`{what}` is 0 for every domain.")
         return shares / shares.sum()
+
+    def examples_to_score(self, rows: datasets.Dataset) -> Any:
+        if self.examples.policy is None:
+            return rows
+        self._scored = robot_examples(self.model, rows, None, None, None, self.args.seed)  # it holds their frames
+        return self._scored.train
 
     def results(self) -> dict[str, Any]:
         return super().results() | {"weights": self.shares_by_domain()}

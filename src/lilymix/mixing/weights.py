@@ -10,10 +10,17 @@ from typing import Any, Self
 import numpy as np
 
 from lilymix.errors import LilymixError
-from lilymix.hub.cards import RunRecord, render_card
-from lilymix.hub.output import CARD, OutputFolder
+from lilymix.hub.cards import RunRecord, render_card, saved_files
+from lilymix.hub.output import CARD, OutputFolder, output_kind
 from lilymix.hub.push import push_folder
-from lilymix.hub.weights_file import FORMAT_VERSION, KIND, WEIGHTS_FILE, normalize_weights, read_weights_file
+from lilymix.hub.weights_file import (
+    FORMAT_VERSION,
+    KIND,
+    SAVED_KIND,
+    WEIGHTS_FILE,
+    normalize_weights,
+    read_weights_file,
+)
 from lilymix.mixing.published import PUBLISHED
 from lilymix.textfiles import StrPath, check_names
 
@@ -87,7 +94,12 @@ class MixtureWeights:
 
     def save_pretrained(self, save_directory: StrPath) -> None:
         """Write weights.json and its card. Files that lilymix did not write are never replaced."""
-        with OutputFolder(save_directory, "saved-weights", writes=(WEIGHTS_FILE, CARD)) as output:
+        folder = Path(save_directory).expanduser()
+        beside_model = saved_files(folder) and output_kind(folder) in (None, SAVED_KIND)
+        if beside_model and (WEIGHTS_FILE in saved_files(folder) or not (folder / WEIGHTS_FILE).exists()):
+            self.write_weights(folder)  # the card there is that of the model which a trainer saved
+            return
+        with OutputFolder(save_directory, SAVED_KIND, writes=(WEIGHTS_FILE, CARD)) as output:
             self.write_files(output.stage, output.name)
             output.commit()
 

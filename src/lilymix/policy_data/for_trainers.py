@@ -2,6 +2,7 @@
 
 import copy
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,15 +28,23 @@ _LARGEST_DEFAULT_IMAGE = 96
 
 
 @dataclass(frozen=True)
-class PolicyCollator:
-    """Numbers a batch's domains as the policy does, and pads it to the policy's widths."""
+class PolicySteps(torch.utils.data.Dataset):
+    """Batches of `steps` with their domains numbered as the policy does, and padded to its widths."""
 
+    steps: RobotSteps
     domain_ids: torch.Tensor
     action_width: int
     state_width: int
 
-    def __call__(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-        batch = batch | {"domain_ids": self.domain_ids[batch["domain_ids"]]}
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
+        return {name: values[0] for name, values in self.__getitems__([index]).items()}
+
+    def __getitems__(self, indices: Sequence[int]) -> dict[str, torch.Tensor]:
+        batch = self.steps.__getitems__(indices)
+        batch["domain_ids"] = self.domain_ids[batch["domain_ids"]]
         for name, width in (("actions", self.action_width), ("state", self.state_width)):
             if name in batch:
                 batch[name] = pad(batch[name], (0, width - batch[name].shape[-1]))
@@ -43,13 +52,19 @@ class PolicyCollator:
 
 
 class PolicyInputs:
-    """The `training` and `held_out` steps of a dataset as a policy observes them, and their `collator`.
+    """The `training` and `held_out` steps of a dataset as a policy observes them.
 
     A policy that has no statistics yet, and was not loaded from anywhere, is fitted to the data in place: it gets
     their domains, widths and units. Without a policy, a small discrete one is made.
     """
 
-    def __init__(self, policy: PolicyPreTrainedModel | None, robots: RobotDataset, seed: int) -> None:
+    def __init__(
+        self,
+        policy: PolicyPreTrainedModel | None,
+        robots: RobotDataset,
+        seed: int,
+        domains: Sequence[str] | None = None,
+    ) -> None:
         config = _default_config(robots) if policy is None else policy.config
         with writing_cache(folder := cache_folder("frames"), "HF_ASSETS_CACHE"):
             folder.mkdir(parents=True, exist_ok=True)
@@ -57,6 +72,7 @@ class PolicyInputs:
             steps = RobotSteps(
                 robots,
                 SPLITS,
+                domains,
                 history=config.history,
                 horizon=getattr(config, "horizon", 1),
                 use_state=config.state_width > 0,
@@ -69,14 +85,16 @@ class PolicyInputs:
             raise LilymixError(f"The policy has a camera, and {robots.name} has no image column. Keep one.")
         held = ~steps.episode_is_training[steps.row_episodes]
         align_duplicates(steps, held)
-        self.training = steps.select(np.flatnonzero(~held))
-        self.held_out = steps.select(np.flatnonzero(held))
+        training = steps.select(np.flatnonzero(~held))
         if policy is None:
             policy = DiscretePolicy(config)
         if not has_units(policy):
-            _fit(policy, self.training)
+            _fit(policy, training)
         self.policy = policy
-        self.collator = _collator(policy.config, steps)
+        ids = _domain_ids(policy.config, steps)
+        widths = policy.config.action_width, policy.config.state_width
+        self.training = PolicySteps(training, ids, *widths)
+        self.held_out = PolicySteps(steps.select(np.flatnonzero(held)), ids, *widths)
 
 
 def has_units(policy: PolicyPreTrainedModel) -> bool:
@@ -155,7 +173,7 @@ def _rebuild(policy: PolicyPreTrainedModel, settings: dict[str, Any]) -> None:
     policy.load_state_dict(kept, strict=False, assign=True)
 
 
-def _collator(config: PolicyConfig, steps: RobotSteps) -> PolicyCollator:
+def _domain_ids(config: PolicyConfig, steps: RobotSteps) -> torch.Tensor:
     """A policy of one domain takes any. Its widths must then be that domain's."""
     ids = []
     for record in steps.records:
@@ -173,4 +191,4 @@ def _collator(config: PolicyConfig, steps: RobotSteps) -> PolicyCollator:
                 f"{record.name} has {record.action_width} numbers in an action and {record.state_width} in a state, "
                 f"and the policy takes {action_width} and {state_width}. Give model=None for a new policy."
             )
-    return PolicyCollator(torch.tensor(ids), config.action_width, config.state_width)
+    return torch.tensor(ids)

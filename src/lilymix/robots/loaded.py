@@ -21,8 +21,10 @@ from lilymix.hub.loaded import (
     Rows,
     by_domain,
     descriptions,
+    held_out_split,
     is_by_domain,
     origin,
+    refuse_divided,
     sequences,
 )
 from lilymix.robots.action_kinds import infer_action_kind
@@ -50,7 +52,8 @@ class LoadedRobots(RobotDataset):
     """
 
     def __init__(self, data: Loaded, column: str = DOMAIN_COLUMN) -> None:
-        parts = by_domain(data) if is_by_domain(data) else _cut_by(by_domain(data), column)
+        parts = {name: _as_stored(splits) for name, splits in by_domain(data).items()}
+        parts = parts if is_by_domain(data) else _cut_by(parts, column)
         given = [part for splits in parts.values() for part in splits.values()]
         self.name = origin(given)
         self.digest = digest(list(parts), [part._fingerprint for part in given])
@@ -108,7 +111,8 @@ class LoadedRobots(RobotDataset):
 
     def _find_episodes(self, name: str, splits: Mapping[str, datasets.Dataset]) -> dict[str, EpisodeList]:
         found: dict[str, list[tuple[int, int, int]]] = {split: [] for split in SPLITS}
-        tables = {split: Rows(splits[split], STEP_COLUMNS, name) for split in SPLITS if split in splits}
+        tables = {split: Rows(rows, STEP_COLUMNS, name) for split, rows in splits.items()}
+        recorded: dict[str, dict[tuple[int, int], np.ndarray]] = {split: {} for split in SPLITS}
         spare_index = 1 + max(int(rows.numbers("episode_index").max(initial=-1)) for rows in tables.values())
         broken = 0
         lone_steps = 0
@@ -119,6 +123,7 @@ class LoadedRobots(RobotDataset):
             sources = rows.numbers("source_episode") if "source_episode" in rows.columns else indices
             keys = np.unique(np.column_stack([indices, sources]), axis=0, return_inverse=True)[1]
             for episode in sequences(keys, steps, name):
+                recorded[split][indices[episode[0]], sources[episode[0]]] = steps[episode]
                 runs = [episode[run] for run in unbroken_runs(steps[episode])]
                 if len(runs) > 1:
                     broken += 1
@@ -131,6 +136,7 @@ class LoadedRobots(RobotDataset):
                         spare_index += 1
                     self._episode_rows[name, index] = run
                     found[split].append((index, len(run), int(sources[run[0]])))
+        refuse_divided(recorded[TRAIN], recorded["validation"], f"episodes of {name}", "episode_index")
         if broken:
             self.notes.append(
                 f"{broken:,} episodes of {name} have steps missing in the middle, so each unbroken part is an episode "
@@ -204,14 +210,18 @@ class LoadedRobots(RobotDataset):
                 )
 
 
+def _as_stored(splits: Mapping[str, datasets.Dataset]) -> dict[str, datasets.Dataset]:
+    held_out = held_out_split(splits, "validation")
+    return {TRAIN: splits[TRAIN]} | ({} if held_out is None else {"validation": held_out})
+
+
 def _cut_by(parts: dict[str, dict[str, datasets.Dataset]], column: str) -> dict[str, dict[str, datasets.Dataset]]:
     """A lone dataset's splits by the values of a column, in their sorted order. Without it, they are one domain."""
     (splits,) = parts.values()
     if column == DOMAIN_COLUMN and column not in splits[TRAIN].column_names:
         return parts
     cut: dict[str, dict[str, datasets.Dataset]] = {}
-    for split in (split for split in SPLITS if split in splits):
-        dataset = splits[split]
+    for split, dataset in splits.items():
         codes, values = Rows(dataset, [column], f"The {split} split").codes(column)
         to_name = getattr(dataset.features[column], "int2str", str)
         for code in sorted(np.unique(codes), key=lambda code: str(values[code])):

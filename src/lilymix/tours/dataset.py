@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from lilymix.errors import LilymixError, first_line
 from lilymix.fingerprints import digest
-from lilymix.hub.loaded import Loaded, is_loaded, origin, sequences, splits_of
+from lilymix.hub.loaded import Loaded, held_out_split, is_loaded, origin, refuse_divided, sequences, splits_of
 from lilymix.hub.stored import open_dataset
 from lilymix.hub.upload import PushResult
 from lilymix.textfiles import StrPath
@@ -79,7 +79,9 @@ class TourDataset:
             }
             self.metadata = stored.metadata
         else:
-            splits = splits_of(cast(Loaded, source))
+            given = splits_of(cast(Loaded, source))
+            held_out = held_out_split(given, "test")
+            splits = {"train": given["train"]} | ({} if held_out is None else {"test": held_out})
             self.name = origin(list(splits.values()))
             self.digest = digest({split: rows._fingerprint for split, rows in splits.items()})
             self._frames = {split: frame_rows(rows, self.name) for split, rows in splits.items()}
@@ -93,8 +95,8 @@ class TourDataset:
         self._videos: dict[str, _Video] = {}
         self._with_path: dict[str, list[str]] = {split: [] for split in self.splits}
         self._recent: OrderedDict[str, Tour] = OrderedDict()
-        for split in self.splits:
-            self._find_videos(split)
+        recorded = {split: self._find_videos(split) for split in self.splits}
+        refuse_divided(recorded.get("train", {}), recorded.get("test", {}), f"videos of {self.name}", "video_id")
         self.broken_videos = sum(video.after_gap is not None for video in self._videos.values())
         if broken := self.broken_videos:
             self.notes.append(
@@ -139,18 +141,22 @@ class TourDataset:
         """The describer's instruction for this path, if `pairs` holds one."""
         return self._described.get((video_id, self.tour(video_id).timestamps[visits[0].key], len(visits)))
 
-    def _find_videos(self, split: str) -> None:
+    def _find_videos(self, split: str) -> dict[str, np.ndarray]:
+        """Note the split's videos, and give their timestamps by their stored ids."""
+        recorded = {}
         frames = self._frames[split]
         codes, names = frames.codes("video_id")
         timestamps = frames.numbers("timestamp")
         for rows in sequences(codes, timestamps, self.name):
             name = names[codes[rows[0]]]
+            recorded[name] = timestamps[rows]
             namesakes = chain([name], (f"{name} ({number})" for number in count(2)))
             video_id = next(each for each in namesakes if each not in self._videos)
             after_gap = None if self._stored else gaps(timestamps[rows], self.metadata["fps"])
             self._videos[video_id] = _Video(split, rows, after_gap if np.any(after_gap) else None)
             if has_path(self._rows(video_id)):
                 self._with_path[split].append(video_id)
+        return recorded
 
     @cached_property
     def _pairs(self) -> dict[str, datasets.Dataset]:

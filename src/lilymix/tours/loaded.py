@@ -52,7 +52,7 @@ def describe_frames(parts: Sequence[datasets.Dataset], rows: Rows, name: str) ->
             "encoder": None,
             "rooms": _vocabulary(rows, "room", len(first["room_probs"]), [ROOMS.labels, PAPER_ROOMS.labels]),
             "objects": _vocabulary(rows, "object", len(first["object_probs"]), [OBJECTS.labels]),
-            "fps": 1 / _sampling_period(rows),
+            "fps": 1 / _sampling_period([frame_rows(part, name) for part in parts]),
         }
         notes.append(
             f"The rows of {name} do not say which encoder made their features. A starting model of their width is "
@@ -75,12 +75,15 @@ def cut_at_gaps(frames: pa.Table, after_gap: np.ndarray) -> pa.Table:
     return pa.table({column: changed.get(column, frames[column]) for column in frames.column_names})
 
 
-def _sampling_period(rows: Rows) -> float:
-    videos, _ = rows.codes("video_id")
-    times = rows.numbers("timestamp")
-    order = np.lexsort((times, videos))
-    steps = np.diff(times[order])[np.diff(videos[order]) == 0]
-    return float(np.median(steps[steps > 0])) if (steps > 0).any() else 1.0
+def _sampling_period(splits: Sequence[Rows]) -> float:
+    periods = []
+    for rows in splits:
+        videos, _ = rows.codes("video_id")
+        times = rows.numbers("timestamp")
+        order = np.lexsort((times, videos))
+        steps = np.diff(times[order])[np.diff(videos[order]) == 0]
+        periods += steps[steps > 0].tolist()
+    return float(np.median(periods or [1.0]))
 
 
 def _vocabulary(rows: Rows, column: str, size: int, usual: Sequence[tuple[str, ...]]) -> tuple[str, ...]:

@@ -42,9 +42,10 @@ def open_domains(sources: "StrPath | Sequence[StrPath] | Loaded") -> list[TourDo
     They are `[NAME=]SOURCE` folders or Hub ids, or what `load_dataset` returns, alone or in a dict by name.
     """
     if is_loaded(sources):
-        domains = [_split(name, name, TourDataset(splits)) for name, splits in by_domain(sources).items()]
+        domains = [_loaded_domain(name, splits) for name, splits in by_domain(sources).items()]
     else:
-        domains = check_all(_open_domain, [sources] if isinstance(sources, str | os.PathLike) else sources)
+        given: Any = [sources] if isinstance(sources, str | os.PathLike | TourDataset) else sources
+        domains = check_all(_open_domain, given)
     domains = sorted(domains, key=lambda domain: domain.name)
     if not domains:
         raise LilymixError("Give at least one dataset that `lilymix tours build` wrote.")
@@ -109,7 +110,19 @@ def _without_held_out(domains: Sequence[TourDomain]) -> Iterator[TourDomain]:
         yield domain
 
 
-def _open_domain(given: StrPath) -> TourDomain:
+def _loaded_domain(name: str, splits: Loaded) -> TourDomain:
+    dataset = TourDataset(splits)
+    if dataset.video_ids("train"):
+        return _split(name, name, dataset)
+    # Its test videos were given to be scored, and cannot stand in for training ones.
+    return TourDomain(name, name, dataset, (), (), f"No training video of {name} holds a path, so it is not used.")
+
+
+def _open_domain(given: StrPath | TourDataset) -> TourDomain:
+    if isinstance(given, TourDataset):
+        return _split(given.name, given.name, given)
+    if not isinstance(given, str | os.PathLike):
+        raise LilymixError(f"A list cannot hold a {type(given).__name__}. Give loaded datasets in a dict by name.")
     name = ""
     source = given
     if isinstance(given, str) and "=" in given and not Path(given).exists():

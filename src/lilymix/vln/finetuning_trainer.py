@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import datasets
 import numpy as np
 from accelerate.utils import gather_object
 from torch import nn
@@ -12,7 +13,7 @@ from torch.utils.data import DataLoader, SequentialSampler
 from transformers import EvalPrediction, set_seed
 from transformers.trainer_utils import EvalLoopOutput
 
-from lilymix.base_trainer import BaseTrainer
+from lilymix.base_trainer import BaseTrainer, check_arguments
 from lilymix.errors import LilymixError
 from lilymix.hub.cards import RunRecord
 from lilymix.hub.loaded import is_loaded
@@ -22,7 +23,7 @@ from lilymix.models.lily import LilyForNavigation, LilyForPathRanking, LilyPreTr
 from lilymix.textfiles import StrPath
 from lilymix.training import changed_settings
 from lilymix.vln.agents.collator import PathCollator
-from lilymix.vln.agents.dataset import NavigationExample, ShuffledEpochs
+from lilymix.vln.agents.dataset import NavigationDataset, NavigationExample, ShuffledEpochs
 from lilymix.vln.agents.imitation import training_inputs
 from lilymix.vln.agents.ranking import Ranker, ranked_queries
 from lilymix.vln.agents.search import Agent
@@ -30,7 +31,7 @@ from lilymix.vln.checkpoints.for_finetuning import init_for_finetuning
 from lilymix.vln.checkpoints.initialization import load_processor, size_of
 from lilymix.vln.evaluation.scoring import score_predictions
 from lilymix.vln.finetuning_config import FinetuningConfig
-from lilymix.vln.loaded import TASK_FILES, navigation_datasets
+from lilymix.vln.loaded import TASK_FILES, loaded_episodes, navigation_datasets
 
 PROTOCOLS = {
     "navigation": "one walk for each instruction, without search",
@@ -76,13 +77,17 @@ class NavigationTrainer(BaseTrainer):
         record: RunRecord | None = None,
         **kwargs: Any,
     ) -> None:
+        check_arguments(args, FinetuningConfig)
         record = record or RunRecord(settings=changed_settings(args))
         data = dict(record.data)
         notes = list(record.notes)
+        files = {name: value for name in TASK_FILES if (value := kwargs.pop(name, None)) is not None}
         if is_loaded(train_dataset):
-            files = {name: value for name in TASK_FILES if (value := kwargs.pop(name, None)) is not None}
-            evaluates = args.eval_strategy != "no"
-            train_dataset, eval_dataset, data = navigation_datasets(train_dataset, eval_dataset, files, evaluates)
+            train_dataset, eval_dataset, data = navigation_datasets(train_dataset, eval_dataset, files)
+        elif not isinstance(train_dataset, NavigationDataset):
+            raise LilymixError("Give train_dataset as a NavigationDataset, or as what `load_dataset` returns.")
+        self._boxes = train_dataset.boxes
+        self._eval_candidates = files.get("eval_candidates")
         if not isinstance(model, nn.Module):
             start = args if model is None else args.replace(model_name_or_path=str(model))
             set_seed(args.seed)
@@ -98,7 +103,10 @@ class NavigationTrainer(BaseTrainer):
         elif isinstance(model, LilyForPathRanking) and train_dataset.candidates:
             kwargs.setdefault("data_collator", PathCollator(self.env, processor, model.config.views_per_node).ranking)
         elif "data_collator" not in kwargs:
-            raise LilymixError("Give a LilyForNavigation, or a LilyForPathRanking and datasets that have candidates.")
+            raise LilymixError(
+                "Give a LilyForNavigation, or a LilyForPathRanking and datasets that have candidates. A model that is "
+                "given by its folder or Hub id gets the head that `args` name."
+            )
         if eval_dataset is None:
             args = args.replace(**args.without_evaluation)
         # Navigation leaves the text stream's half of co-attention unused.
@@ -119,6 +127,10 @@ class NavigationTrainer(BaseTrainer):
             record=RunRecord(data, {**record.settings, **derived}, notes=notes),
             **kwargs,
         )
+
+    def examples_to_score(self, rows: datasets.Dataset) -> NavigationDataset:
+        episodes = loaded_episodes([rows], "these rows")
+        return NavigationDataset.from_episodes(episodes, self.env, self._boxes, self._eval_candidates, "these rows")
 
     def results(self) -> dict[str, Any]:
         return self.kept_metrics()

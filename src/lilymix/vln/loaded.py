@@ -7,7 +7,7 @@ import datasets
 import numpy as np
 
 from lilymix.errors import LilymixError, format_list
-from lilymix.hub.loaded import TRAIN, Loaded, Rows, by_domain, is_loaded, origin
+from lilymix.hub.loaded import TRAIN, Loaded, Rows, by_domain, held_out_split, is_loaded, origin
 from lilymix.vln.agents.dataset import NavigationDataset, without_held_out
 from lilymix.vln.matterport.annotations import VLNEpisode, episodes_of_rows
 from lilymix.vln.task_data import TaskData
@@ -21,7 +21,7 @@ _COLUMNS = ("instr_id", "scan", "heading", "instruction", "path")
 
 
 def navigation_datasets(
-    train: Loaded, held_out: Any, files: Mapping[str, Any], evaluates: bool
+    train: Loaded, held_out: Any, files: Mapping[str, Any]
 ) -> tuple[NavigationDataset, Any, dict[str, Any]]:
     """The two sets, and what the card says of them. Nothing that is scored, or in its unseen buildings, is learned.
 
@@ -36,15 +36,19 @@ def navigation_datasets(
         )
     parts = list(by_domain(train).values())
     source = origin([splits[TRAIN] for splits in parts])
-    episodes = _episodes([splits[TRAIN] for splits in parts], source)
+    episodes = loaded_episodes([splits[TRAIN] for splits in parts], source)
     task = "r2r" if episodes[0].object_id is None else "reverie"
+    if task == "reverie" and not ("bboxes" in files and files.keys() & {"object_features", "candidates"}):
+        raise LilymixError("These instructions are REVERIE's. Give the trainer object_features and bboxes too.")
     data = TaskData(task, source, **{name: value for name, value in files.items() if "candidates" not in name})
     env = data.open_environment(navigates="candidates" not in files)
     boxes = data.open_boxes()
 
     if held_out is None:
-        unseen = [splits[EVALUATION_SPLIT] for splits in parts if EVALUATION_SPLIT in splits]
-        scored = {EVALUATION_SPLIT: unseen} if evaluates and unseen else {}
+        # R2R's own `test` split has no goals, and comes only with `val_unseen`.
+        unseen = [rows for splits in parts if (rows := held_out_split(splits, EVALUATION_SPLIT)) is not None]
+        can_score = ("candidates" in files) == ("eval_candidates" in files)
+        scored = {"the held-out split": unseen} if unseen and can_score else {}
     elif not is_loaded(held_out):
         raise LilymixError("Give eval_dataset as train_dataset is given: as what `load_dataset` returns.")
     elif isinstance(held_out, datasets.Dataset):
@@ -57,7 +61,7 @@ def navigation_datasets(
     first_scans = set(parts[0][TRAIN]["scan"])
     evaluation = {}
     for name, tables in scored.items():
-        found = _episodes(tables, name)
+        found = loaded_episodes(tables, name)
         evaluation[name] = NavigationDataset.from_episodes(found, env, boxes, files.get("eval_candidates"), name)
         unseen_scans = {episode.scan for episode in found} - first_scans
         episodes = without_held_out(episodes, found, unseen_scans, source, name)
@@ -66,7 +70,7 @@ def navigation_datasets(
     return training, chosen, data.describe(env) | {"annotations": source}
 
 
-def _episodes(tables: list[datasets.Dataset], source: str) -> list[VLNEpisode]:
+def loaded_episodes(tables: list[datasets.Dataset], source: str) -> list[VLNEpisode]:
     episodes: list[dict[str, Any]] = []
     for table in tables:
         rows = Rows(table, _COLUMNS, source)

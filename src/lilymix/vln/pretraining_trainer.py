@@ -4,12 +4,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import datasets
 import numpy as np
 import torch
 from scipy.stats import rankdata
 from torch import Tensor, nn
 from transformers import EvalPrediction, set_seed
 
+from lilymix.base_trainer import check_arguments
 from lilymix.errors import LilymixError
 from lilymix.hub.cards import RunRecord
 from lilymix.hub.loaded import is_loaded, with_held_out
@@ -69,6 +71,7 @@ class LilyTrainer(MixtureTrainer):
         record: RunRecord | None = None,
         **kwargs: Any,
     ) -> None:
+        check_arguments(args, PretrainingConfig)
         record = record or RunRecord(settings=changed_settings(args))
         if not isinstance(train_dataset, PretrainingDataset):
             train_dataset, eval_dataset = _open_tours(train_dataset, eval_dataset, args)
@@ -102,6 +105,12 @@ class LilyTrainer(MixtureTrainer):
             **{"data_collator": PretrainingCollator(processor, args.tasks), **train_dataset.mixture, **kwargs},
         )
         self._task_sums = torch.zeros(len(PRETRAINING_TASKS), 3, device=args.device)
+
+    def examples_to_score(self, rows: datasets.Dataset) -> PretrainingDataset:
+        (domain,) = open_domains(rows)
+        videos = domain.train + domain.held_out
+        whole = replace(domain, train=videos, held_out=videos)
+        return PretrainingDataset([whole], np.ones(1), held_out=True, num_paths=self.args.eval_samples)
 
     def results(self) -> dict[str, Any]:
         first = [entry["eval_loss"] for entry in self.state.log_history if entry["step"] == 0 and "eval_loss" in entry]

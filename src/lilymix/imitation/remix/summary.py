@@ -12,11 +12,8 @@ from lilymix.imitation.remix.reasons import explain, proxy_cause, signal_cause, 
 from lilymix.imitation.remix.run import RemixInputs, SeedResult
 from lilymix.imitation.selection import EpisodeSelection
 from lilymix.mixing.bounds import bound_weights
+from lilymix.mixing.episode_choice import describe_contents
 from lilymix.mixing.weights import MixtureWeights
-from lilymix.robots.action_kinds import copied_state
-from lilymix.robots.dataset import RobotDataset
-from lilymix.robots.domain import SPLITS
-from lilymix.robots.episode_table import action_digest
 
 
 def summarize(
@@ -91,24 +88,8 @@ def _describe_selection(selection: EpisodeSelection) -> dict[str, dict[str, Any]
             "finding": "no_episodes",
             "reason": reason if kept else f"No weight: none of its training episodes is kept. {reason}",
         } | ({"episodes": selection.table.columns(name)} if name in selection.table.by_domain else {})
-        domains[name] |= _describe_contents(selection.whole, name)
+        domains[name] |= describe_contents(selection.whole, name)
     return domains
-
-
-def _describe_contents(dataset: RobotDataset, name: str) -> dict[str, Any]:
-    """What `MixtureSampler` needs to recognise the domain's episodes in another dataset, and to warn of its actions."""
-    domain = dataset.domains[name]
-    episodes = [episode for split in SPLITS for episode in dataset.episodes(name, split)]
-    listed = [domain.episodes[split] for split in SPLITS]
-    contents = {
-        "episode_index": [index for part in listed for index in part.index],
-        "source_episode": [number for part in listed for number in part.source],
-        "steps": [len(action) for action, _ in episodes],
-        "digest": [action_digest(action) for action, _ in episodes],
-        "held_out": [split != "train" for split in SPLITS for _ in domain.episodes[split].index],
-    }
-    finite = [episode for episode in episodes if all(np.isfinite(values).all() for values in episode)]
-    return {"contents": contents, "actions_copy_state": copied_state(finite, domain.repeats_state) == "state"}
 
 
 def _describe(outcome: SeedResult, index: int) -> dict[str, Any]:

@@ -107,13 +107,14 @@ class Navigator:
     ```
 
     Positions are metres with z up. A heading is atan2(dx, dy) in radians, as in R2R: 0 is +y, and right is positive.
-    `step` refuses neighbours that show other units or another axis pointing up.
+    `step` refuses neighbours that show other units or another axis pointing up, unless `check_frame` is False.
     """
 
     def __init__(self, model: Any, processor: LilyProcessor) -> None:
         self.model, self.processor = model.eval(), processor
         self._memory: list[Projections] | None = None
         self._heading = 0.0
+        self.check_frame = True
         self._walk: tuple[Map, Option] | None = None  # the map, and the option that was last chosen on it
 
     @classmethod
@@ -158,6 +159,8 @@ class Navigator:
             raise RuntimeError("No walk is under way. Call reset(instruction) first, and again after each stop.")
         config = self.model.config
         observation = _observation(config, viewpoint, position, views, neighbours, objects)
+        if self.check_frame:
+            _check_frame(viewpoint, observation.positions - observation.positions[0])
         if self._walk is None:
             own = start_map(config, observation, self._heading, config.max_walk_steps)
         else:
@@ -200,7 +203,6 @@ def _observation(config: Any, viewpoint: str, position: Any, views: Any, neighbo
         name: _numbers(at, (3,), f"The position of {name!r}")
         for name, at in {viewpoint: position, **neighbours}.items()
     }
-    _check_frame(viewpoint, np.array(list(positions.values())) - positions[viewpoint])
     # Feature files hold float16, and the agent learned from those.
     features = _numbers(views, (len(PANORAMA_HEADINGS), config.feature_size), "views", np.float16)
     panorama = Views(features, PANORAMA_HEADINGS, PANORAMA_ELEVATIONS, np.tile(WHOLE_IMAGE, (len(features), 1)))
@@ -215,17 +217,18 @@ def _observation(config: Any, viewpoint: str, position: Any, views: Any, neighbo
 def _check_frame(viewpoint: str, steps: np.ndarray) -> None:
     """Refuse `steps` (1 + D, 3) to the neighbours that cannot be metres with z up."""
     expected = "Navigator takes positions in metres, with x and y along the floor and z up."
+    unless = "If they are so already, as in a lift or outdoors, set navigator.check_frame = False."
     if (longest := np.linalg.norm(steps, axis=1).max()) > LONGEST_STEP:
         raise ValueError(
             f"A neighbour of {viewpoint!r} is {longest:.0f} m away, and one step is at most {LONGEST_STEP:.0f} m. "
-            f"{expected} Divide centimetres by 100."
+            f"{expected} Divide centimetres by 100. {unless}"
         )
     dx, dy, dz = np.abs(steps).T
     overhead = (np.arctan2(dz, np.hypot(dx, dy)) > STEEPEST) & (dz > 0.2)
     if overhead.any() and dy.max() < FLAT_SHARE * dz.max():
         raise ValueError(
             f"The neighbours of {viewpoint!r} share its y and lie above or below it, so y seems to point up. "
-            f"{expected} From Habitat's frame, give (x, -z, y)."
+            f"{expected} From Habitat's frame, give (x, -z, y). {unless}"
         )
 
 

@@ -38,6 +38,8 @@ from lilymix.robots.builder import RobotDomainsBuilder as RobotDomainsBuilder
 from lilymix.robots.checks.check import Check as Check
 from lilymix.robots.checks.finding import Finding as Finding
 from lilymix.robots.checks.table import choose_checks as choose_checks
+from lilymix.robots.clean import CleanSettings as CleanSettings
+from lilymix.robots.clean import clean_robots as clean_robots
 from lilymix.robots.dataset import RobotDataset as RobotDataset
 from lilymix.robots.inspection import inspect_robots as inspect_robots
 from lilymix.robots.reading import open_sources as open_sources

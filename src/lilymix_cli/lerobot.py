@@ -19,6 +19,6 @@ def say_written(name: str, path: Path, layout: "Layout") -> None:
         say(f"Wrote {name}. It has no camera, so for LeRobot's ACT, write it with --environment_state.")
     else:
         say(f"Wrote {name}. In LeRobot's environment:")
-        flags = "--dataset.repo_id=local/mixture", f"--dataset.root={path}", "--policy.type=act"
+        flags = "--dataset.repo_id=local/dataset", f"--dataset.root={path}", "--policy.type=act"
         private = "--policy.push_to_hub=false", "--trackio.push_to_hub=false"  # LeRobot would upload both
         say(" ", command_line(*flags, *private, program="lerobot-train"))

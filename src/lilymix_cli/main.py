@@ -23,6 +23,7 @@ COMMANDS = {
     "vln predict": "Write a leaderboard file",
     "vln score": "Score predictions with the official metrics",
     "vln report": "Show where an agent's walks went wrong",
+    "robots clean": "Write a robot dataset again, without its broken episodes and its waits",
     "robots build": "Turn robot datasets into one dataset with a config per domain",
     "robots inspect": "Describe a robot source or a built dataset",
     "robots audit": "Find the episodes that are broken or worth a look, and the waits",

@@ -86,12 +86,12 @@ def _describe(source: Source, passed_over: list[str], settings: RobotsSettings) 
     reader, given = source.reader, source.given
     cameras = find_cameras(reader.fields) if settings.no_images else source.cameras
     reader_keys = [key for keys in reader.chosen.values() for key in keys.split(", ")]
-    findings = [*reader.findings, *describe_left_out(reader.fields, [*source.keys, *cameras, *reader_keys])]
-    findings += passed_over
+    unstored = describe_left_out(reader.fields, [*source.keys, *cameras, *reader_keys])
+    findings = [*reader.findings, *unstored, *passed_over]
     if reader.jpeg_finding and cameras and not settings.no_images and given.options.jpeg_channels is None:
         findings.append(reader.jpeg_finding)
     files = [] if given.revision else reader.files  # a commit pins its files
     stamps = [(file.relative_to(reader.root), file_stamp(file)) for file in files if file.exists()]
     identity = (given.name, given.public_id, given.revision, given.options, source.selection, findings)
     fingerprint = digest(FORMAT_VERSION, identity, settings.shared(), stamps)
-    return replace(source, findings=tuple(findings), fingerprint=fingerprint)
+    return replace(source, findings=tuple(findings), unstored=tuple(unstored), fingerprint=fingerprint)

@@ -34,19 +34,12 @@ class SourceSettings:
 
 
 @dataclass
-class RobotsSettings:
-    """The flags of `robots build`. The lists apply to every source, or to one when written `NAME=VALUE`.
-
-    ```python
-    from lilymix import RobotsSettings
-
-    settings = RobotsSettings(cameras=["sim=agentview"], fps=10)
-    ```
-    """
+class ReadingSettings:
+    """How to read sources. The lists apply to every source, or to one when written `NAME=VALUE`."""
 
     action: list[str] | None = per_source("The action's keys or patterns, in order. NAME=KEY,KEY is for one source.")
     state: list[str] | None = per_source("Keys of the state, or 'none'. By default, the low-dimensional observations.")
-    cameras: list[str] | None = per_source("Cameras to store, the primary first, or 'none'. By default, all in colour.")
+    cameras: list[str] | None = per_source("Cameras to read, the primary first, or 'none'. By default, all in colour.")
     task: list[str] | None = per_source("Key of the task's text.")
     episode: list[str] | None = per_source("In a table, the column that tells episodes apart.")
     dataset_config: list[str] | None = per_source("In a plain `datasets` dataset, the config to read.")
@@ -68,30 +61,51 @@ class RobotsSettings:
     rename_cameras: list[str] | None = per_source("OLD:NEW, as in fixed:top.")
     rename_tasks: list[str] | None = per_source("OLD:NEW for a task's text, or *:NEW for every task.")
     same_calibration: bool = option(False, "The sources' joints cover other ranges, but have the same zeros.")
+    no_images: bool = option(False, "Read no camera.")
+    fps: float | None = option(None, "Resample faster sources to this many steps a second.")
+    num_proc: int | None = option(None, "Processes. By default every core, when there is enough work.")
+
+    def __post_init__(self) -> None:
+        rules = {
+            "fps": (self.fps is None or 0 < self.fps < math.inf, "positive"),
+            "num_proc": (self.num_proc is None or self.num_proc > 0, "at least 1"),
+        }
+        self._enforce(rules)
+
+    def _enforce(self, rules: dict[str, tuple[bool, str]]) -> None:
+        for name, (holds, rule) in rules.items():
+            if not holds:
+                raise LilymixError(f"--{name} must be {rule}, not {getattr(self, name)}.")
+
+
+@dataclass
+class RobotsSettings(ReadingSettings):
+    """The flags of `robots build`. The lists apply to every source, or to one when written `NAME=VALUE`.
+
+    ```python
+    from lilymix import RobotsSettings
+
+    settings = RobotsSettings(cameras=["sim=agentview"], fps=10)
+    ```
+    """
 
     keep_non_finite: bool = option(False, "Store episodes with NaN or infinite values, for the audit to leave out.")
     overwrite: bool = option(False, "Remove the output's domains that this build does not make.")
-    no_images: bool = option(False, "Store no camera.")
     image_size: int = option(224, "Shrink each side of an image to at most this many pixels.")
-    fps: float | None = option(None, "Resample faster sources to this many steps a second.")
     max_episodes: int | None = option(None, "Store a random sample of each domain, and record its full size.")
     validation_fraction: float = option(0.1, "Share of episodes held out where a source has no usable split.")
     normalization: str = option("gaussian", "How training scales actions: gaussian, bounds or none.")
     seed: int = option(0, "Seed of the validation split and of the sample.")
-    num_proc: int | None = option(None, "Processes. By default every core, when there is enough work.")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_names([self.normalization], NORMALIZATIONS, "normalization", "--normalization")
         rules = {
             "image_size": (8 <= self.image_size <= MAX_IMAGE_SIDE, f"between 8 and {MAX_IMAGE_SIDE}"),
-            "fps": (self.fps is None or 0 < self.fps < math.inf, "positive"),
             "max_episodes": (self.max_episodes is None or self.max_episodes > 0, "at least 1"),
             "validation_fraction": (0 <= self.validation_fraction < 1, "at least 0 and under 1"),
-            "num_proc": (self.num_proc is None or self.num_proc > 0, "at least 1"),
         }
-        for name, (holds, rule) in rules.items():
-            if not holds:
-                raise LilymixError(f"--{name} must be {rule}, not {getattr(self, name)}.")
+        self._enforce(rules)
 
     def shared(self) -> dict[str, Any]:
         """The settings that decide every domain's rows."""

@@ -44,6 +44,8 @@ class Source:
     keep_non_finite: bool = False
     resampling: Resampling | None = None
     findings: tuple[str, ...] = ()
+    unstored: tuple[str, ...] = ()
+    """Those of the `findings` that name what a build does not store."""
     fingerprint: str = ""
     """Changes with any of its files, options or settings."""
 

@@ -11,11 +11,13 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
+from lilymix.errors import LilymixError, format_list
 from lilymix.fingerprints import digest, file_digest
 from lilymix.hub.cards import RunRecord, render_card
 from lilymix.hub.output import CARD, OutputFolder
 from lilymix.hub.push import LEROBOT_KIND
 from lilymix.robots.readers.lerobot.metadata import INFO
+from lilymix.robots.sources.source import Source
 from lilymix.robots.writer.cuts import Cut
 from lilymix.robots.writer.extras import ORIGINS_FILE, carried_files, write_origins
 from lilymix.robots.writer.features import describe_features
@@ -31,6 +33,7 @@ from lilymix.textfiles import StrPath, check_names
 logger = logging.getLogger(__name__)
 
 _STATS = "meta/stats.json"
+_ALWAYS_WRITTEN = (CARD, INFO, _STATS, ORIGINS_FILE)
 
 
 @dataclass(frozen=True)
@@ -46,11 +49,22 @@ class Purpose:
     """What it read besides the sources."""
 
 
+def check_output(sources: Sequence[Source], output_dir: StrPath, format: str, inputs: Sequence[Path] = ()) -> None:
+    """Refuse whatever can be told before an episode is read."""
+    check_names([format], VERSIONS, "format", "--format")
+    if unknown := [source.name for source in sources if not source.fps]:
+        raise LilymixError(
+            f"LeRobot needs a frame rate, and {format_list(unknown)} records none. Give it as in --source_fps 10."
+        )
+    with OutputFolder(output_dir, LEROBOT_KIND, _ALWAYS_WRITTEN, [*inputs, *(source.path for source in sources)]):
+        pass
+
+
 def write_lerobot(
     cuts: Sequence[Cut], output_dir: StrPath, format: str, settings: WriterSettings, purpose: Purpose
 ) -> tuple[Path, Layout]:
     """Every column, camera and task of the `cuts`, in their order within each split. An interrupted run resumes."""
-    check_names([format], VERSIONS, "format", "--format")
+    check_output(list(dict.fromkeys(cut.source for cut in cuts)), output_dir, format, purpose.inputs)
     splits = sorted(dict.fromkeys(cut.split for cut in cuts), key=lambda split: split != "train")
     cuts = sorted(cuts, key=lambda cut: splits.index(cut.split))
     surveys = survey_cuts(cuts, settings)
@@ -63,8 +77,7 @@ def write_lerobot(
 
     listed = [(c.source.name, c.ref.label, c.ranges, c.repeats, c.split, c.shift_actions, c.origin) for c in cuts]
     described = [source.fingerprint for source in sources], replace(settings, num_proc=None), purpose.run, purpose.card
-    inputs = [*purpose.inputs, *(source.path for source in sources)]
-    with OutputFolder(output_dir, LEROBOT_KIND, (CARD, INFO, _STATS, ORIGINS_FILE), inputs) as output:
+    with OutputFolder(output_dir, LEROBOT_KIND, _ALWAYS_WRITTEN) as output:
         work = output.private / "parts"
         fingerprint = digest(format, listed, described, output.name)
         if output.is_current(fingerprint):

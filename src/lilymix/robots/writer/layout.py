@@ -48,8 +48,6 @@ class Layout:
 def plan_layout(surveys: Sequence[SourceSurvey], version: str, settings: WriterSettings, way_out: str) -> Layout:
     """`way_out` ends the refusal of unlike sources."""
     sources = [survey.source for survey in surveys]
-    if unknown := [source.name for source in sources if not source.fps]:
-        raise LilymixError(f"LeRobot needs a frame rate, and {format_list(unknown)} records none. Give --source_fps.")
     fps = sources[0].fps or 0
     robots = list(dict.fromkeys(source.robot_type for source in sources if source.robot_type))
     # GR00T's annotations are numbers in the table of tasks, so the source's own numbering is kept where it can be.
@@ -191,7 +189,7 @@ def _camera_differences(first: SourceSurvey, other: SourceSurvey) -> list[str]:
     if not ours and not theirs:
         return []
     listed = _by_value({s.source.name: " and ".join(sorted(s.cameras)) or "no camera" for s in (first, other)})
-    shared = [key for key in first.cameras if key in other.cameras]
+    shared = [key_parts(key)[-1] for key in first.cameras if key in other.cameras]
     fewer = f"write fewer with `{_flag('cameras', *shared or ['primary' if ours and theirs else 'none'])}`"
     if len(ours) != len(theirs):
         return [f"The cameras differ ({listed}). To join them, {fewer}."]

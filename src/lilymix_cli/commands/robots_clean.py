@@ -1,0 +1,38 @@
+"""`lilymix robots clean`."""
+
+from lilymix.robots.audit import EPISODES_FILE
+from lilymix.robots.clean import CleanSettings, clean_robots
+from lilymix.robots.episode_row import TRIMS
+from lilymix.robots.writer.settings import VERSIONS
+from lilymix_cli.commands.robots_audit import add_check_flags, chosen_checks
+from lilymix_cli.lerobot import say_written
+from lilymix_cli.parsing import CommandParser, say
+from lilymix_cli.pushing import add_push_arguments, pushing
+
+
+def main(argv: list[str]) -> None:
+    parser = CommandParser("robots clean", CleanSettings)
+    parser.add_argument("sources", nargs="+", metavar="[NAME=]SOURCE", help="Anything that `robots build` takes.")
+    parser.add_argument("--output_dir", default="cleaned", help="The LeRobot dataset to write.")
+    parser.add_argument("--report_dir", help="The folder for the audit. By default --output_dir with -audit added.")
+    parser.add_argument("--format", choices=VERSIONS, default="lerobot", help="openpi and GR00T take lerobot-v2.1.")
+    parser.add_argument("--trim", choices=TRIMS, default="ends", help="The waits to cut: pauses includes the ends.")
+    parser.add_argument("--episodes", metavar="FILE", help="An episodes.csv whose decisions overrule the audit's.")
+    add_check_flags(parser)
+    add_push_arguments(parser)
+    settings, args = parser.parse(argv)
+    with pushing(args):
+        result = clean_robots(
+            args.sources,
+            args.output_dir,
+            settings,
+            trim=args.trim,
+            format=args.format,
+            episodes=args.episodes,
+            checks=chosen_checks(args),
+            report_dir=args.report_dir,
+        )
+        for line in result.summary:
+            say(line)
+        say(f"\nTo decide otherwise, open {result.report}, and run this again with its {EPISODES_FILE} as --episodes.")
+        say_written(args.output_dir, result.path, result.features)

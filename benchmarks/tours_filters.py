@@ -15,6 +15,7 @@ from lilymix.tours.labels.room_naming import room_log_probs
 from lilymix.tours.labels.vocabulary import ROOMS
 from lilymix.tours.pipeline.labelling import FrameLabeller
 from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
+from lilymix.tours.pipeline.scanning import prepare
 from lilymix.tours.settings import TourSettings
 from lilymix.tours.video.frames import read_frames
 from lilymix.tours.video.sources import find_sources
@@ -29,7 +30,7 @@ def frames_of(path: Path) -> list[np.ndarray]:
 
 
 def drop_reasons(labeller: FrameLabeller, images: list[np.ndarray]) -> np.ndarray:
-    images, reasons = labeller.prepare(images)
+    images, reasons = prepare(images)
     labeller.filter(images, labeller.encoder.embed(images), reasons)
     return reasons
 

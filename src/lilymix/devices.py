@@ -1,11 +1,17 @@
 """Where the models run, and in which precision."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TYPE_CHECKING, TypeVar
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 if TYPE_CHECKING:
     from transformers import TrainingArguments
+
+T = TypeVar("T")
 
 
 def default_device() -> torch.device:
@@ -37,6 +43,33 @@ def fast_dtype(device: torch.device) -> torch.dtype:
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, dtype=torch.bfloat16, enabled=dtype == torch.bfloat16)
+
+
+def infer(device: torch.device, dtype: torch.dtype, work: Callable[[], T]) -> T:
+    """Run a model's `work` in inference mode and in `dtype`. On a CUDA GPU, the work of all threads takes turns.
+
+    That bounds its memory, and cuDNN, which keeps its plans by thread, then plans each shape once.
+    """
+
+    def run() -> T:
+        with torch.inference_mode(), autocast(device, dtype):
+            return work()
+
+    def run_on_gpu() -> T:
+        # cuDNN's attention takes longer to plan a new batch size than to run it a hundred times.
+        with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+            return run()
+
+    if device.type != "cuda":
+        return run()
+    return (
+        _gpu_thread(torch.cuda.current_device() if device.index is None else device.index).submit(run_on_gpu).result()
+    )
+
+
+@cache
+def _gpu_thread(index: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1, "gpu", torch.cuda.set_device, (index,))
 
 
 def cast_weights(model: torch.nn.Module, dtype: torch.dtype) -> None:

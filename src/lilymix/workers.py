@@ -1,5 +1,6 @@
 """Share work among processes without importing torch: batches of episodes, in order and in bounded memory."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -18,6 +19,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _work: tuple[Callable[[Any], Any], Sequence[Any]]
+_worker_count = 1
 
 
 def available_cores() -> int:
@@ -26,8 +28,8 @@ def available_cores() -> int:
 
 
 def cores_per_process() -> int:
-    """The launched processes of one machine share its cores."""
-    return max(1, available_cores() // local_process_count())
+    """The launched processes of one machine share its cores, and so do their workers."""
+    return max(1, available_cores() // local_process_count() // _worker_count)
 
 
 def on_main_process(work: Callable[[], object]) -> None:
@@ -79,6 +81,14 @@ def ordered_map(job: Callable[[Item], Result], batches: Sequence[Item], num_proc
 def _start(job: Callable[[Any], Any], batches: Sequence[Any]) -> None:
     global _work
     _work = job, batches
+    start_worker()
+
+
+def start_worker(count: int = 1) -> None:
+    """Call first in each of `count` worker processes. It then ends quietly with its parent."""
+    global _worker_count
+    _worker_count = count
+    gc.freeze()  # or each collection would copy the pages of all that the parent had imported
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     threading.Thread(target=_leave_with_parent, daemon=True).start()
 

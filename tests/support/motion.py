@@ -10,6 +10,7 @@ from lilymix.demo.walks import plan_walk
 from lilymix.models.inverse_action import InverseActionModel
 from lilymix.tours.action_model.default import default_action_model
 from lilymix.tours.motion.heading import HeadingTracker
+from lilymix.tours.motion.matching import FrameMatcher
 
 
 @cache
@@ -41,7 +42,7 @@ def views(seed, headings, moves=None, elevation=-10.0):
 
 
 def follow(model, images, fps=5, every=1, **settings):
-    tracker = HeadingTracker(model, **settings)
+    tracker = HeadingTracker(FrameMatcher(model), **settings)
     for index, image in enumerate(images):
         tracker.add(image, index / fps, sampled=index % every == 0)
     return tracker.finish()

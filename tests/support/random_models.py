@@ -2,6 +2,7 @@
 
 import json
 
+import open_clip
 import timm
 import torch
 from safetensors.torch import save_file
@@ -28,4 +29,16 @@ def save_detector(folder, tiny=True):
     torch.manual_seed(0)
     DetrForObjectDetection(DetrConfig(backbone_config=backbone, id2label=labels, **layers)).save_pretrained(folder)
     DetrImageProcessor().save_pretrained(folder)
+    return folder
+
+
+def save_open_clip(folder, architecture):
+    """At its real size, but with CLIP's tokenizer, which needs no download."""
+    config = open_clip.get_model_config(architecture)
+    config["text_cfg"] = open_clip.get_model_config("ViT-B-32")["text_cfg"]
+    folder.mkdir(parents=True)
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    torch.manual_seed(0)
+    network = open_clip.create_model(f"local-dir:{folder}", load_weights=False)
+    save_file(network.state_dict(), folder / "open_clip_model.safetensors")
     return folder

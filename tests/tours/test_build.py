@@ -23,7 +23,7 @@ from lilymix.tours.action_model.default import default_action_model
 from lilymix.tours.build import build_tours
 from lilymix.tours.builder import YouTubeVLNBuilder
 from lilymix.tours.dataset import TourDataset
-from lilymix.tours.pipeline import collection, labelling, stages
+from lilymix.tours.pipeline import collection, scanning, stages
 from lilymix.tours.pipeline.collection import is_test_video
 from lilymix.tours.pipeline.pairs import PAIRS_VERSION
 from lilymix.tours.settings import TourSettings
@@ -231,7 +231,7 @@ def test_a_rebuild_redoes_only_the_stages_that_it_must(project, settings, monkey
     changed = replace(settings, **change)
     with monkeypatch.context() as patch, caplog.at_level(logging.INFO, "lilymix"):
         for name in unused:
-            patch.delattr(labelling, name)
+            patch.delattr(scanning, name)
         build_tours("videos/short.mp4", settings=changed)
     assert said in caplog.text
     build_tours("videos/short.mp4", "fresh", changed)

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from threading import Lock
 
 import numpy as np
 import torch
 from PIL import Image
 from scipy.special import entr, softmax
 
-from lilymix.devices import autocast, cast_weights, default_device, fast_dtype
+from lilymix.devices import cast_weights, default_device, fast_dtype, infer
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import file_digest
 from lilymix.hub.locations import downloading, locate, model_revision, public_name
@@ -94,31 +96,35 @@ class ImageEncoder:
         cast_weights(self._model, self.dtype)
         self.logit_scale = float(model.logit_scale.exp())
         self._prompts: dict[str, np.ndarray] = {}
+        self._prompts_lock = Lock()
 
     @property
     def feature_size(self) -> int:
         return self.embed_prompts(["a room"]).shape[1]
 
-    @torch.inference_mode()
     def embed(self, images: Sequence[np.ndarray]) -> np.ndarray:
         """N images (H, W, 3) uint8 of any sizes -> (N, F) float32, not normalised, as feature files hold them."""
         features, count = [], batch_size(self.device)
         for start in range(0, len(images), count):
             pixels = torch.stack([self._preprocess(Image.fromarray(i)) for i in images[start : start + count]])
-            with autocast(self.device, self.dtype):
-                features.append(self._model.encode_image(pixels.to(self.device)).float().cpu().numpy())
+            features.append(infer(self.device, self.dtype, partial(self._encode_images, pixels)))
         return np.concatenate(features) if features else np.zeros((0, self.feature_size), np.float32)
 
-    @torch.inference_mode()
+    def _encode_images(self, pixels: torch.Tensor) -> np.ndarray:
+        return self._model.encode_image(pixels.to(self.device)).float().cpu().numpy()
+
     def embed_prompts(self, prompts: Sequence[str]) -> np.ndarray:
         """K sentences -> (K, F) float32 unit vectors, computed once."""
-        if new := [prompt for prompt in dict.fromkeys(prompts) if prompt not in self._prompts]:
-            with autocast(self.device, self.dtype):
-                # One at a time: a batch's size changes its rounding, and so would what was asked before.
-                features = [self._model.encode_text(tokens[None]) for tokens in self._tokenizer(new).to(self.device)]
-            unit = torch.nn.functional.normalize(torch.cat(features).float(), dim=1)
-            self._prompts |= zip(new, unit.cpu().numpy(), strict=True)
+        with self._prompts_lock:
+            if new := [prompt for prompt in dict.fromkeys(prompts) if prompt not in self._prompts]:
+                features = infer(self.device, self.dtype, partial(self._encode_texts, new))
+                self._prompts |= zip(new, features, strict=True)
         return np.stack([self._prompts[prompt] for prompt in prompts])
+
+    def _encode_texts(self, texts: list[str]) -> np.ndarray:
+        # One at a time: a batch's size changes its rounding, and so would what was asked before.
+        features = [self._model.encode_text(tokens[None]) for tokens in self._tokenizer(texts).to(self.device)]
+        return torch.nn.functional.normalize(torch.cat(features).float(), dim=1).cpu().numpy()
 
     def keep_only_prompts(self, prompts: Sequence[str]) -> None:
         """Embed these, and free the text tower, which is over half of a SigLIP model."""

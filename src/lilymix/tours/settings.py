@@ -45,6 +45,7 @@ class TourSettings:
         None, "Degrees across a frame's longer side. By default measured in each video."
     )
     seed: int = option(0, "Seeds the sampled paths and their instructions.")
+    num_proc: int | None = option(None, "Videos to decode and track at once. By default one a core on a GPU, else one.")
 
     def __post_init__(self) -> None:
         limits = {
@@ -63,6 +64,8 @@ class TourSettings:
                 raise LilymixError(f"--{name} is {value}. Give a number from {low} to {high}.")
             if name != "seed":  # 1 and 1.0 are one setting, and must find the same resume state
                 object.__setattr__(self, name, float(value))
+        if self.num_proc is not None and self.num_proc < 1:
+            raise LilymixError(f"--num_proc is {self.num_proc}. Give 1 or more.")
         check_names([self.actions], get_args(ActionMode), "value", "--actions")
         if self.outdoor_labels and not self.scene_model:
             raise LilymixError("--outdoor_labels lists the classes of a scene classifier. Give it as --scene_model.")

@@ -18,6 +18,7 @@ from lilymix.tours.labels.vocabulary import ROOMS
 from lilymix.tours.pipeline import labelling
 from lilymix.tours.pipeline.labelling import FrameLabeller
 from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
+from lilymix.tours.pipeline.scanning import prepare
 from lilymix.tours.settings import DEFAULT_DETECTOR, TourSettings
 from lilymix.tours.video.frames import downscale
 from tests.support.motion import house
@@ -95,7 +96,7 @@ def test_most_real_rooms_get_their_name(labeller, shared_data, kind):
 
 def test_bars_on_a_single_clip_do_not_reach_the_encoder(room, models_loaded_once):  # noqa: F811
     labeller = FrameLabeller(ResolvedSettings.from_settings(TourSettings(detector="none", room_model="none")))
-    features = labeller.encoder.embed(labeller.prepare([room, np.pad(room, ((80, 80), (0, 0), (0, 0)))])[0])
+    features = labeller.encoder.embed(prepare([room, np.pad(room, ((80, 80), (0, 0), (0, 0)))])[0])
     padded = labeller.encoder.embed([np.pad(room, ((80, 80), (0, 0), (0, 0)))])[0]
     assert np.linalg.norm(features[1] - features[0]) < 0.5 * np.linalg.norm(padded - features[0])
 

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby, islice, pairwise
+from typing import Any
 
 import numpy as np
 import torch
 import transformers
 
-from lilymix.devices import autocast, cast_weights, default_device, fast_dtype
+from lilymix.devices import cast_weights, default_device, fast_dtype, infer
 from lilymix.errors import LilymixError
 from lilymix.hub.locations import load_pretrained
 from lilymix.tours.encoder import batch_size
@@ -75,14 +77,17 @@ class Detector:
                 found += self._detect_batch(batch, resolution)
         return found
 
+    def _run(self, inputs: Any) -> Any:
+        inputs = inputs.to(self.device)
+        inputs["pixel_values"] = inputs["pixel_values"].contiguous(memory_format=torch.channels_last)
+        outputs = self._model(**inputs)
+        return type(outputs)(logits=outputs.logits.float().cpu(), pred_boxes=outputs.pred_boxes.float().cpu())
+
     @torch.inference_mode()
     def _detect_batch(self, images: list[np.ndarray], resolution: int) -> list[list[Box]]:
         size = {"size": {"shortest_edge": resolution, "longest_edge": resolution}} if self._any_size else {}
-        inputs = self._processor(images=images, return_tensors="pt", **size).to(self.device)
-        inputs["pixel_values"] = inputs["pixel_values"].contiguous(memory_format=torch.channels_last)
-        with autocast(self.device, self.dtype):
-            outputs = self._model(**inputs)
-        outputs.logits, outputs.pred_boxes = outputs.logits.float().cpu(), outputs.pred_boxes.float().cpu()
+        inputs = self._processor(images=images, return_tensors="pt", **size)
+        outputs = infer(self.device, self.dtype, partial(self._run, inputs))
         names = {
             index: SPELLINGS.get(name.lower(), name.lower()) for index, name in self._model.config.id2label.items()
         }

@@ -10,7 +10,7 @@ import transformers
 from PIL import Image
 from scipy.special import softmax
 
-from lilymix.devices import default_device
+from lilymix.devices import default_device, infer
 from lilymix.errors import LilymixError
 from lilymix.hub.locations import load_pretrained
 from lilymix.textfiles import check_names, read_lines
@@ -83,9 +83,12 @@ class SceneClassifier:
         self._processor = load_pretrained(transformers.AutoImageProcessor, source)
         self._model = load_strict(transformers.AutoModelForImageClassification, source, self.device)
 
-    @torch.inference_mode()
     def outdoor_probability(self, images: Sequence[np.ndarray]) -> np.ndarray:
         """N images (H, W, 3) uint8 -> (N,)."""
         inputs = self._processor(images=[Image.fromarray(image) for image in images], return_tensors="pt")
-        logits = self._model(**inputs.to(self.device, self._model.dtype)).logits.float()
-        return logits.softmax(dim=1)[:, self._outdoor].sum(dim=1).clamp(max=1).cpu().numpy()
+
+        def classify() -> np.ndarray:
+            logits = self._model(**inputs.to(self.device, self._model.dtype)).logits.float()
+            return logits.softmax(dim=1)[:, self._outdoor].sum(dim=1).clamp(max=1).cpu().numpy()
+
+        return infer(self.device, torch.float32, classify)

@@ -16,11 +16,10 @@ from typing import Literal
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from lilymix.models.inverse_action import InverseActionModel
 from lilymix.tours.motion import lens
 from lilymix.tours.motion.cuts import Contrast, contrast_gain, find_dissolves
 from lilymix.tours.motion.geometry import Lens, PitchEstimator
-from lilymix.tours.motion.matching import FrameMatcher
+from lilymix.tours.motion.matching import Matcher
 from lilymix.tours.motion.tracking import (
     DEFAULT_LENS,
     TRACKING_SIZE,
@@ -113,10 +112,8 @@ class HeadingTracker:
         actions: "auto", or "model" to take every turn from the model. Cuts and travel are found alike in both.
     """
 
-    def __init__(
-        self, model: InverseActionModel, field_of_view: float | None = None, actions: ActionMode = "auto"
-    ) -> None:
-        self._matcher = FrameMatcher(model)
+    def __init__(self, matcher: Matcher, field_of_view: float | None = None, actions: ActionMode = "auto") -> None:
+        self._matcher = matcher
         self._model_only = _ModelOnlyTracker(self._matcher) if actions == "model" else None
         self._lens = Lens(field_of_view) if field_of_view else DEFAULT_LENS
         # By step, the matches to fit again once the lens is known.
@@ -303,7 +300,7 @@ def _samples_of(segment: _Segment, times: np.ndarray) -> slice:
 class _ModelOnlyTracker:
     """Chains the model's turns over 0.55 s each, and halves a span while it is unsure."""
 
-    def __init__(self, matcher: FrameMatcher) -> None:
+    def __init__(self, matcher: Matcher) -> None:
         self._matcher = matcher
         self._pending: list[_DistinctFrame] = []
         self.segments: list[_Segment] = []

@@ -1,11 +1,13 @@
 """The inverse action model's view of two frames, for when they are too far apart to track."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import Protocol
 
 import numpy as np
 import torch
 
+from lilymix.devices import infer
 from lilymix.models.inverse_action import InverseActionModel
 from lilymix.models.inverse_action.correlation import correlate
 from lilymix.tours.motion.tracking import MIN_TRACKS, Matches, TrackingFrame
@@ -22,6 +24,10 @@ class Comparison:
     matches: Matches | None  # None if the frames do not seem to overlap
 
 
+class Matcher(Protocol):
+    def compare(self, first: TrackingFrame, second: TrackingFrame, field_of_view: float) -> Comparison: ...
+
+
 class FrameMatcher:
     """Keeps the features of the last six frames."""
 
@@ -31,8 +37,10 @@ class FrameMatcher:
             lambda frame: model.extract_features_with_flip(torch.from_numpy(frame.image.copy()).permute(2, 0, 1)[None])
         )
 
-    @torch.inference_mode()
     def compare(self, first: TrackingFrame, second: TrackingFrame, field_of_view: float) -> Comparison:
+        return infer(self._model.device, torch.float32, partial(self._compare, first, second, field_of_view))
+
+    def _compare(self, first: TrackingFrame, second: TrackingFrame, field_of_view: float) -> Comparison:
         shape = first.image.shape
         if shape != second.image.shape:
             return Comparison(None, None)

@@ -1,6 +1,7 @@
 """Label every tour that is not finished yet, spread over the processes."""
 
 import logging
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from lilymix.tours.pipeline.describing import describe_videos
 from lilymix.tours.pipeline.labelling import FrameLabeller, label_tour
 from lilymix.tours.pipeline.pairs import Pair, draw_pairs
 from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
+from lilymix.tours.pipeline.scan_workers import several_at_once
 from lilymix.tours.pipeline.stages import STAGES
 from lilymix.tours.pipeline.store import StoredVideo, VideoStore, no_readable_video_error
 from lilymix.tours.tour import has_path
@@ -24,6 +26,7 @@ from lilymix.tours.video.decoding import UnreadableVideo, check_not_truncated
 from lilymix.tours.video.duplicates import find_exact_duplicates
 from lilymix.tours.video.hashes import group_near_duplicates
 from lilymix.tours.video.sources import TourSource
+from lilymix.workers import cores_per_process
 
 logger = logging.getLogger(__name__)
 
@@ -90,8 +93,8 @@ def label_tours(
     # Only the revisions travel: resolved settings also hold paths into its own machine's model cache.
     resolved = replace(resolved, revisions=processes.on_main(lambda: store.pin_action_model(resolved)))
     entries, unfinished, causes = processes.on_main(lambda: _find_unfinished(store, sources, resolved))
-    own = balance_by_size(unfinished, processes.count)[processes.rank]
-    for failures in processes.each(lambda: _label(own, store, resolved, processes) if own else {}):
+    share = balance_by_size(unfinished, processes.count)[processes.rank]
+    for failures in processes.each(lambda: _label(share, store, resolved, processes) if share else {}):
         causes |= failures
     causes |= {copy: f"is a copy of {original.video_id}." for copy, original in copies.items()}
     skipped = tuple(SkippedVideo(source, causes[source]) for source in sorted(causes, key=lambda s: s.video_id))
@@ -138,15 +141,30 @@ def _label(
     videos: list[StoredVideo], store: VideoStore, resolved: ResolvedSettings, processes: Processes
 ) -> dict[TourSource, str]:
     """Label and store this process's videos, and give the cause for each that fails."""
-    labeller, failures = FrameLabeller(resolved, processes.device, store.action_model), {}
-    with tqdm(unit=" frames", disable=not processes.is_main) as progress:
-        for number, video in enumerate(videos, start=1):
-            progress.set_description_str(f"Labelling video {number}/{len(videos)}")
-            try:
-                if not video.source.is_folder:
-                    check_not_truncated(video.source.path)
-                finished = store.earlier_work(video, resolved).columns()
-                video.write(label_tour(video.source, labeller, finished, progress.update), resolved)
-            except UnreadableVideo as error:
-                failures[video.source] = error.cause
+    labeller = FrameLabeller(resolved, processes.device, store.action_model)
+    count = min(_videos_at_once(resolved.settings.num_proc, processes.device.type), len(videos))
+    failures: dict[TourSource, str] = {}
+
+    def label(video: StoredVideo) -> None:
+        try:
+            if not video.source.is_folder:
+                check_not_truncated(video.source.path)
+            finished = store.earlier_work(video, resolved).columns()
+            video.write(label_tour(video.source, labeller, finished, progress.update, scan), resolved)
+        except UnreadableVideo as error:
+            failures[video.source] = error.cause
+
+    with (
+        several_at_once(count) as (scan, run_all),
+        tqdm(desc=f"Labelled 0/{len(videos)} videos", unit=" frames", disable=not processes.is_main) as progress,
+    ):
+        for number, _ in enumerate(run_all(label, videos), start=1):
+            progress.set_description_str(f"Labelled {number}/{len(videos)} videos")
     return failures
+
+
+def _videos_at_once(num_proc: int | None, device_type: str) -> int:
+    """A GPU waits for the cores that decode and track. On a CPU the models need the cores themselves."""
+    if sys.platform != "linux":  # the workers are forked
+        return 1
+    return num_proc or (cores_per_process() if device_type == "cuda" else 1)

@@ -60,6 +60,7 @@ class ResolvedSettings:
     def public_settings(self) -> dict[str, Any]:
         """The settings without local paths."""
         values = asdict(self.settings) | {"encoder": self.encoder.name}
+        del values["num_proc"]  # it changes no result
         values["room_model"] = self.room_model.name if self.room_model else NO_ROOM_MODEL
         return values | {name: public_name(values[name]) for name in _MODELS + _FILES if values[name]}
 

@@ -79,6 +79,7 @@ def main() -> None:
     parser.add_argument("--batch_size", type=int, default=64)
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--rounds", type=int, default=2, help="The paths take turns this many times.")
+    parser.add_argument("--compile_layers", action="store_true", help="As a run of 2,000 steps does on a GPU.")
     options = parser.parse_args()
     camera = options.backbone != "none"
     settings = RobotsSettings(no_images=not camera, num_proc=1)
@@ -98,6 +99,7 @@ def main() -> None:
             dro_step_size=0.2,
             save_strategy="no",
             disable_tqdm=True,
+            compile_layers=options.compile_layers,
         ).resolved(dataset)
         for name, value in changes.items():
             setattr(args, name, value)
@@ -110,7 +112,7 @@ def main() -> None:
     batch = steps.__getitems__(np.arange(options.batch_size) % len(steps))
     resident = Resident({name: values.to(args.device) for name, values in batch.items()}, len(steps))
     stored, local = np.zeros(len(steps)), {"dataloader_num_workers": 0, "dataloader_pin_memory": False}
-    float32 = {"bf16": False, "mixed_precision": "no"}
+    float32 = {"bf16": False, "mixed_precision": "no", "cuda_graphs": False}
     paths = {
         "floor: plain training": (MixtureTrainer, local, resident, {}),
         "ours: stored reference": (GroupDROTrainer, local, resident, {"reference": stored}),

@@ -1,5 +1,7 @@
 """What CUDA graphs and `torch.compile` need of a training step, shown on the CPU. tests/gpu runs the real graphs."""
 
+import copy
+
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
@@ -78,7 +80,15 @@ def test_a_loss_that_calls_the_model_twice_is_refused(tmp_path):
             loss.backward()
 
 
+def test_a_copy_made_during_training_is_a_plain_model(tmp_path):
+    model, batches = discrete_policy(tmp_path)
+    with replaced(model.train(), "forward", GraphedForward(model, Rerunner(), compile_layers=False)):
+        average = copy.deepcopy(model)
+    assert average.forward.__self__ is average
+    assert_same(loss_and_gradients(average, batches), loss_and_gradients(model, batches))
+
+
 def test_buckets_are_few_and_waste_little():
-    sizes = {count: round_up(count, least=512, digits=3) for count in range(1, 4097)}
-    assert len(set(sizes.values())) == 13
-    assert all(count <= size <= max(512, 1.25 * count) for count, size in sizes.items())
+    sizes = {count: round_up(count, least=512, digits=4) for count in range(32769)}
+    assert len(set(sizes.values())) == 32
+    assert all(count <= size <= max(count + 512, 1.125 * count) for count, size in sizes.items())

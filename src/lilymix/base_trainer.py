@@ -9,11 +9,12 @@ from typing import Any
 
 import datasets
 from huggingface_hub import HfApi
-from transformers import Trainer, TrainingArguments
+from transformers import TrainingArguments
 from transformers.trainer import TRAINING_ARGS_NAME
 from transformers.trainer_utils import TrainOutput
 
 from lilymix.errors import LilymixError
+from lilymix.gpu_trainer import GPUTrainer
 from lilymix.hub.cards import RunRecord, model_kind, read_card_header, render_model_card, saved_files
 from lilymix.hub.output import CARD, output_kind, replace_file
 from lilymix.hub.permissions import follow_umask
@@ -36,7 +37,7 @@ _TIMINGS = ("runtime", "per_second", "time")
 _CARD_ENTRIES = ("language", "license")
 
 
-class BaseTrainer(Trainer):
+class BaseTrainer(GPUTrainer):
     """A `Trainer` that finishes the job.
 
     `save_model` writes the model with a card and a record of the run, and no local path. `push_to_hub` publishes

@@ -5,6 +5,7 @@ Our models' steps are thousands of small kernels, which Python launches more slo
 copy of all gradients for each shape, and must run before the model is wrapped for several GPUs.
 """
 
+import copy
 import dataclasses
 import functools
 import logging
@@ -162,8 +163,8 @@ class GraphedForward:
         self._buffers: dict[tuple, Tensor] = {}
         self._most_kept = 0
         self._is_recording = False
-        named = ((module, getattr(module, "compiled_method", None)) for module in model.modules())
-        self._compiled = [(m, name, _compile(getattr(m, name))) for m, name in named if name and compile_layers]
+        layers = [module for module in model.modules() if compile_layers and hasattr(module, "compiled_method")]
+        self._compiled = [(layer, str(layer.compiled_method), _compile(layer)) for layer in layers]
 
     def __call__(self, *positional: Any, **inputs: Any) -> Any:
         if self._is_recording or positional or not self._model.training:
@@ -175,6 +176,10 @@ class GraphedForward:
         for buffer, tensor in zip(passes.inputs, tensors, strict=True):
             buffer.copy_(tensor)
         return with_tensors(passes.structure, _Replay.apply(self, passes, *passes.weights))
+
+    def __deepcopy__(self, memo: dict) -> Callable:
+        """A copy of the model, such as a callback's moving average, gets the plain `forward`."""
+        return copy.deepcopy(self._forward, memo)
 
     def _passes_for(self, inputs: dict[str, Any]) -> _Passes | None:
         """None once a step has proved too large for graphs."""
@@ -234,9 +239,10 @@ class GraphedForward:
             yield
 
 
-def _compile(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """Compiled once for any number of rows."""
-    compiled = torch.compile(method, fullgraph=True, dynamic=False)
+def _compile(layer: Any) -> Callable[..., Tensor]:
+    compiled = torch.compile(getattr(layer, layer.compiled_method), fullgraph=True, dynamic=False)
+    if not getattr(layer, "rows_vary", False):
+        return compiled
 
     def call(*arguments: Tensor | None) -> Tensor:
         for tensor in tensors_of(arguments):

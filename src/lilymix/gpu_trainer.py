@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import cached_property
 from importlib.util import find_spec
@@ -62,10 +63,16 @@ class GPUTrainer(Trainer):
         has_tools = bool(find_spec("triton") and shutil.which(os.environ.get("CC", "gcc")))
         return has_tools and torch.cuda.get_device_capability() >= (8, 0) and self.state.max_steps >= MIN_COMPILED_STEPS
 
-    def _prepare_inputs(self, inputs: dict[str, Any]) -> dict[str, Any]:
+    def _prepare_inputs(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         if self.graphed is not None and self.model.training:
             return self.model.bucket(inputs)
         return super()._prepare_inputs(inputs)
+
+    def _clip_grad_norm(self, model: torch.nn.Module) -> Any:
+        if self.graphed is None:
+            return super()._clip_grad_norm(model)
+        # Finding the weights anew takes the host longer than clipping takes the GPU.
+        return self.accelerator.clip_grad_norm_(list(self.graphed.weights.values()), self.args.max_grad_norm)
 
     def floating_point_ops(self, inputs: dict[str, Any]) -> int:
         """`Trainer`'s estimate, without counting the weights anew at every step."""

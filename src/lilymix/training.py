@@ -35,7 +35,7 @@ _OPERATIONAL = (
     "output_dir", "push_to_hub", "hub_", "log_", "logging_", "disable_tqdm", "report_to", "run_name", "project",
     "trackio_", "save_total_limit", "resume_from_checkpoint", "local_rank", "dataloader_num_workers",
     "dataloader_pin_memory", "dataloader_persistent_workers", "dataloader_prefetch_factor", "ddp_timeout",
-    "debug", "include_num_input_tokens_seen",
+    "debug", "include_num_input_tokens_seen", "cuda_graphs", "compile_layers",
 )  # fmt: skip
 # These trade time for memory or disk. A run resumes across them too, and its card names them.
 _COSTS = (
@@ -60,6 +60,10 @@ class RunConfig(TrainingArguments):
     """`TrainingArguments` with lilymix's defaults: the GPU and bf16 where there is one, and two kept checkpoints."""
 
     bf16: bool | None = field(default=None, metadata={"help": "Train in bfloat16. By default, on GPUs that have it."})
+    cuda_graphs: bool = field(default=True, metadata={"help": "On a CUDA GPU, record each step once and replay it."})
+    compile_layers: bool | None = field(
+        default=None, metadata={"help": "With CUDA graphs, also compile the layers. By default from 2,000 steps."}
+    )
     save_total_limit: int | None = field(default=2, metadata={"help": "How many checkpoints to keep while training."})
     remove_unused_columns: bool = field(default=False, metadata={"help": "lilymix's batches need all their columns."})
 

@@ -97,6 +97,7 @@ class Rerunner:
 
     def __init__(self, kept=1):
         self.kept = kept
+        self.recordings = 0
 
     def forget(self):
         pass
@@ -108,4 +109,5 @@ class Rerunner:
         return self.kept
 
     def record(self, work):
+        self.recordings += 1
         return torch.set_grad_enabled(torch.is_grad_enabled())(work)

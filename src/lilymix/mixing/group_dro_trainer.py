@@ -15,6 +15,7 @@ from torch import nn
 from transformers import PreTrainedModel, set_seed
 
 from lilymix.base_trainer import check_arguments
+from lilymix.devices import to_device
 from lilymix.errors import LilymixError
 from lilymix.hub.cards import RunRecord
 from lilymix.hub.locations import hub_reference, public_name
@@ -229,10 +230,10 @@ class GroupDROTrainer(MixtureTrainer):
             self.mixture_weights().write_weights(folder)
 
     def _part(self, rows: np.ndarray, batch: Mapping[str, Any]) -> _Part:
-        domains = torch.from_numpy(self.domains[rows]).to(self._device)
+        domains = to_device(torch.from_numpy(self.domains[rows]), self._device)
         if self.reference_model is None:
             stored = torch.from_numpy(self.reference_losses[rows])
-            return _Part(domains, stored.to(self._device))
+            return _Part(domains, to_device(stored, self._device))
         with torch.no_grad(), self.accelerator.autocast():
             return _Part(domains, self._checked_losses(self.reference_model, batch))
 

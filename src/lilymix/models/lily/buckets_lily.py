@@ -61,10 +61,9 @@ UNBOUNDED = Capacity()
 
 
 def round_up(count: int, least: int, digits: int) -> int:
-    """The smallest number from `count` and `least` on that has only so many leading binary `digits`."""
-    count = max(count, least)
-    unit = 1 << max(count.bit_length() - digits, 0)
-    return -(-count // unit) * unit
+    """The smallest multiple of `least`, a power of two, that holds `count` and has only so many binary `digits`."""
+    unit = max(1 << max(count.bit_length() - digits, 0), least)
+    return max(-(-count // unit), 1) * unit
 
 
 def bucket_batch(batch: Mapping[str, Any], device: torch.device, max_words: int) -> dict[str, Any]:
@@ -102,10 +101,10 @@ def check_sorted(instruction_ids: Tensor) -> Tensor:
 
 
 def _capacity(batch: Mapping[str, Tensor]) -> Capacity:
-    # Only packed tokens cost arithmetic, so only their buckets are fine: each is at most a quarter above the last.
+    # Only packed tokens cost arithmetic, so only their buckets are fine: large ones lie an eighth apart at most.
     counts = {}
     if "attention_mask" in batch:
-        counts["words"] = round_up(int(batch["attention_mask"].count_nonzero()), LEAST_TOKENS, digits=3)
+        counts["words"] = round_up(int(batch["attention_mask"].count_nonzero()), LEAST_TOKENS, digits=4)
     if "labels" in batch and batch["labels"].ndim == 2:
         counts["masked_words"] = round_up(int((batch["labels"] != IGNORE).sum()), LEAST_TOKENS, digits=1)
     if "visual_attention_mask" not in batch:
@@ -113,12 +112,12 @@ def _capacity(batch: Mapping[str, Tensor]) -> Capacity:
     views = batch["visual_attention_mask"].count_nonzero(1)
     if "object_mask" in batch:
         views = views + batch["object_mask"].count_nonzero(1)
-    counts["views"] = round_up(int(views.sum()), LEAST_TOKENS, digits=3)
+    counts["views"] = round_up(int(views.sum()), LEAST_TOKENS, digits=4)
     if "token_kinds" in batch:
         by_instruction = check_sorted(batch["instruction_ids"]).bincount(views) if "instruction_ids" in batch else views
         # These rows must also have room for the spare tokens.
-        least = max(LEAST_LENGTH, counts["views"] // LEAST_ROWS)
-        counts["instruction_views"] = round_up(int(by_instruction.max()), least, digits=1)
+        longest = max(int(by_instruction.max()), counts["views"] // LEAST_ROWS)
+        counts["instruction_views"] = round_up(longest, LEAST_LENGTH, digits=1)
     else:
         counts["samples"] = int(batch["sample_ids"].max()) + 1 if "sample_ids" in batch else 1
     return Capacity(**counts)

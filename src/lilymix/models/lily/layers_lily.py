@@ -59,6 +59,7 @@ class LilyBlock(nn.Module):
     """The weights of one post-norm transformer layer, split around the attention itself."""
 
     compiled_method = "update"  # what lilymix's trainers compile on a GPU
+    rows_vary = True  # so it is compiled for any number of tokens
 
     def __init__(self, config: LilyConfig, visual: bool, cross: bool) -> None:
         super().__init__()
@@ -83,15 +84,18 @@ class LilyBlock(nn.Module):
 
     def forward(self, states: Tensor, source: Projections, attended: Projections, records: Records = None) -> Tensor:
         """Update packed `states` (T, H) by attention from the queries of `source` to `attended`."""
-        outputs = self.update(states, attend(source, attended, self.attention_dropout if self.training else 0.0))
+        context = attend(source, attended, self.attention_dropout if self.training else 0.0)
+        # In mixed precision, float32 states between the products would take longer to move than the products take.
+        outputs = self.update(states.to(context.dtype) if self.training else states, context)
         if records is not None:
             records.append(LayerRecord(self.is_visual, states, outputs, source, attended))
         return outputs
 
     def update(self, states: Tensor, context: Tensor) -> Tensor:
         """All that follows the attention, and so works on each token alone."""
-        states = self.attention_norm(states + self.dropout(self.attention_output(context)))
-        return self.output_norm(states + self.dropout(self.contract(self.activation(self.expand(states)))))
+        states = self.attention_norm(states + self.dropout(self.attention_output(context))).to(states.dtype)
+        change = self.dropout(self.contract(self.activation(self.expand(states))))
+        return self.output_norm(states + change).to(states.dtype)
 
 
 class LilySelfLayer(GradientCheckpointingLayer):

@@ -41,6 +41,16 @@ def pauses(action: np.ndarray, state: np.ndarray, robot: Robot, rng: np.random.G
     return action, state[rows]
 
 
+def waits(action: np.ndarray, state: np.ndarray, robot: Robot, rng: np.random.Generator) -> Steps:
+    """Of 20 to 50 steps before the motion and after it, in which the robot is told to stay where it is."""
+    before, after = rng.integers(20, 51, 2)
+    rows = np.arange(-before, len(action) + after).clip(0, len(action) - 1)
+    action, state = action[rows], state[rows]
+    for wait in slice(before), slice(-after, None):
+        action[wait, : len(robot.driven)] = state[wait][:, robot.driven] if robot.absolute else 0
+    return action, state
+
+
 def shifted(steps: int) -> Fault:
     return lambda action, state, robot, rng: (action[(np.arange(len(action)) - steps).clip(0, len(action) - 1)], state)
 
@@ -116,7 +126,7 @@ def shuffled(action: np.ndarray, state: np.ndarray, robot: Robot, rng: np.random
     return rng.permutation(action), state
 
 
-# The audit has a rule for each of these.
+# The audit has a check for each of these.
 FAULTS: dict[str, Fault] = {
     "pauses": pauses,
     "late": shifted(5),
@@ -127,7 +137,7 @@ FAULTS: dict[str, Fault] = {
     "flipped": flipped,
     "wandering": wandering,
 }
-# And for none of these.
+# And was not written for these.
 UNFORESEEN: dict[str, Fault] = {"tremor": tremor, "backwards": backwards, "lost frames": doubled}
 
 

@@ -19,7 +19,7 @@ import numpy as np
 
 from benchmarks.closed_loop_tables import describe_cell, describe_gain, print_table
 from benchmarks.human_data import OUTPUT, load, thirds
-from benchmarks.planted_faults import FAULTS, plant
+from benchmarks.planted_faults import FAULTS, Fault, plant, waits
 from lilymix.hub.output import replace_file
 from lilymix.imitation.learning import learn_mixture
 from lilymix.imitation.learning_config import LearnConfig
@@ -28,11 +28,13 @@ from lilymix.imitation.policy_training import train_policy
 from lilymix.imitation.rollouts import Evaluation, RolloutSettings, evaluate_policy
 from lilymix.imitation.subset import make_subset
 from lilymix.robots.audit import audit_robots
+from lilymix.robots.checks.table import choose_checks
 from lilymix.robots.episode_table import EpisodeTable
 
 ENVIRONMENT = "gym_pusht:gym_pusht/PushT-v0"
 FOLDER = OUTPUT / "pusht"
 TARGET_EPISODES = 10
+STRICT = ("cut_short", "slow", "hesitant")
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,9 @@ class Cell:
     folder: Path
     seed: int
 
-    def built(self, share: float) -> tuple[Path, list[str | None]]:
+    def built(self, share: float, faults: dict[str, Fault] = FAULTS) -> tuple[Path, list[str | None]]:
         """Consecutive thirds as domains, with faults in a `share` of the episodes."""
-        episodes, planted = plant(load("pusht").robot, FAULTS, share, self.seed)
+        episodes, planted = plant(load("pusht").robot, faults, share, self.seed)
         return load("pusht").build(episodes, self.folder, thirds(len(episodes))).stored.path, planted
 
     def learned(self, dataset: Path, **settings: str) -> str:
@@ -56,6 +58,13 @@ class Cell:
 
     def mixture(self, share: float, method: str) -> tuple[Path, dict]:
         return (dataset := self.built(share)[0]), {"weights": self.learned(dataset, method=method)}
+
+    def with_waits(self) -> tuple[Path, dict]:
+        return (dataset := self.built(1, {"waits": waits})[0]), {"weights": self.learned(dataset)}
+
+    def strict(self, share: float) -> tuple[Path, dict]:
+        audit_robots(dataset := self.built(share)[0], self.folder / "audit", checks=choose_checks(drop=STRICT))
+        return dataset, {"weights": self.learned(dataset, episodes=str(self.folder / "audit"))}
 
     def without_planted(self, share: float) -> tuple[Path, dict]:
         dataset, planted = self.built(share)
@@ -90,12 +99,14 @@ EXPERIMENTS: dict[str, dict[str, Method]] = {
     "faults": {
         "default": partial(Cell.mixture, share=0.3, method="default"),
         "planted left out": partial(Cell.without_planted, share=0.3),
+        "strict": partial(Cell.strict, share=0.3),
         "all episodes": partial(Cell.everything, share=0.3),
         "paper": partial(Cell.mixture, share=0.3, method="paper"),
         "ssp": partial(Cell.subset, share=0.3, method="ssp", fraction=None),
     },
     "untouched": {
         "default": partial(Cell.mixture, share=0, method="default"),
+        "waits": Cell.with_waits,
         "all episodes": partial(Cell.everything, share=0),
     },
     "subsets": {method: partial(Cell.subset, share=0, method=method, fraction=0.6) for method in ("score", "random")},
@@ -118,6 +129,7 @@ def measure(method: Method, seed: int, updates: int, rollouts: int) -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--experiments", nargs="+", choices=EXPERIMENTS, default=list(EXPERIMENTS))
+    parser.add_argument("--methods", nargs="+", help="Measure only the cells of these names.")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--updates", type=int, default=10_000, help="Of each policy, whatever its data.")
     parser.add_argument("--rollouts", type=int, default=200)
@@ -129,7 +141,7 @@ def main() -> None:
         for seed in range(args.seeds):
             for name, method in EXPERIMENTS[experiment].items():
                 file = FOLDER / f"{experiment}-{name}-{seed}-{args.updates}-{args.rollouts}.json"
-                if not (file.exists() or args.report_only):
+                if not (file.exists() or args.report_only) and name in (args.methods or [name]):
                     replace_file(file, json.dumps(measure(method, seed, args.updates, args.rollouts)))
                 cells[name].append(json.loads(file.read_text()) if file.exists() else None)
         runs = {

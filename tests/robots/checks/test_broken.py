@@ -79,11 +79,13 @@ def test_the_sound_episodes_are_kept_when_they_are_the_fewer(fault, dropped):
         assert np.ravel(found(result, "cut_short")).tolist() == list(range(18))
 
 
-def test_relative_actions_that_are_late_or_shuffled_are_dropped():
+def test_relative_actions_that_are_late_shuffled_or_lost_are_dropped():
     episodes = [(each["action"], each["state"]) for each in steer(20, 0.3, seed=0, steps=80)]
     episodes[3] = FAULTS["late"](*episodes[3], None, None)
     episodes[8] = shuffled(*episodes[8], None, np.random.default_rng(0))
-    assert with_verdict(audit(episodes), "drop") == [3, 8]
+    episodes[11] = 0 * episodes[11][0], episodes[11][1]
+    with_gripper = [(np.column_stack([action, np.arange(80) > 40]), state) for action, state in episodes]
+    assert with_verdict(audit(with_gripper), "drop") == [3, 8, 11]
 
 
 def test_a_session_of_zero_actions_is_dropped_whole():
@@ -97,6 +99,10 @@ def test_a_flag_marks_a_failure_only_where_some_episode_succeeds():
     episodes[2]["success"] = True
     result = audit(episodes)
     assert with_verdict(result, "drop") == [0, 1, 3] and "failure, by success" in result.episodes.rows[0].reasons
+
+
+def test_of_many_copies_one_survives():
+    assert with_verdict(audit(ROBOT.episodes[:3] + ROBOT.episodes[:1] * 70), "drop") == list(range(3, 73))
 
 
 @pytest.mark.parametrize("dead", [lambda frames: 0 * frames, lambda frames: frames[:1].repeat(len(frames), 0)])
@@ -114,9 +120,10 @@ def test_a_camera_that_fails_midway_is_shown_from_there():
     episodes = filmed(pick_and_place(10, steps=40))
     episodes[3]["images"]["top"][10:] = episodes[3]["images"]["top"][10]
     episodes[5]["images"]["top"][20:] = 0
+    episodes[7]["images"]["top"][5:25] = episodes[7]["images"]["top"][5]
     findings = [each for each in audit(episodes).findings if each.effect == "drop"]
-    assert [each.episodes for each in findings] == [(("lab", 3),), (("lab", 5),)]
-    assert [each.steps[0] for each in findings] == pytest.approx([10, 20], abs=2)
+    assert [each.episodes for each in findings] == [(("lab", number),) for number in (3, 5, 7)]
+    assert [each.steps[0] for each in findings] == pytest.approx([10, 20, 5], abs=2)
     assert re.search("stands still.*is blank", findings[0].reason + findings[1].reason)
 
 

@@ -6,7 +6,7 @@ from scipy.ndimage import gaussian_filter1d
 from scipy.spatial.transform import Rotation
 
 from lilymix.robots.audit import audit_robots
-from tests.support.audits import ROBOT, as_dicts, audit, film, filmed, found, with_verdict
+from tests.support.audits import ROBOT, as_dicts, audit, film, filmed, found, slow_arm, with_verdict
 from tests.support.operators import pick_and_place, steer
 
 FEW = 6  # of 30
@@ -66,7 +66,34 @@ def wrist_camera_of_a_resting_arm():
     return episodes
 
 
+def a_gripper_that_few_use():
+    """It snaps back to where it began, in one step."""
+    episodes = []
+    for number, (_, state) in enumerate(ROBOT.episodes):
+        state = np.column_stack([state[:, :2], (state[:, 2] > 0.5) * (number < FEW) * (0.9 + number / 100)])
+        episodes.append((np.diff(state, axis=0), state[:-1]))
+    return episodes
+
+
+def arm_out_of_view():
+    """For the first half of the episode, in the first few."""
+    episodes = as_dicts(pick_and_place(12, steps=60))
+    for number, episode in enumerate(episodes):
+        away = np.linspace(-16, 8, len(episode["state"])).clip(None, 0)[:, None] * (number < 3)
+        episode["images"] = {"side": film(episode["state"] + away)}
+    return episodes
+
+
+def frames_missing():
+    """A gap is a leap of target and state at one step, which must not pass for their lag."""
+    episodes = slow_arm(30)
+    return [tuple(np.delete(x, slice(90, 130), 0) for x in pair) for pair in episodes[:FEW]] + episodes[FEW:]
+
+
 HONEST = {
+    "a piece that is missing": frames_missing,
+    "a gripper that few use": a_gripper_that_few_use,
+    "an arm that is out of view": arm_out_of_view,
     "more objects": more_objects,
     "the left arm": left_arm,
     "the left arm, by relative actions": lambda: left_arm(relative=True),

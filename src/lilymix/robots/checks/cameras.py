@@ -72,7 +72,9 @@ def _outage(footage: Footage, expected: np.ndarray, usual_motion: float, second:
         return _Outage(1, (0, len(expected)), f"cannot be read ({footage.error.rstrip('.')})")
     frozen = np.zeros(len(expected), bool)
     for start, stop in runs(~footage.moved).tolist():
-        frozen[start:stop] = stop - start >= second
+        # A camera that wakes makes up at once for all that it missed. An arm comes back into view bit by bit.
+        wakes = stop + 1 >= len(frozen) or footage.change[stop] > 2 * footage.change[stop + 1]
+        frozen[start:stop] = stop - start >= second and wakes
     unseen = float(expected[frozen].sum() / max(expected.sum(), 0.3 * usual_motion, 1e-9))
     blank = float(footage.blank.mean())
     if blank and blank >= 0.8 * unseen:

@@ -13,6 +13,7 @@ from lilymix.robots.checks.signals import spread
 _PROJECTED = 10
 _OUTLINE_POINTS = 8
 _ROUNDING = 1e-5
+_MOST_MISSES = 8  # a script's episodes all lie near each other, and a copy lies nearer still
 _NEARER_THAN_MOTION = 0.1  # so that episodes in which the robot hardly moves are not all copies
 # Consecutive values of noise differ by 1.4 of its deviations, and those of two takes' smooth difference by far less.
 _NOISY = 1.0
@@ -61,13 +62,28 @@ def _copies(episodes: Sequence[AuditedEpisode], scales: dict[str, np.ndarray], m
         undecided[position] = False
         tree, scale = near[position]
         original = episodes[position]
-        nearest = tree.query_ball_point(tree.data[position], 2 * most, return_sorted=True)
-        for other in (other for other in nearest if undecided[other]):
-            if (distance := _distance(original, episodes[other], scale)) <= most:
+        misses = 0
+        for other in _nearest(tree, position, 2 * most):
+            if undecided[other] and (distance := _distance(original, episodes[other], scale)) <= most:
                 undecided[other] = False
                 how = f"but for noise of {distance:.2%} of a standard deviation" if distance > _ROUNDING else "exactly"
                 reason = f"It repeats episode {original.index} of {original.domain}, {how}."
                 yield Finding([episodes[other]], reason, distance)
+            elif (misses := misses + 1) > _MOST_MISSES:
+                break
+
+
+def _nearest(tree: KDTree, position: int, radius: float) -> Iterator[int]:
+    """The others within `radius`, the nearest first."""
+    seen = {position}
+    count = 2 * _MOST_MISSES
+    while True:
+        found = tree.query(tree.data[position], count, distance_upper_bound=radius)[1].tolist()
+        yield from (other for other in found if other not in seen and other < tree.n)
+        if found[-1] == tree.n:
+            return
+        seen.update(found)
+        count *= 4
 
 
 def _distance(original: AuditedEpisode, other: AuditedEpisode, scale: np.ndarray) -> float:

@@ -31,55 +31,80 @@ def _ranges(peers: Peers) -> tuple[_Ranges, _Ranges]:
 
 
 def find_dead_sensors(peers: Peers, least_share: float) -> Iterator[Finding]:
-    """A reading that keeps one exact value, for `least_share` of the episode, while the robot is told to move."""
+    """A reading that keeps one exact value, for `least_share` of the episode, while the robot is told to move. Or a
+    command that keeps one while the robot moves."""
     response = response_of(peers)
-    for position, (state, commands) in enumerate(zip(peers.states, response.commands, strict=True)):
-        start, stop = longest_run(np.count_nonzero(np.diff(state[:, peers.pose], axis=0), axis=1) == 0)
-        long = stop - start >= max(least_share * len(state), peers.layout.steps(1))
-        # The ends are left out, where the commands lead the motion.
-        margin = (stop - start) // 5
-        if long and commands[start + margin : stop - margin].std(0).max() > 0.5:
-            reason = f"The state does not change for {stop - start:,} steps, while the actions go on."
-            shown_by = "state", int(response.states[0])
-            yield peers.finding(position, reason, (start, stop), value=(stop - start) / len(state), shown_by=shown_by)
-    if response.by_targets:
-        yield from _dead_joints(peers, response.dimensions, response.states, least_share)
+    # Only where the two go together in other episodes. A joint that is hardly used gives way under load.
+    reach = np.quantile(peers.once(_ranges)[1].ranges[:, response.states], 0.9, axis=0)
+    columns = np.flatnonzero(_goes_together(peers, 0.6) & (reach > 0.2 * np.median(reach)))
+    for position in np.flatnonzero(peers.lengths >= max(10, peers.layout.steps(1))).tolist():
+        yield from _dead_state(peers, position, least_share)
+        if response.by_targets:
+            yield from _dead_targets(peers, position, columns, reach[columns])
+            yield from _dead_joints(peers, position, columns, reach[columns], least_share)
+        else:
+            yield from _dead_commands(peers, position)
 
 
-def _dead_joints(peers: Peers, actions: np.ndarray, states: np.ndarray, least_share: float) -> Iterator[Finding]:
+def _dead_state(peers: Peers, position: int, least_share: float) -> Iterator[Finding]:
+    response, steps = response_of(peers), int(peers.lengths[position])
+    start, stop = longest_run(peers.speeds[position][:-1] == 0)
+    margin = (stop - start) // 5  # at its ends, the commands lead the motion
+    is_long = stop - start >= max(least_share * steps, peers.layout.steps(1))
+    if is_long and response.commands[position][start + margin : stop - margin].std(0).max() > 0.5:
+        reason = f"The state does not change for {stop - start:,} steps, while the actions go on."
+        shown_by = "state", int(response.states[0])
+        yield peers.finding(position, reason, (start, stop), value=(stop - start) / steps, shown_by=shown_by)
+
+
+def _dead_commands(peers: Peers, position: int) -> Iterator[Finding]:
+    """One dimension that is not zero may be an unnamed gripper. More might be what moves the robot."""
+    response = response_of(peers)
+    commanded = np.count_nonzero(peers.raw_actions[position], axis=0) > 0
+    if commanded[response.dimensions].any() or (commanded & ~peers.grippers).sum() > 1:
+        return
+    if (motion := response.implied[position].std(0)).max() > 0.5:
+        shown_by = "action", int(response.dimensions[motion.argmax()])
+        yield peers.finding(position, "The actions that move the robot are all zero, and it moves.", shown_by=shown_by)
+
+
+def _dead_targets(peers: Peers, position: int, columns: np.ndarray, reach: np.ndarray) -> Iterator[Finding]:
+    response = response_of(peers)
+    constant = peers.once(_ranges)[0].ranges[position, response.dimensions[columns]] == 0
+    for column, usual in zip(columns[constant], reach[constant], strict=True):
+        dimension = int(response.dimensions[column])
+        target = peers.actions[position][0, dimension]
+        distance = abs(peers.states[position][:, response.states[column]] - target)
+        if (strayed := (distance - np.minimum.accumulate(distance)).max()) > 0.25 * usual:  # it may be on its way there
+            name = peers.layout.action_names[dimension]
+            reason = f"The target {name} stays at {target:.4g}, while its state moves away by {strayed:.3g}."
+            yield peers.finding(position, reason, value=1, shown_by=("action", dimension))
+            return
+
+
+def _dead_joints(
+    peers: Peers, position: int, columns: np.ndarray, reach: np.ndarray, least_share: float
+) -> Iterator[Finding]:
     """A joint that is blocked, or at its limit, still gives way to one side."""
-    action_ranges, state_ranges = peers.once(_ranges)
-    # Where the joint works, it covers this range. Hardly used joints give way by as much under load.
-    reach = np.quantile(state_ranges.ranges[:, states], 0.9, axis=0)
-    used = reach > 0.2 * np.median(reach)
-    names = peers.layout
-    for position, (action, state) in enumerate(zip(peers.actions, peers.states, strict=True)):
-        target_range, state_range = action_ranges.ranges[position, actions], state_ranges.ranges[position, states]
-        if len(state) < max(10, peers.layout.steps(1)):
-            continue
-        distance = abs(state[:, states] - action[0, actions])
-        strays = (distance - np.minimum.accumulate(distance)).max(0) > 0.4 * reach  # it may be on its way there
-        for column in np.flatnonzero(used & (target_range == 0) & strays)[:1].tolist():
+    response = response_of(peers)
+    targets = peers.actions[position][:, response.dimensions[columns]]
+    joints = peers.states[position][:, response.states[columns]]
+    unchanged = joints[1:] == joints[:-1]
+    gaps = (targets - joints)[1:] * unchanged
+    both_sides = np.minimum(gaps.max(0), -gaps.min(0)) > 0.1 * reach
+    suspects = (np.ptp(targets, axis=0) > 0.4 * reach) & (both_sides | unchanged.all(0))
+    for number in np.flatnonzero(suspects & (unchanged.mean(0) >= least_share)).tolist():
+        start, stop = longest_run(unchanged[:, number])
+        gap = np.sort(gaps[start:stop, number])
+        share = len(gap) / len(unchanged)
+        lasts = min(gap[len(gap) * 4 // 5], -gap[len(gap) // 5]) > 0.1 * reach[number]
+        if share == 1 or (lasts and share >= least_share):
+            dimension = int(response.states[columns[number]])
             reason = (
-                f"The target {names.action_names[actions[column]]} stays at {action[0, actions[column]]:.4g}, while "
-                f"its state moves by {state_range[column]:.3g}."
+                f"The state {peers.layout.state_names[dimension]} stays at {joints[start, number]:.4g} for "
+                f"{len(gap):,} steps, while its target moves by {np.ptp(gap):.3g}."
             )
-            yield peers.finding(position, reason, value=1, shown_by=("action", int(actions[column])))
-        unchanged = np.diff(state[:, states], axis=0) == 0
-        suspects = used & (target_range > 0.4 * reach) & (unchanged.sum(0) >= max(1, least_share * len(state)))
-        for column in np.flatnonzero(suspects).tolist():
-            start, stop = longest_run(unchanged[:, column])
-            gap = action[start:stop, actions[column]] - state[start, states[column]]
-            both_sides = min(np.quantile(gap, 0.8), -np.quantile(gap, 0.2)) > 0.1 * reach[column]
-            if state_range[column] == 0 or (both_sides and stop - start >= least_share * len(state)):
-                reason = (
-                    f"The state {names.state_names[states[column]]} stays at {state[start, states[column]]:.4g} for "
-                    f"{stop - start:,} steps, while its target moves by {np.ptp(gap):.3g}."
-                )
-                share = (stop - start) / len(state)
-                yield peers.finding(
-                    position, reason, (start, stop), value=share, shown_by=("state", int(states[column]))
-                )
+            yield peers.finding(position, reason, (start, stop), value=share, shown_by=("state", dimension))
 
 
 def find_stuck(peers: Peers, prevalence: float) -> Iterator[Finding]:
@@ -114,7 +139,7 @@ def find_stuck(peers: Peers, prevalence: float) -> Iterator[Finding]:
             yield peers.finding(position, reason, shown_by=(part, first))
 
 
-def _opposed(peers: Peers) -> np.ndarray:
+def _fits(peers: Peers) -> np.ndarray:
     """(N, D) the correlation of each command with its motion, or 0 where either is slight."""
     response = response_of(peers)
     lag = round(peers.once(measure_timing).usual_lag)
@@ -125,6 +150,12 @@ def _opposed(peers: Peers) -> np.ndarray:
     return fits * (peers.once(measure_timing).shifts == 0)[:, None]
 
 
+def _goes_together(peers: Peers, least_fit: float) -> np.ndarray:
+    """(D,) whether a command and its motion correlate that well in a third of the episodes that use it."""
+    fits = peers.once(_fits)
+    return 3 * (fits > least_fit).sum(0) >= np.maximum(1, np.count_nonzero(fits, axis=0))
+
+
 def find_opposed(peers: Peers, threshold: float) -> Iterator[Finding]:
     """A target that moves one way while its state moves the other."""
     if response_of(peers).by_targets:
@@ -132,9 +163,8 @@ def find_opposed(peers: Peers, threshold: float) -> Iterator[Finding]:
 
 
 def _against_motion(peers: Peers, threshold: float) -> Iterator[Finding]:
-    fits = peers.once(_opposed)
-    if not response_of(peers).by_targets:  # a loose relation reverses by chance
-        fits = fits * (np.quantile(abs(fits), 0.3, axis=0) > 0.7)
+    # A loose relation reverses by chance.
+    fits = peers.once(_fits) * _goes_together(peers, 0.6 if response_of(peers).by_targets else 0.85)
     for position in np.flatnonzero(fits.min(1) < threshold).tolist():
         dimension = int(response_of(peers).dimensions[fits[position].argmin()])
         yield _flipped(peers, position, dimension, "the motion of the state", fits[position].min())

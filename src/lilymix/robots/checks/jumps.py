@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy.ndimage import median_filter
+from scipy.spatial.distance import cdist
 
 from lilymix.robots.checks.finding import Finding
 from lilymix.robots.checks.peers import Peers
@@ -47,28 +48,27 @@ def find_jumps(peers: Peers, ratio: float) -> Iterator[Finding]:
 
 
 def find_resets(peers: Peers, ratio: float) -> Iterator[Finding]:
-    """In one step the robot is back where episodes begin, `ratio` times as fast as it moves before and after."""
-    scale = peers.state_scale[peers.pose]
-    starts = np.array([state[0, peers.pose] for state in peers.states]) / scale
-    starts = starts[:: 1 + len(starts) // 200]
+    """The arm leaps, `ratio` times as fast as it moves before and after, to where episodes begin or from where they
+    end. A leap between two other places is a piece of one take that is missing."""
+    scale = peers.state_scale[peers.moving]
+    sample = peers.states[:: 1 + len(peers) // 200]
+    starts, ends = (np.array([state[at, peers.moving] for state in sample]) / scale for at in (0, -1))
     second = max(3, peers.layout.steps(1))
-    usual_top = np.median([speed.max() for speed in peers.speeds])
-    for position, speed in enumerate(peers.speeds):
-        places = peers.states[position][:, peers.pose] / scale
-        for step in (second + np.flatnonzero(speed[second:-second] > max(1.5, 2 * usual_top))).tolist():
+    speeds = [np.linalg.norm(velocity[:, peers.arm], axis=1) for velocity in peers.velocities]
+    least = max(0.8, 2 * np.median([speed.max() for speed in speeds]))
+    for position, speed in enumerate(speeds):
+        for step in (second + np.flatnonzero(speed[second:-second] > least)).tolist():
+            first, before, after = peers.states[position][[0, step, step + 1]][:, peers.moving] / scale
             around = np.delete(speed[step - second : step + second], second).max()
-            before, after = (
-                np.linalg.norm(np.vstack([starts, places[0]]) - places[at], axis=1) for at in (step, step + 1)
-            )
-            if (
-                speed[step] > ratio * around
-                and np.median(after) < 0.75 * np.median(before)
-                and after.min() < 0.4 * speed[step]
-            ):
+            if speed[step] <= ratio * around or (abs(after - before) > 0.25).sum() < 2:  # one may be a gripper
+                continue
+            to_start = cdist([before, after], np.vstack([starts, first])).min(1)
+            to_end = cdist([before, after], ends).min(1)
+            if to_start[1] < 0.4 * to_start[0] or to_end[0] < 0.4 * to_end[1]:
                 recorded = peers.recorded_step(position, step + 1)
-                reason = f"At step {recorded:,} the robot is back at its start in one step, as if a new take began."
-                shown_by = "state", int(peers.pose[abs(peers.velocities[position][step]).argmax()])
+                reason = f"At step {recorded:,} the scene is put back in one step, as if a new take began."
                 value = float(speed[step] / max(around, 1e-6))
+                shown_by = "state", int(peers.moving[abs(after - before).argmax()])
                 yield peers.finding(position, reason, (step, step + 2), value=value, shown_by=shown_by)
                 break
 

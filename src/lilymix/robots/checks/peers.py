@@ -123,10 +123,7 @@ class Peers:
     @cached_property
     def grippers(self) -> np.ndarray:
         """(A,) true for an action that is named as a gripper's, or that takes two values."""
-        sample = pooled(self.raw_actions, 20_000)
-        low, high = sample.min(0), sample.max(0)
-        switches = (low < high) & (np.minimum(sample - low, high - sample) <= 1e-4 * (high - low)).all(0)
-        return switches | [bool(_HAND.search(name)) for name in self.layout.action_names]
+        return _grippers(self.raw_actions, self.layout.action_names)
 
     @cached_property
     def moving(self) -> np.ndarray:
@@ -144,6 +141,11 @@ class Peers:
         return next((choice for choice in choices if len(choice)), self.moving)[:_MOST_DIMENSIONS]
 
     @cached_property
+    def arm(self) -> np.ndarray:
+        """(pose,) false for the grippers among `pose`."""
+        return ~_grippers(self.raw_states, self.layout.state_names)[self.pose]
+
+    @cached_property
     def velocities(self) -> list[np.ndarray]:
         """(T, pose) the change to the next step, in deviations of the state; 0 at the last."""
         scale = self.state_scale[self.pose].astype(np.float32)
@@ -157,6 +159,13 @@ class Peers:
     def usual_speed(self) -> float:
         """Of a robot that is under way."""
         return float(np.quantile(np.concatenate(self.speeds), 0.75))
+
+
+def _grippers(episodes: Sequence[np.ndarray], names: Sequence[str]) -> np.ndarray:
+    sample = np.nan_to_num(pooled(episodes, 20_000), posinf=0, neginf=0)
+    low, high = sample.min(0), sample.max(0)
+    switches = (low < high) & (np.minimum(sample - low, high - sample) <= 1e-4 * (high - low)).all(0)
+    return switches | np.array([bool(_HAND.search(name)) for name in names], bool)
 
 
 def _scale(rotations: Rotations) -> np.ndarray:

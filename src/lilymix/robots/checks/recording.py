@@ -43,7 +43,7 @@ def find_non_finite(peers: Peers, _: float) -> Iterator[Finding]:
 def find_wild_values(peers: Peers, ratio: float) -> Iterator[Finding]:
     """A value `ratio` times any usual one, as a driver writes on an error. It would swamp the statistics."""
     pose = np.flatnonzero([is_robot_pose(name) for name in peers.layout.state_names])
-    actions = np.arange(len(peers.layout.action_names))
+    actions = np.flatnonzero(~peers.grippers)
     for part, episodes, dimensions in ("action", peers.raw_actions, actions), ("state", peers.raw_states, pose):
         sizes = [np.nan_to_num(abs(values[:, dimensions]).max(1, initial=0), posinf=0) for values in episodes]
         levels, largest = np.array([np.sort(size)[[(len(size) - 1) * 9 // 10, -1]] for size in sizes]).T

@@ -46,22 +46,32 @@ def _of_targets(peers: Peers, actions: np.ndarray, states: np.ndarray) -> Respon
     """Both are smoothed, since the steps of a slow arm are no larger than its sensors' noise."""
     window = peers.layout.steps(_SMOOTHED_SECONDS)
 
-    def motion(values: np.ndarray) -> np.ndarray:
-        return uniform_filter1d(changes(values), window, axis=0)
+    # Where frames are missing, target and state leap at one step, which would outweigh their true lag. So such a
+    # step repeats the one before it.
+    usual_top = np.median([speed.max() for speed in peers.speeds])
+    steady = [np.maximum.accumulate(np.arange(len(speed)) * ~_leaps(speed, usual_top)) for speed in peers.speeds]
 
-    implied = [motion(state[:, states]) for state in peers.states]
+    def motions(episodes: list[np.ndarray], dimensions: np.ndarray) -> list[np.ndarray]:
+        pairs = zip(episodes, steady, strict=True)
+        return [uniform_filter1d(changes(values[:, dimensions])[steps], window, axis=0) for values, steps in pairs]
+
+    implied = motions(peers.states, states)
     # An arm that is used in few episodes has its scale from those.
     scale = np.quantile([values.std(0) for values in implied], 0.9, axis=0)
     # A joint that hardly moves shows mostly how it gives way, and must not count like the others.
     reach = np.quantile([np.ptp(state[:, states], axis=0) for state in peers.states], 0.9, axis=0)
     scale = np.maximum(scale * np.maximum(1, 0.2 * np.median(reach) / reach.clip(1e-12)), 1e-12).astype(np.float32)
-    commands = [(motion(action[:, actions]) / scale).clip(-8, 8) for action in peers.actions]
+    commands = [(values / scale).clip(-8, 8) for values in motions(peers.actions, actions)]
     # q and -q are one rotation, so a target and its state may have been given opposite signs.
     for block in peers.action_rotations.blocks:
         columns = (actions >= block.start) & (actions < block.stop)
         for command, action, state in zip(commands, peers.actions, peers.states, strict=True):
             command[:, columns] *= -1 if (action[:, actions[columns]] * state[:, states[columns]]).sum() < 0 else 1
     return Response(actions, states, commands, [(values / scale).clip(-8, 8) for values in implied], by_targets=True)
+
+
+def _leaps(speed: np.ndarray, usual_top: float) -> np.ndarray:
+    return speed > 2 * np.maximum(usual_top, np.maximum(np.roll(speed, 1), np.roll(speed, -1)))
 
 
 def _of_inverse_model(peers: Peers) -> Response | None:

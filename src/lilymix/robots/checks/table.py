@@ -72,7 +72,7 @@ _TABLE = [
     ),
     Check(
         "reset",
-        "The robot is back at its start in one step, so it holds several takes.",
+        "The scene is put back in one step, so it holds several takes.",
         jumps.find_resets,
         "drop",
         threshold=4,

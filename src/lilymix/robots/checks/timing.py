@@ -17,8 +17,8 @@ _FEWEST_STEPS = 20
 _FEWEST_COMPARED = 10
 # A motion cannot come this many steps before its command. Some recorders do log the action a step after the state.
 _IMPOSSIBLE_LAG = -1.9
-# Another controller may answer this much later than its peers.
-_OTHER_CONTROLLER_SECONDS = 0.3
+# Another arm, load or controller may answer this much sooner or later than its peers.
+_OTHER_CONTROLLER_SECONDS = (0.08, 0.3)
 _MINORITY = 0.37
 _ACTIVE = 0.25  # of the usual deviation
 
@@ -60,8 +60,10 @@ def measure_timing(peers: Peers) -> Timing:
 def _is_wrong(peers: Peers, timing: Timing, least_steps: float) -> np.ndarray:
     """(N,) shifted in a way that no controller explains. Between two possible lags, only a small group can be wrong."""
     impossible = (timing.shifts >= least_steps) & (timing.usual_lag - timing.shifts <= _IMPOSSIBLE_LAG)
-    least_early = max(least_steps, peers.layout.steps(_OTHER_CONTROLLER_SECONDS))
-    unlike = ((timing.shifts >= least_steps) | (-timing.shifts >= least_early)) & ~impossible
+    least_late, least_early = (
+        max(least_steps + 1, peers.layout.steps(seconds)) for seconds in _OTHER_CONTROLLER_SECONDS
+    )
+    unlike = ((timing.shifts >= least_late) | (-timing.shifts >= least_early)) & ~impossible
     return impossible | (unlike & (len(peers) >= _FEWEST_COMPARED) & (unlike.mean() <= _MINORITY))
 
 
@@ -98,11 +100,12 @@ def find_unrelated(peers: Peers, threshold: float) -> Iterator[Finding]:
     if timing.good_fit < 0.6:
         return
     fits = np.array([curve.fit for curve in timing.curves])
+    lag = round(timing.usual_lag)
     for position in np.flatnonzero(timing.active & (fits < threshold * timing.good_fit)).tolist():
-        commands, implied = aligned(response.commands[position], response.implied[position], round(timing.usual_lag))
+        commands, implied = aligned(response.commands[position], response.implied[position], lag)
         fit = max(fits[position], _coarse_fit(commands, implied))
         if not response.by_targets:
-            fit = max(fit, _fit_of_its_own(*aligned(response.commands[position], peers.velocities[position], 0)))
+            fit = max(fit, _fit_of_its_own(*aligned(response.commands[position], peers.velocities[position], lag)))
         if fit < threshold * timing.good_fit:
             reason = (
                 f"Its actions do not match its motion: their correlation is {fit:.2f}, where {timing.good_fit:.2f} "

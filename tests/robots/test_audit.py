@@ -65,6 +65,11 @@ def test_a_built_dataset_and_its_loaded_rows_give_the_verdicts_of_their_source(s
     assert [replace(row, source_file="") for row in rows] == loaded
 
 
+def test_a_sample_of_a_source_is_called_one(source, cli, tmp_path):
+    result = cli("robots", "audit", source, "--output_dir", tmp_path, "--max_episodes", 5, "--no_images")
+    assert "Only a sample was audited: 5 of 14" in result.out and len(read_rows(tmp_path)) == 5
+
+
 def test_a_team_can_be_stricter_or_leave_a_check_out(source, cli, tmp_path):
     cli("robots", "audit", source, "--output_dir", tmp_path, "--drop", "cut_short", "--skip", "wait,pause")
     rows = read_rows(tmp_path)

@@ -8,7 +8,7 @@ from lilymix.robots.audit import EPISODES_FILE, REPORT_FILE, audit_robots
 from lilymix.robots.checks.check import Check
 from lilymix.robots.checks.table import CHECKS, choose_checks
 from lilymix.robots.dataset import is_built
-from lilymix.robots.settings import RobotsSettings
+from lilymix.robots.settings import ReadingSettings, RobotsSettings
 from lilymix_cli.parsing import CommandParser, command_line, say
 
 
@@ -25,14 +25,16 @@ def chosen_checks(args: argparse.Namespace) -> dict[str, Check]:
 
 
 def main(argv: list[str]) -> None:
-    parser = CommandParser("robots audit", RobotsSettings)
+    parser = CommandParser("robots audit", ReadingSettings)
     parser.add_argument(
         "sources", nargs="+", metavar="[NAME=]SOURCE", help="A built dataset, or anything that `robots build` takes."
     )
     parser.add_argument("--output_dir", default="audit", help="The folder for episodes.csv and report.html.")
     parser.add_argument("--episodes", metavar="FILE", help="An earlier episodes.csv, whose decisions are carried over.")
+    parser.add_argument("--max_episodes", type=int, help="Audit only a random sample of each raw source.")
     add_check_flags(parser)
-    settings, args = parser.parse(argv)
+    reading, args = parser.parse(argv)
+    settings = RobotsSettings(**vars(reading), max_episodes=args.max_episodes)
     result = audit_robots(args.sources, args.output_dir, settings, chosen_checks(args), args.episodes)
     for line in result.describe():
         say(line)

@@ -34,6 +34,7 @@ EFFECTS = {
     "shuffled": ("drop", "unrelated", shuffled),
     "lost value": ("drop", "not_finite", lambda a, s, *_: (np.where(at_step(7, a), np.nan, a), s)),
     "error code": ("drop", "wild_value", lambda a, s, *_: (a, np.where(at_step(7, s), 65535, s))),
+    "wild action": ("drop", "wild_value", lambda a, s, *_: (a + 1e6 * at_step(7, a), s)),
     "zero actions": ("drop", "zeroed", lambda a, s, *_: (0 * a, s)),
     "zero states": ("drop", "zeroed", lambda a, s, *_: (a, 0 * s)),
     "two takes": ("drop", "reset", two_takes),

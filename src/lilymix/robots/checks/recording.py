@@ -9,6 +9,7 @@ import numpy as np
 from lilymix.robots.checks.episodes import AuditedEpisode, group_by
 from lilymix.robots.checks.finding import Finding
 from lilymix.robots.checks.peers import Peers, is_robot_pose
+from lilymix.robots.checks.signals import pooled
 
 
 def find_failures(peers: Peers, _: float) -> Iterator[Finding]:
@@ -43,7 +44,8 @@ def find_non_finite(peers: Peers, _: float) -> Iterator[Finding]:
 def find_wild_values(peers: Peers, ratio: float) -> Iterator[Finding]:
     """A value `ratio` times any usual one, as a driver writes on an error. It would swamp the statistics."""
     pose = np.flatnonzero([is_robot_pose(name) for name in peers.layout.state_names])
-    actions = np.flatnonzero(~peers.grippers)
+    # A switch may be 0 or 255 beside small motions, and seldom be used.
+    actions = np.flatnonzero([len(np.unique(column)) > 2 for column in pooled(peers.raw_actions, 20_000).T])
     for part, episodes, dimensions in ("action", peers.raw_actions, actions), ("state", peers.raw_states, pose):
         sizes = [np.nan_to_num(abs(values[:, dimensions]).max(1, initial=0), posinf=0) for values in episodes]
         levels, largest = np.array([np.sort(size)[[(len(size) - 1) * 9 // 10, -1]] for size in sizes]).T

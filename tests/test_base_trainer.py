@@ -138,6 +138,8 @@ def test_any_model_is_pushed_with_its_weights_and_its_folder_pushes_the_same(hub
     assert {"weights.json", "generation_config.json"} < files.keys()
     (tmp_path / "proxy" / "notes.txt").write_text("mine")
     assert set(push_folder(tmp_path / "proxy", f"{USER}/again").files) == files.keys()
+    MixtureTrainer(trainer.model, trainer.args, texts()).push_to_hub()
+    assert published(hub, "proxy", tmp_path).keys() == files.keys() - {"weights.json"}
 
 
 class Regression(torch.nn.Module):

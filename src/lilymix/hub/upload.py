@@ -25,7 +25,7 @@ from lilymix.hub.cards import (
 )
 from lilymix.hub.output import CARD
 from lilymix.hub.refusals import upload_refusal
-from lilymix.textfiles import read_text
+from lilymix.textfiles import read_json, read_text
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,10 @@ def upload(
         if card:
             operations.append(CommitOperationAdd(CARD, card.encode()))
         if old := artefact.supersedes:
-            operations += map(CommitOperationDelete, sorted(filter(old.fullmatch, remote.difference(artefact.files))))
+            earlier = set(filter(old.fullmatch, remote))
+            if RECORD_FILE in earlier:  # an earlier run's weights.json, for one, is not this model's
+                earlier.update(read_json(api.hf_hub_download(filename=RECORD_FILE, **target)).get("files", ()))
+            operations += map(CommitOperationDelete, sorted((earlier & remote).difference(artefact.files)))
         message = commit_message or f"Upload {artefact.kind} with lilymix"
         commit = api.create_commit(operations=operations, commit_message=message, **target)
         if artefact.tag and revision is None:

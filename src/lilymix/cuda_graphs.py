@@ -1,7 +1,7 @@
 """Record a model's training passes as CUDA graphs, one pair for each shape of batch, and replay them.
 
 Our models' steps are thousands of small kernels, which Python launches more slowly than a GPU runs them.
-`torch.compile`'s own graphs need the whole model compiled, which takes minutes. `make_graphed_callables` keeps a
+The graphs of `torch.compile` need the whole model compiled, which takes minutes. `make_graphed_callables` keeps a
 copy of all gradients for each shape, and must run before the model is wrapped for several GPUs.
 """
 
@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lilymix.errors import LilymixError
+from lilymix.errors import LilymixError, first_line
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ def with_tensors(value: Any, tensors: Sequence[Tensor]) -> Any:
 
 
 class Recorder:
-    """Records graphs that share one pool of memory. One of them may run between a forward pass and its backward."""
+    """Records graphs that share one pool of memory. So none may run between a forward pass and its backward."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -75,25 +75,31 @@ class Recorder:
 
     def record(self, work: Callable[[], None]) -> Callable[[], None]:
         graph = torch.cuda.CUDAGraph()
-        # Other threads go on pinning batches and watching collectives.
-        with torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local"):
-            work()
+        try:
+            # Other threads go on pinning batches and watching collectives.
+            with torch.cuda.graph(graph, self.pool, self.stream, capture_error_mode="thread_local"):
+                work()
+        except RuntimeError as error:
+            raise LilymixError(
+                f"The training step cannot be recorded as a CUDA graph ({first_line(error)}). Give --cuda_graphs false."
+            ) from error
         return graph.replay
 
 
 class _Passes:
     """The forward and backward pass for one shape. They read and write only buffers, whose addresses stay fixed."""
 
+    replay_forward: Callable[[], None]
+    replay_backward: Callable[[], None]
+
     def __init__(self, graphed: "GraphedForward", inputs: dict[str, Any]) -> None:
         self._graphed = graphed
         self.inputs = graphed.buffers_like("input", tensors_of(inputs))
         self._arguments = with_tensors(inputs, self.inputs)
         self.weights: list[nn.Parameter] = []
-        self.forward: Callable[[], None] = self._forward
-        self.backward: Callable[[], None] = self._backward
 
-    def _forward(self) -> None:
-        # Fresh leaves on the same memory: a weight's own node in the graph belongs to the default stream and to DDP.
+    def forward(self) -> None:
+        # Fresh leaves on the same memory, as the weights' autograd nodes belong to the default stream and to DDP.
         named = self._graphed.weights
         self._leaves = {name: nn.Parameter(weight.detach(), weight.requires_grad) for name, weight in named.items()}
         result = self._graphed.run_eagerly(self._leaves, map_tensors(self._arguments, lambda tensor: tensor))
@@ -105,7 +111,7 @@ class _Passes:
         for buffer, tensor in zip(self.outputs, self._results, strict=True):
             buffer.copy_(tensor.detach())
 
-    def _backward(self) -> None:
+    def backward(self) -> None:
         results = [self._results[index] for index in self.differentiable]
         trained = {name: leaf for name, leaf in self._leaves.items() if leaf.requires_grad}
         self._results, self._leaves = [], {}
@@ -124,7 +130,7 @@ class _Passes:
 class _Replay(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, graphed: "GraphedForward", passes: _Passes, *weights: Tensor) -> tuple[Tensor, ...]:
-        passes.forward()
+        passes.replay_forward()
         graphed.replays += 1
         context.graphed, context.passes, context.replay = graphed, passes, graphed.replays
         outputs = tuple(buffer.clone() for buffer in passes.outputs)
@@ -135,11 +141,11 @@ class _Replay(torch.autograd.Function):
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         passes = context.passes
         if context.graphed.replays != context.replay:
-            raise LilymixError("With CUDA graphs a loss may call the model only once. Set cuda_graphs to false.")
+            raise LilymixError("With CUDA graphs a loss may call the model only once. Give --cuda_graphs false.")
         context.graphed.replays += 1
         for buffer, index in zip(passes.output_gradients, passes.differentiable, strict=True):
             buffer.copy_(gradients[index])
-        passes.backward()
+        passes.replay_backward()
         parts = passes.gradients.clone().split(passes.sizes)
         return None, None, *(part.view(weight.shape) for part, weight in zip(parts, passes.weights, strict=True))
 
@@ -204,11 +210,11 @@ class GraphedForward:
                 logger.info("A step keeps %.0f GiB, so it runs without CUDA graphs.", kept / 2**30)
                 self._buffers.clear()
                 return None
-        passes.forward = self._recorder.record(passes.forward)
+        passes.replay_forward = self._recorder.record(passes.forward)
         if passes.differentiable:
-            passes.backward = self._recorder.record(passes.backward)
+            passes.replay_backward = self._recorder.record(passes.backward)
         else:
-            passes.backward()
+            passes.backward()  # it only lets go of the results
         self.passes[key] = passes
         return passes
 
@@ -233,14 +239,14 @@ class GraphedForward:
     @contextmanager
     def _compiled_layers(self) -> Iterator[None]:
         with ExitStack() as stack:
-            if torch.is_grad_enabled():  # a pass without gradients is too short to repay a compilation of its own
+            if torch.is_grad_enabled():  # a pass without gradients is too short to repay a further compilation
                 for module, name, method in self._compiled:
                     stack.enter_context(replaced(module, name, method))
             yield
 
 
 def _compile(layer: Any) -> Callable[..., Tensor]:
-    compiled = torch.compile(getattr(layer, layer.compiled_method), fullgraph=True, dynamic=False)
+    compiled = torch.compile(getattr(layer, layer.compiled_method), dynamic=False)
     if not getattr(layer, "rows_vary", False):
         return compiled
 

@@ -40,6 +40,7 @@ class GPUTrainer(Trainer):
     def _replay_steps(self, recorder: Recorder, training: ExitStack) -> None:
         self.graphed = GraphedForward(self.model, recorder, self._compiles_layers())
         training.callback(setattr, self, "graphed", None)
+        training.callback(self.graphed.passes.clear)  # left to the garbage collector, it could spoil a later recording
         training.enter_context(replaced(self.model, "forward", self.graphed))
         # The filter makes the host wait for each step's loss, and only hides from the log that a run has diverged.
         training.callback(setattr, self.args, "logging_nan_inf_filter", self.args.logging_nan_inf_filter)
@@ -47,7 +48,7 @@ class GPUTrainer(Trainer):
 
     def _recorder(self) -> Recorder | None:
         args = self.args
-        # These wrap or rerun the model's layers in ways of their own, or need kernels that wait for the host.
+        # These wrap or rerun the model's layers in their way, or need kernels that wait for the host.
         conflicts = (
             args.torch_compile,
             any(getattr(module, "gradient_checkpointing", False) for module in self.model.modules()),

@@ -19,6 +19,7 @@ from lilymix.vln.matterport.annotations import load_split
 from tests.support.frames import write_tours
 from tests.support.lily import save_tiny_lily
 from tests.support.navigation import task_flags, write_graph, write_json
+from tests.support.processes import free_port
 from tests.support.random_models import save_detector
 from tests.support.steps import HEADS
 from tests.support.tours import save_tiny_action_model
@@ -52,8 +53,12 @@ def cosine(first, second):
     return ((first * second).sum(-1) / np.linalg.norm(first, axis=-1) / np.linalg.norm(second, axis=-1)).min()
 
 
+def weights_of(folder):
+    return np.concatenate([np.ravel(array) for _, array in sorted(load_file(folder / "model.safetensors").items())])
+
+
 def assert_trained_alike(*folders):
-    ours, theirs = (np.concatenate([*map(np.ravel, load_file(f / "model.safetensors").values())]) for f in folders)
+    ours, theirs = map(weights_of, folders)
     assert np.isfinite(ours).all() and cosine(ours, theirs) > 0.99
     ours, theirs = (json.loads((folder / "lilymix.json").read_text())["results"] for folder in folders)
     for name in (name for name in theirs if name.endswith(" loss") or "nats" in name):
@@ -82,6 +87,20 @@ def test_vln_pretrain(both, tmp_path, flags):
     tours = [write_tours(tmp_path / f"tours{seed}", seed=seed) for seed in range(2)]
     start = ["--init_from", save_tiny_lily(tmp_path / "lily", **HEADS), "--eval_samples", 8]
     assert_trained_alike(*both("vln", "pretrain", "--dataset", *tours, *start, *STEPS, *flags, trains=True))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
+def test_launched_graphs_train_as_plain_steps_on_one_gpu_do(python, tmp_path):
+    """On two GPUs if there are two. One alone is wrapped for distributed training all the same."""
+    count = min(torch.cuda.device_count(), 2)
+    start = save_tiny_lily(tmp_path / "lily", **HEADS)
+    words = ["-m", "lilymix", "vln", "pretrain", "--dataset", write_tours(tmp_path / "tours"), "--init_from", start]
+    words += [*STEPS, "--eval_samples", 8, "--per_device_train_batch_size"]
+    launch = ["-m", "torch.distributed.run", "--nproc_per_node", count, "--master_addr", "127.0.0.1"]
+    python(*launch, "--master_port", free_port(), *words, 4 // count, "--output_dir", tmp_path / "launched")
+    python(*words, 4, "--cuda_graphs", "false", "--output_dir", tmp_path / "plain")
+    before, launched, plain = (weights_of(tmp_path / name) for name in ("lily", "launched", "plain"))
+    assert cosine(launched - before, plain - before) > 0.9
 
 
 def finetuning(task, name="r2r"):

@@ -1,6 +1,6 @@
 """How many planted faults `robots audit` notices in human demonstrations, and what it does to the untouched episodes.
 
-python -m benchmarks.audit_faults [--datasets cr5 pusht g1] [--seeds 5]
+python -m benchmarks.audit_faults [--datasets cr5 pusht g1 so101] [--seeds 5]
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Three sets of demonstrations by people, as episodes that a benchmark can alter and build again."""
+"""Sets of demonstrations by people, as episodes that a benchmark can alter and build again."""
 
 import functools
 import json
@@ -23,10 +23,11 @@ OUTPUT = Path(__file__).parent / "output"
 SOURCES = {
     "cr5": "robots/lerobot_v21_cr5",
     "g1": "robots/lerobot_v21_g1",
+    "so101": "so101_bimanual",
     "pusht": "pusht/human.hdf5",
     "other_goal": "pusht/other_goal.hdf5",
 }
-DATASETS = ("cr5", "pusht", "g1")
+DATASETS = ("cr5", "pusht", "g1", "so101")
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ def load(name: str, output: Path = OUTPUT) -> HumanData:
     elif name == "g1":
         hands = [dimension for dimension, text in enumerate(domain.action_names) if "Hand" in text]
         robot = Robot(episodes, absolute=True, gripper=hands, driven=list(range(hands[0])))
+    elif name == "so101":
+        robot = Robot(episodes, absolute=True, gripper=[5, 11], driven=list(range(5)))
     else:  # PushT has no gripper, so one of its two axes gets stuck or flipped
         robot = Robot(episodes, absolute=True, gripper=[1], driven=[0, 1], angles=[4] if name == "pusht" else [])
     return HumanData(domain, next(dataset.tables(name))["task"][0].as_py(), robot)

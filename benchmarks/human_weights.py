@@ -1,6 +1,6 @@
 """What `mix learn` gives the thirds of human demonstrations: untouched, and with a fault in the last third.
 
-python -m benchmarks.human_weights [--datasets cr5 pusht g1] [--cases untouched copies late junk noisier] [--seeds 3]
+python -m benchmarks.human_weights [--datasets cr5 pusht g1 so101] [--cases untouched late] [--seeds 3]
 """
 
 import argparse

@@ -45,14 +45,14 @@ def read_rows(folder):
 def test_the_command_audits_a_source_with_no_build_and_changes_nothing(source, cli, tmp_path):
     before = contents(source)
     result = cli("robots", "audit", source, "--output_dir", tmp_path)
-    assert "arm: drop 1 of 14 episodes (1 out of step); review 1 (1 cut short); skip 19 steps" in result.out
+    assert "arm: drop 1 of 14 episodes (1 out of step); review 1 (1 cut short); skip 20 steps" in result.out
     assert contents(source) == before
     rows = read_rows(tmp_path)
     assert ",".join(rows[0]).startswith("domain,episode_index,source_episode,keep,reasons,score,steps,digest,")
     assert [(rows[n]["verdict"], rows[n]["keep"], rows[n]["skip_first"]) for n in (CUT, LATE, WAITS)] == [
         ("review", "true", "0"),
         ("drop", "false", "0"),
-        ("keep", "true", "19"),
+        ("keep", "true", "20"),
     ]
     assert rows[CUT]["reasons"].startswith("Cut short: ") and not rows[WAITS]["reasons"]
     assert rows[LATE]["source_file"] == "data/chunk-000/episode_000004.parquet"
@@ -99,7 +99,7 @@ def test_an_edited_table_is_not_overwritten_and_can_be_carried_over(source, tmp_
     audit_robots(source, tmp_path / "first")
     file = tmp_path / "first/episodes.csv"
     file.write_text(
-        file.read_text().replace("false", "true").replace("arm,0,0,true", "arm,0,0,false").replace(",19,0,", ",5,0,")
+        file.read_text().replace("false", "true").replace("arm,0,0,true", "arm,0,0,false").replace(",20,0,", ",5,0,")
     )
     with pytest.raises(LilymixError, match="was changed after"):
         audit_robots(source, tmp_path / "first")

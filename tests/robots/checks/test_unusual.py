@@ -168,9 +168,18 @@ def test_other_units_are_one_finding_and_each_side_is_judged_by_itself(count):
     assert "as between degrees and radians" in result.findings[0].reason and not with_verdict(result, "drop")
 
 
-def test_actions_that_are_late_in_every_episode_are_one_finding():
+def test_actions_that_are_late_in_every_episode_are_one_finding_which_drops_only_targets():
+    everything = list(range(30))
     result = audit([(action[:-8], state[8:]) for action, state in ROBOT.episodes])
-    assert found(result, "latency") == [list(range(30))] and with_verdict(result, "keep") == list(range(30))
+    assert found(result, "out_of_step") == [everything] == [with_verdict(result, "drop")] and len(result.findings) == 1
+    result = audit([(np.diff(state, axis=0)[:-4], state[4:-1]) for _, state in ROBOT.episodes])
+    assert found(result, "latency") == [everything] == [with_verdict(result, "keep")]
+
+
+def test_a_slow_loop_shortens_a_slow_arms_lag_too_and_is_marked_as_fast():
+    episodes = slow_arm(30, time_constant=12)
+    result = audit(as_dicts([(action[::2], state[::2]) for action, state in episodes[:FEW]] + episodes[FEW:], fps=30))
+    assert found(result, "fast") == [list(range(FEW))] and not with_verdict(result, "drop")
 
 
 def test_a_task_may_do_without_a_camera():

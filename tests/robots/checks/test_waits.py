@@ -11,9 +11,9 @@ def test_waits_and_what_a_pause_has_beyond_a_second_are_skipped_and_not_held_aga
     episodes[0] = waiting(waiting(waiting(episodes[0], -1, 200), 50, 30), 0, 100)
     result = audit(episodes)
     row = result.episodes.rows[0]
-    assert (row.skip_first, row.skip_last, row.skip_pauses) == (99, 195, ((160, 180),))
-    assert row.kept_ranges("ends") == ((99, steps + 135),)
-    assert row.kept_ranges("pauses") == ((99, 160), (180, steps + 135))
+    assert (row.skip_first, row.skip_last, row.skip_pauses) == (100, 200, ((160, 180),))
+    assert row.kept_ranges("ends") == ((100, steps + 130),)
+    assert row.kept_ranges("pauses") == ((100, 160), (180, steps + 130))
     assert with_verdict(result, "keep") == list(range(30))
     assert not any(row.skipped_steps() for row in result.episodes.rows[1:])
 
@@ -29,7 +29,7 @@ def test_a_wait_is_found_through_noise_and_flicker(sensor):
     rng = np.random.default_rng(0)
     episodes = [waiting(episode, 0, 40) for episode in ROBOT.episodes]
     rows = audit([(action, sensor(state, rng)) for action, state in episodes]).episodes.rows
-    assert [row.skip_first for row in rows] == pytest.approx([39] * 30, abs=2)
+    assert [row.skip_first for row in rows] == pytest.approx([40] * 30, abs=2)
 
 
 @pytest.mark.parametrize("seen_by", ["camera", "state"])
@@ -44,8 +44,11 @@ def test_waiting_for_a_conveyor_is_not_skipped(seen_by):
     assert not any(row.skipped_steps() for row in audit(episodes).episodes.rows)
 
 
-def test_slow_and_steady_motion_is_no_pause():
-    assert not any(row.skipped_steps() for row in audit(pick_and_place(4, steps=1500)).episodes.rows)
+def test_slow_and_steady_motion_is_no_pause_and_is_kept_until_it_has_arrived():
+    episodes = pick_and_place(4, steps=1500)
+    for (_, state), row in zip(episodes, audit(episodes).episodes.rows, strict=True):
+        ((_, stop),) = row.kept_ranges()
+        assert abs(state[stop - 1] - state[-1]).max() < 0.005 * np.ptp(state)
 
 
 def test_a_shaky_motion_is_not_taken_for_noise_at_rest():

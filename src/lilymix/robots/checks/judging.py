@@ -116,9 +116,8 @@ class Judgment:
         if check.effect == "review":
             if len(finding.episodes) == len(peers) > 1:
                 check = replace(check, effect="note")
-            else:
-                # What is dropped needs no second look.
-                finding = replace(finding, episodes=[e for e in finding.episodes if self.verdict(e) != "drop"])
+            # What is dropped needs no second look.
+            finding = replace(finding, episodes=[e for e in finding.episodes if self.verdict(e) != "drop"])
         if finding.episodes:
             self.findings.append((check, finding))
         for episode in finding.episodes:

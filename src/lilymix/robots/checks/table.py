@@ -52,7 +52,7 @@ _TABLE = [
         "trim",
         threshold=2.5,
     ),
-    Check("wait", "Nothing moves at its start or its end.", waits.find_waits, "trim", threshold=0.4),
+    Check("wait", "Nothing moves at its start or its end.", waits.find_waits, "trim", threshold=0.5),
     Check("pause", "Nothing moves for over a second.", waits.find_pauses, "trim", threshold=1),
     Check("wrap", "An angle wraps round, or a quaternion changes sign.", recording.find_wraps, "note"),
     Check(

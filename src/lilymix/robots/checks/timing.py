@@ -20,6 +20,7 @@ _IMPOSSIBLE_LAG = -1.9
 # Another arm, load or controller may answer this much sooner or later than its peers.
 _OTHER_CONTROLLER_SECONDS = (0.08, 0.3)
 _MINORITY = 0.37
+_THROUGHOUT = 0.85
 _ACTIVE = 0.25  # of the usual deviation
 
 
@@ -34,6 +35,8 @@ class Timing:
     """Whether the episode has enough commands or motion to be judged."""
     shifts: np.ndarray
     """By how many steps the actions are late, or 0 where moving them would not mend the fit."""
+    sped_up: np.ndarray
+    """Whether the lag is shorter just as the motion is faster, as when a loop recorded too few steps."""
 
 
 def measure_timing(peers: Peers) -> Timing:
@@ -54,7 +57,10 @@ def measure_timing(peers: Peers) -> Timing:
         usual = float(np.median(lags[possible & (abs(lags - usual) <= max(1.5, 3 * noise))].tolist() or usual))
     recorded = np.array([curve.at(usual) for curve in curves])
     mended = clear & (fits > recorded + _LEAST_GAIN * (1 - recorded)) & (abs(usual - lags) > 4 * noise)
-    return Timing(curves, usual, good_fit, active, np.where(mended, usual - lags, 0))
+    speeds = np.array([np.sort(speed)[len(speed) * 9 // 10] for speed in peers.speeds])
+    faster = speeds / max(float(np.median(speeds)), 1e-9)
+    sped_up = (faster > 1.3) & (abs(lags - usual / faster.clip(1)) < 1 + 0.1 * abs(usual))
+    return Timing(curves, usual, good_fit, active, np.where(mended, usual - lags, 0), sped_up)
 
 
 def _is_wrong(peers: Peers, timing: Timing, least_steps: float) -> np.ndarray:
@@ -63,14 +69,17 @@ def _is_wrong(peers: Peers, timing: Timing, least_steps: float) -> np.ndarray:
     least_late, least_early = (
         max(least_steps + 1, peers.layout.steps(seconds)) for seconds in _OTHER_CONTROLLER_SECONDS
     )
-    unlike = ((timing.shifts >= least_late) | (-timing.shifts >= least_early)) & ~impossible
+    unlike = ((timing.shifts >= least_late) | (-timing.shifts >= least_early)) & ~impossible & ~timing.sped_up
     return impossible | (unlike & (len(peers) >= _FEWEST_COMPARED) & (unlike.mean() <= _MINORITY))
 
 
 def find_out_of_step(peers: Peers, least_steps: float) -> Iterator[Finding]:
     timing = peers.once(measure_timing)
-    if (wrong := _is_wrong(peers, timing, least_steps)).mean() < 0.85:
+    if (wrong := _is_wrong(peers, timing, least_steps)).mean() < _THROUGHOUT:
         yield from (_shifted(peers, position) for position in np.flatnonzero(wrong).tolist())
+    elif response_of(peers).by_targets:  # a recorder may filter a velocity, but a target in the past is no command
+        steps = float(np.median(timing.shifts[wrong]))
+        yield peers.group_finding(wrong, f"The targets are where the robot was {steps:.0f} steps before.", value=steps)
 
 
 def find_other_latency(peers: Peers, least_steps: float) -> Iterator[Finding]:
@@ -78,7 +87,7 @@ def find_other_latency(peers: Peers, least_steps: float) -> Iterator[Finding]:
     for members, word in (shifts >= least_steps, "later"), (shifts <= -least_steps, "earlier"):
         if members.any():
             steps = abs(float(np.median(shifts[members])))
-            throughout = members.mean() >= 0.85
+            throughout = members.mean() >= _THROUGHOUT
             than = "than the motion that they command" if throughout else "against the motion than the others'"
             reason = f"The actions come {steps:.0f} steps {word} {than}."
             yield peers.group_finding(members | throughout, reason, value=steps)

@@ -17,9 +17,8 @@ _STILL_IN_PAUSES = 0.002
 _FIDGET = 0.02
 _MOST_TOLERANCE = 0.04  # however noisy the dimension is
 _SETTLED_SECONDS = 0.3
-# What stays of a wait. A policy has to see how a motion starts from rest, and that it ends there.
-_KEPT_BEFORE_SECONDS = 0.1
-_KEPT_AFTER_SECONDS = 0.5
+# Enough to show that the robot has arrived. More teaches a policy to stop wherever it is nearly done.
+_KEPT_AFTER_SECONDS = 0.1
 _WINDOW = 8
 
 
@@ -90,8 +89,9 @@ def find_waits(peers: Peers, least_seconds: float) -> Iterator[Finding]:
     for position, values in enumerate(observed.episodes):
         if not observed.moves(position):
             continue
-        opening = _opening_wait(values, observed.fidget, settled) - layout.steps(_KEPT_BEFORE_SECONDS)
-        closing = _opening_wait(values[::-1], observed.fidget, settled) - layout.steps(_KEPT_AFTER_SECONDS)
+        opening = _opening_wait(values, observed.fidget, settled)
+        # No stirring is allowed for here, since the last slight motion may be what completes the task.
+        closing = _first_beyond(values[::-1], 1) - layout.steps(_KEPT_AFTER_SECONDS)
         if opening >= layout.steps(least_seconds):
             yield peers.finding(position, f"It opens with a wait of {opening:,} steps.", (0, opening))
         if closing >= layout.steps(least_seconds):
@@ -100,7 +100,7 @@ def find_waits(peers: Peers, least_seconds: float) -> Iterator[Finding]:
 
 
 def _opening_wait(values: np.ndarray, fidget: np.ndarray, settled: int) -> int:
-    """The steps up to the last rest before anything has left its place."""
+    """The steps before the last one at rest, of those in which nothing has left its place yet."""
     rests = np.flatnonzero(_rested(values[: _first_beyond(values, fidget)], settled))
     return int(rests[-1]) if len(rests) else 0
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.house_truth import judge_demo
 from lilymix import MixtureWeights
 from tests.support.folders import contents
 from tests.support.probe import python_snippets
@@ -28,6 +29,14 @@ def test_lily_learns_and_the_random_operator_loses_its_weight(demo):
     mixture = MixtureWeights.from_pretrained(folder / "mix")
     assert mixture.weights["random"] < 0.2 * mixture.sizes["random"] / sum(mixture.sizes.values())
     assert max(mixture.weights, key=mixture.weights.get) == "careful"
+
+
+def test_the_instructions_are_true_of_the_simulators_rooms_turns_and_furniture(demo):
+    said = [statement for each in judge_demo(demo[0] / "youtube-vln").values() for statement in each]
+    assert [statement for statement in said if not statement.true and statement.kind != "turn"] == []
+    turns = [statement.true for statement in said if statement.kind == "turn"]
+    assert len(turns) > 50 and sum(turns) >= 0.95 * len(turns)
+    assert sum(statement.kind == "object" for statement in said) > 10
 
 
 def test_the_map_agent_follows_instructions_in_unseen_houses_and_its_report_is_named(demo):

@@ -43,6 +43,11 @@ def make_frames(video_id="tour", *, feature_size=16, seed=0, rooms=None, shuffle
     return frames_table(labels, headings, video_id=video_id, feature_size=feature_size, rng=rng)
 
 
+def make_pan(video_id="tour"):
+    """One room, filmed from one spot. It holds no path."""
+    return frames_table(["kitchen"] * 8, video_id=video_id, motion=["standing"] * 8, bearing=[None] * 8)
+
+
 def frames_table(rooms, headings=None, *, video_id="tour", feature_size=16, rng=None, **columns):
     """Rows at 1 fps for a list of rooms, None if dropped, walking forward. Keywords replace whole columns."""
     rng = rng or np.random.default_rng(0)

@@ -9,10 +9,10 @@ import torch
 from transformers import BertConfig, BertForMaskedLM, BertTokenizer
 
 from lilymix.models.lily import LilyConfig, LilyForPreTraining, LilyProcessor, Node
-from lilymix.tours.language import wording
+from lilymix.tours.language import phrases, wording
 from tests.support.frames import DETECTED, ENCODER, OBJECTS, ROOMS
 
-_PHRASES = re.findall(r'"([\w ,{}-]+)"', inspect.getsource(wording))
+_PHRASES = re.findall(r'"([\w ,{}-]+)"', inspect.getsource(phrases) + inspect.getsource(wording))
 TINY = {
     "hidden_size": 24,
     "num_hidden_layers": 2,
@@ -38,8 +38,8 @@ TINY = {
 
 def tiny_tokenizer(words=()):
     """Knows the words of our own wording and `words`; any other word is [UNK]."""
-    phrases = [*_PHRASES, *ROOMS, *OBJECTS, *DETECTED.values(), "left", "right"]
-    known = {*re.findall("[a-z]+", " ".join(phrases).lower()), *string.punctuation, *words}
+    texts = [*_PHRASES, *ROOMS, *OBJECTS, *DETECTED.values(), "left", "right"]
+    known = {*re.findall("[a-z]+", " ".join(texts).lower()), *string.punctuation, *words}
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted(known)]
     return BertTokenizer(vocab={token: index for index, token in enumerate(tokens)})
 

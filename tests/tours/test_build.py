@@ -4,6 +4,7 @@ import re
 import shutil
 from dataclasses import replace
 from itertools import groupby
+from pathlib import Path
 
 import av
 import cv2
@@ -194,7 +195,7 @@ def test_bad_input_gets_one_message_and_nothing_is_written(tmp_path, monkeypatch
 
 def test_without_a_path_frames_are_written_and_the_message_says_why(project, tmp_path, settings, cli):
     write_video(tmp_path / "dark.mp4", np.zeros((10, 48, 64, 3), np.uint8))
-    for source, why in [("videos/short.mp4", "one room only"), ("dark.mp4", "Every frame was dropped (2 black)")]:
+    for source, why in [("videos/short.mp4", "neither walks"), ("dark.mp4", "Every frame was dropped (2 black)")]:
         result = cli("tours", "build", source, *flags(settings))
         assert result.code == 0 and why in result.out
         assert open_dataset("youtube-vln").configs == {"frames": {"train": 2}}
@@ -247,7 +248,7 @@ def test_a_new_version_of_a_stage_redoes_that_stage(project, settings, monkeypat
 
 def test_a_new_version_of_the_pairs_rewrites_them_and_labels_nothing(project, settings, labelled, monkeypatch):
     build_tours("videos", settings=settings)
-    monkeypatch.setattr("lilymix.tours.instructions.write_route", lambda *given: "New words.")
+    monkeypatch.setattr("lilymix.tours.instructions.Instruction.text", "New words.")
     monkeypatch.setattr("lilymix.tours.build.PAIRS_VERSION", PAIRS_VERSION + 1)
     path = build_tours("videos", settings=settings).path
     assert {walk.instruction for walk in TourDataset(path).walks("train")} == {"New words."} and labelled == []
@@ -304,6 +305,7 @@ def test_a_walk_comes_with_the_frames_that_its_instruction_describes(built):
     for walk in walks:
         rows = walk.frames.to_pylist()
         assert rooms_of(rows) == walk.pair["rooms"]
+        assert (rows[0]["timestamp"], rows[-1]["timestamp"]) == (walk.pair["start"], walk.pair["end"])
         assert set(walk.pair["key_timestamps"]) <= {row["timestamp"] for row in rows}
         assert {row["motion"] for row in rows if row["bearing"] is not None} == {"moving"}
 
@@ -449,6 +451,31 @@ def test_file_names_stay_text_in_the_report(project, tmp_path, settings):
     assert "&lt;img src=x onerror=alert(1)&gt;" in page and "&lt;script&gt;alert(2).mp4" in page
     assert 'src="data:image/webp;base64,' in page and "://" not in page
     assert max(stored_rows("youtube-vln", "pairs"), key=lambda row: len(row["rooms"]))["instruction"] in page
+
+
+def test_the_first_page_that_a_build_names_has_the_pictures(project, settings, cli):
+    first = re.search(r"\S*report.html", cli("tours", "build", "videos", *flags(settings)).out)[0]
+    assert "data:image/webp" in Path(first).read_text("utf-8")
+
+
+def test_a_readers_marks_survive_a_reload_and_back_and_can_be_saved(built, page):
+    page.goto((built / "youtube-vln/report.html").as_uri())
+    page.get_by_text("a copy with pictures").click()
+    path = page.locator("#sample .path").first
+    assert path.locator("img").evaluate_all("images => Promise.all(images.map(image => image.decode()))")
+    box = path.get_by_label("says something false")
+    box.check()
+    for leave in (page.reload, page.go_back, page.go_forward):
+        leave()
+        assert box.is_checked() and page.locator("#marked").inner_text().startswith("1 of")
+    with page.expect_download() as download:
+        page.get_by_text("Save the marks").click()
+    mark = json.loads(Path(download.value.path()).read_text("utf-8"))[0]
+    assert mark.pop("says_something_false") is True
+    assert mark in [{name: row[name] for name in mark} for row in stored_rows(built / "youtube-vln", "pairs")]
+    box.uncheck()
+    page.reload()
+    assert not box.is_checked()
 
 
 def test_the_folder_holds_no_footage_and_no_folders_name_and_links_to_the_pictures(project, tmp_path, settings):

@@ -10,7 +10,15 @@ import pytest
 from datasets import load_dataset
 from PIL import Image
 
-from lilymix import LilymixError, TourExportSettings, adopt_dataset, export_tours, push_folder
+from lilymix import (
+    LilymixError,
+    TourExportSettings,
+    TourSettings,
+    adopt_dataset,
+    build_tours,
+    export_tours,
+    push_folder,
+)
 from lilymix.tours import export
 from lilymix.tours.exports import frames
 from tests.support.artefacts import commands
@@ -133,6 +141,13 @@ def test_it_replaces_neither_a_users_file_nor_the_dataset(inputs, tmp_path):
 def test_a_dataset_without_directions_of_travel_is_refused(inputs, tmp_path):
     with pytest.raises(LilymixError, match="build it again"):
         export_tours(ROOT / "tests/fixtures/v1/youtube-vln", inputs[1], tmp_path / "out")
+
+
+@pytest.mark.slow
+def test_a_real_excerpt_at_one_picture_a_second_gives_examples(shared_data, tmp_path):
+    video = shared_data / "walks/real_stairs.mp4"
+    built = build_tours(video, tmp_path / "tours", TourSettings(detector="none", room_model="none"))
+    assert export_tours(built.path, video, tmp_path / "steps").actions["train"]["forward"] >= 3
 
 
 def test_it_can_be_pushed(steps, hub):

@@ -1,4 +1,4 @@
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import numpy as np
 import pytest
@@ -28,7 +28,8 @@ def tour_of(stays):
 def test_a_sampled_path_is_a_walk_through_consecutive_rooms(stays, seed):
     tour, rooms, stretch_ids = tour_of(stays)
     kept = [(room, stretch) for room, stretch in zip(rooms, stretch_ids, strict=True) if room]
-    if not any(a[0] != b[0] and a[1] == b[1] for a, b in pairwise(kept)):
+    walks_in_a_room = any(visit.frames[-1] - visit.frames[0] >= 3 for visit in tour.visits)
+    if not walks_in_a_room and not any(a[0] != b[0] and a[1] == b[1] for a, b in pairwise(kept)):
         with pytest.raises(LilymixError, match="holds no path"):
             sample_trajectory(tour, np.random.default_rng(seed))
         return
@@ -37,9 +38,9 @@ def test_a_sampled_path_is_a_walk_through_consecutive_rooms(stays, seed):
     frames = [frame for node in path.nodes for frame in node.frames]
     walked = [room for room in rooms[keys[0] : keys[-1] + 1] if room]
 
-    assert 2 <= len(path.rooms) <= len(path.nodes) <= 7
+    assert 1 <= len(path.rooms) <= len(path.nodes) <= 7
     assert len(path.nodes) >= min(4, len(walked))
-    assert path.nodes[0].kind == path.nodes[-1].kind == "room"
+    assert len(path.rooms) == 1 or path.nodes[0].kind == path.nodes[-1].kind == "room"
     assert keys == sorted(keys)
     assert len(set(frames)) == len(frames)
     assert len({stretch_ids[frame] for frame in frames}) == 1
@@ -78,6 +79,14 @@ def test_two_bedrooms_do_not_fuse():
     path = build_trajectory(tour, tour.visits, np.random.default_rng(0))
     assert path.rooms == ("bedroom", "hallway", "bedroom")
     assert all(set(node.frames) <= {0, 1} or set(node.frames) <= {3, 4} or node.frames == (2,) for node in path.nodes)
+
+
+def test_the_nodes_show_the_turns_that_the_instruction_says():
+    tour = Tour.from_table(frames_table(["kitchen"] * 12, [30] + [120] * 4 + [30] * 4 + [-60] * 3))
+    rng = np.random.default_rng(0)
+    headings = [[round(node.heading) for node in sample_trajectory(tour, rng).nodes] for _ in range(20)]
+    assert all(each[0] == 30 and each[-1] == -60 for each in headings)
+    assert sum([heading for heading, _ in groupby(each)] == [30, 120, 30, -60] for each in headings) >= 15
 
 
 def test_a_path_with_no_transition_frame_is_short_rather_than_endless():

@@ -5,7 +5,7 @@ import pytest
 
 from lilymix.errors import LilymixError
 from lilymix.vln.domains import open_domains
-from tests.support.frames import make_frames, write_tables, write_tours
+from tests.support.frames import make_frames, make_pan, write_tables, write_tours
 
 
 @pytest.fixture(scope="module")
@@ -13,8 +13,8 @@ def domains(tours):
     return open_domains(tours)
 
 
-def test_without_a_test_split_videos_are_held_out_and_one_room_videos_left_out(tmp_path):
-    tables = [make_frames(f"house{index}") for index in range(4)] + [make_frames("lounge", rooms=["kitchen"])]
+def test_without_a_test_split_videos_are_held_out_and_videos_without_a_walk_left_out(tmp_path):
+    tables = [make_frames(f"house{index}") for index in range(4)] + [make_pan("lounge")]
     (domain,) = open_domains(write_tables(tmp_path / "tours", tables))
     assert len(domain.held_out) == 1
     assert sorted(domain.train + domain.held_out) == ["house0", "house1", "house2", "house3"]

@@ -16,7 +16,7 @@ from lilymix.vln.pretrain import pretrain
 from lilymix.vln.pretraining_config import PretrainingConfig
 from lilymix.vln.pretraining_trainer import LilyTrainer
 from tests.support.folders import contents
-from tests.support.frames import make_frames, write_tables
+from tests.support.frames import make_pan, write_tables
 from tests.support.lily import save_tiny_bert, save_tiny_lily
 from tests.support.processes import ROOT
 
@@ -206,8 +206,8 @@ def test_flags_replace_the_datasets_of_a_config_file(tmp_path, cli):
 
 
 def test_a_dataset_without_a_path_is_refused(start, tmp_path):
-    one_room = write_tables(tmp_path / "lounge", [make_frames(rooms=["kitchen"])])
-    with pytest.raises(LilymixError, match="two rooms in one uncut stretch"):
+    one_room = write_tables(tmp_path / "lounge", [make_pan()])
+    with pytest.raises(LilymixError, match="a walk in one uncut stretch"):
         run(one_room, tmp_path / "lily", start)
 
 

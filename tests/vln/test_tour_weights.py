@@ -9,7 +9,7 @@ from lilymix.vln.pretraining_config import PretrainingConfig
 from lilymix.vln.pretraining_trainer import LilyTrainer
 from lilymix.vln.samples.dataset import PretrainingDataset
 from tests.support.folders import contents
-from tests.support.frames import make_frames, write_tables, write_tours
+from tests.support.frames import make_pan, write_tables, write_tours
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +102,7 @@ def test_a_misspelt_domain_lists_the_valid_ones(sources, train, tmp_path):
 
 
 def test_a_source_with_no_path_gets_no_weight(sources, train, tmp_path):
-    stills = write_tables(tmp_path / "stills", [make_frames(rooms=["kitchen"])])
+    stills = write_tables(tmp_path / "stills", [make_pan()])
     result = train([stills, sources[0]], tmp_path / "lily", learn_weights=True, weight_steps=2)
     assert result.weights == {"stills": 0, "walks": 1}
-    assert "stills has no video with two rooms" in result.notes[0]
+    assert "stills has no video with a walk" in result.notes[0]

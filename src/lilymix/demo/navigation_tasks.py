@@ -10,10 +10,10 @@ import numpy as np
 from numpy.random import Generator
 
 from lilymix.demo.floor_plans import bearing
-from lilymix.demo.houses import House
+from lilymix.demo.houses import House, Room
 from lilymix.demo.rendering import EYE_HEIGHT
+from lilymix.tours.events import graph
 from lilymix.tours.instructions import describe_route
-from lilymix.tours.motion.turns import angle_to_action, net_angle
 from lilymix.tours.templates import TemplateBank
 
 JsonRecord = dict[str, Any]
@@ -79,26 +79,30 @@ def connectivity(points: list[Viewpoint]) -> list[JsonRecord]:
 def r2r_record(
     house: House, points: list[Viewpoint], route: list[int], path_id: int, templates: TemplateBank, rng: Generator
 ) -> JsonRecord:
-    """A path with instructions whose rooms, objects and turns are the true ones. Turns are measured as in tours."""
+    """A path with instructions whose rooms, objects and turns are the true ones."""
     doorways = [house.doorway_between(a, b) for a, b in pairwise(route)]
-    headings = [bearing(doorway.inward(room)) for doorway, room in zip(doorways, route[1:], strict=True)]
-    start = headings[0] + rng.choice([-90, 0, 90]) + rng.uniform(-10, 10)
-    actions = [angle_to_action(net_angle(b - a)) for a, b in pairwise([start, *headings])]
+    start = bearing(doorways[0].inward(route[1])) + rng.choice([-90, 0, 90]) + rng.uniform(-10, 10)
     path = [points[route[0]]]
     for doorway, index in zip(doorways, route[1:], strict=True):
         path += [points[len(house.rooms) + house.doorways.index(doorway)], points[index]]
-    rooms = [house.rooms[index] for index in route]
-    kinds, objects = [room.kind for room in rooms], [room.items[0].name for room in rooms]
+    # A doorway counts as part of the room that it leads to.
+    rooms = [house.rooms[route[(number + 1) // 2]] for number in range(len(path))]
+    events = graph.route_on_graph([_seen_from(point, room) for point, room in zip(path, rooms, strict=True)], start)
     return {
         "distance": round(float(np.linalg.norm(np.diff([p.position for p in path], axis=0), axis=1).sum()), 2),
         "scan": scan_name(house),
         "path_id": path_id,
         "path": [point.name for point in path],
         "heading": round(float(np.radians(start % 360)), 3),
-        "instructions": [
-            describe_route(kinds, objects, actions, templates, rng).text for _ in range(INSTRUCTIONS_PER_PATH)
-        ],
+        "instructions": [describe_route(events, templates, rng).text for _ in range(INSTRUCTIONS_PER_PATH)],
     }
+
+
+def _seen_from(point: Viewpoint, room: Room) -> graph.Viewpoint:
+    """A room's main piece of furniture is its landmark. From within the room it spans several views."""
+    item = room.items[0]
+    sighting = item.name, bearing(item.bounds.mean(axis=0)[:2] - point.position[:2])
+    return graph.Viewpoint(point.position, room.kind, [sighting] * (4 if len(point.rooms) == 1 else 1))
 
 
 def reverie_records(

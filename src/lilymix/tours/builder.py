@@ -77,7 +77,7 @@ class YouTubeVLNBuilder(datasets.ArrowBasedBuilder):
         if self.config.name == "pairs":
             splits = {split: videos for split, videos in splits.items() if any(has_path(v.frames()) for v in videos)}
         if not splits:
-            raise LilymixError("No video shows two rooms in one uncut stretch. The `frames` config shows why.")
+            raise LilymixError("No video shows a walk within one uncut stretch. The `frames` config shows why.")
         return [
             datasets.SplitGenerator(split, gen_kwargs={"videos": videos, "collection": collection})
             for split, videos in splits.items()

@@ -1,6 +1,6 @@
 """Read a stored youtube-vln dataset one video at a time, for training."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,10 +20,9 @@ from lilymix.hub.stored import open_dataset
 from lilymix.hub.upload import PushResult
 from lilymix.textfiles import StrPath
 from lilymix.tours.loaded import cut_at_gaps, describe_frames, frame_rows, gaps
-from lilymix.tours.schema import DESCRIBER, KIND, ROOM_NODE, cast_to_features
+from lilymix.tours.schema import DESCRIBER, KIND, cast_to_features
 from lilymix.tours.templates import TemplateBank
 from lilymix.tours.tour import Tour, Visit, has_path
-from lilymix.tours.trajectories import walk_rows
 from lilymix.tours.video.hashes import kept_frame_hashes
 
 CACHED_TOURS = 128
@@ -34,7 +33,7 @@ class Walk:
     """A row of the `pairs` config, with the footage that its instruction describes."""
 
     pair: Mapping[str, Any]  # all columns but `node_features`
-    frames: pa.Table  # rows of the `frames` config, dropped ones too: from entering the first room to the stop
+    frames: pa.Table  # rows of the `frames` config, dropped ones too: from its `start` to its `end`
 
     @property
     def video_id(self) -> str:
@@ -134,7 +133,7 @@ class TourDataset:
     def walks(self, split: str) -> Iterator[Walk]:
         """The split's stored paths, in order; none if it has none."""
         for pair in self._pairs[split].remove_columns("node_features") if split in self._pairs else ():
-            rows = walk_rows(self._visits_of(pair))
+            rows = self._rows_of(pair)
             yield Walk(pair, self._rows(pair["video_id"]).slice(rows.start, len(rows)))
 
     def described(self, video_id: str, visits: Sequence[Visit]) -> str | None:
@@ -166,7 +165,7 @@ class TourDataset:
     @cached_property
     def _described(self) -> dict[tuple[str, float, int], str]:
         found = {}
-        has_describer = self.metadata.get("settings", {}).get("describer")
+        has_describer = DESCRIBER in self.metadata.get("totals", {}).get("instruction_sources", ())
         for pairs in self._pairs.values() if has_describer else ():
             if "instruction_source" in pairs.column_names:
                 table = pairs.data.table.select(
@@ -176,13 +175,14 @@ class TourDataset:
                     found[row["video_id"], row["key_timestamps"][0], len(row["rooms"])] = row["instruction"]
         return found
 
-    def _visits_of(self, pair: Mapping[str, Any]) -> list[Visit]:
+    def _rows_of(self, pair: Mapping[str, Any]) -> range:
         tour = self.tour(pair["video_id"])
+        if pair.get("start") is not None:
+            return range(bisect_left(tour.timestamps, pair["start"]), bisect_right(tour.timestamps, pair["end"]))
+        # A path that was stored without these runs from the first sight of its first room until the last is reached.
         starts = [tour.timestamps[visit.frames[0]] for visit in tour.visits]
-        times = (
-            time for time, kind in zip(pair["key_timestamps"], pair["node_kinds"], strict=True) if kind == ROOM_NODE
-        )
-        return [tour.visits[max(bisect_right(starts, time) - 1, 0)] for time in times]
+        first, last = (tour.visits[max(bisect_right(starts, pair["key_timestamps"][end]) - 1, 0)] for end in (0, -1))
+        return range(first.frames[0], last.end + 1)
 
     def _rows(self, video_id: str) -> pa.Table:
         video = self._videos[video_id]

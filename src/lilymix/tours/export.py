@@ -25,6 +25,7 @@ from lilymix.tours.exports.episodes import video_episodes
 from lilymix.tours.exports.frames import FrameJob, write_frames
 from lilymix.tours.exports.messages import MESSAGES_FEATURES, message_tables
 from lilymix.tours.exports.navila import ANNOTATIONS, write_navila
+from lilymix.tours.schema import UNKNOWN
 from lilymix.tours.video.sources import find_sources
 from lilymix.workers import ordered_map
 
@@ -61,7 +62,7 @@ class TourExportSettings:
 class TourExport(PushableFolder):
     path: Path
     actions: dict[str, Counter[str]]  # examples by split and action
-    unknown: int  # steps that were left out for want of an action
+    unknown: int  # steps that were left out, since no frame looks their way
     skipped: dict[str, str]  # the cause, by video id
 
 
@@ -79,7 +80,7 @@ def export_tours(
     print(export_tours("youtube-vln", "sources/tours", "steps").actions)
     ```
 
-    A frame that the build dropped is never written. An interrupted export resumes.
+    No frame is written that the build dropped, or that lies next to one with a person. An interrupted export resumes.
 
     Args:
         videos: Where the dataset's videos are. Copies in another size or codec will do.
@@ -122,10 +123,16 @@ def _check(tours: TourDataset, has_videos: bool, skipped: Mapping[str, str], set
     if skipped:
         logger.warning("Left out: %s.", causes)
     if not has_videos:
-        raise LilymixError(
-            f"No path of {tours.name} has a step whose direction of travel is known. If its `frames` config has no "
-            "`motion` column, build it again with `lilymix tours build`."
-        )
+        raise LilymixError(f"{tours.name} has no step to learn from. {_why_no_step(tours)}")
+
+
+def _why_no_step(tours: TourDataset) -> str:
+    tracks = [tours.tour(video_id).track for split in tours.splits for video_id in tours.video_ids(split)]
+    if not tracks:
+        return "It has no path, and its report says why. Build it from footage in which the camera walks indoors."
+    if all((track.motions == UNKNOWN).all() for track in tracks):
+        return "Its frames have no direction of travel, so build it again with `lilymix tours build`."
+    return "On none of its paths does the camera walk the way that it looks. Add footage of a walk forward."
 
 
 def _count(path: Path, steps: Mapping[str, tuple[str, Counter[str | None]]], skipped: dict[str, str]) -> TourExport:
@@ -149,11 +156,11 @@ def _write(
     built, writer = tours.metadata["settings"], DatasetWriter(output)
     found = (video for video in video_episodes(tours) if video.video_id in frames)
     for split, videos in groupby(tqdm(found, "Writing", len(frames), disable=None), lambda video: video.split):
-        own = ((video, frames[video.video_id]) for video in videos)
+        with_frames = ((video, frames[video.video_id]) for video in videos)
         if settings.format == "navila":
-            write_navila(split, own, output.stage)
+            write_navila(split, with_frames, output.stage)
         else:
-            tables = (table for pair in own for table in message_tables(*pair, settings.history, built["fps"]))
+            tables = (table for pair in with_frames for table in message_tables(*pair, settings.history, built["fps"]))
             writer.add_tables("default", split, MESSAGES_FEATURES, tables)
     run = RunRecord(
         {"dataset": tours.name, "videos": len(frames), "person detector": built["detector"]},

@@ -70,7 +70,8 @@ def cut_at_gaps(frames: pa.Table, after_gap: np.ndarray) -> pa.Table:
     """One video's rows with a new stretch after each gap, so that no path crosses what a filter took out."""
     stretches = frames["stretch_id"].to_numpy() + np.cumsum(after_gap)
     changed = {"stretch_id": pa.array(stretches, pa.int32())}
-    for column, unknown in {"heading_source": UNKNOWN, "motion": UNKNOWN, "bearing": None, "climb": None}.items():
+    unknowns = {"heading_source": UNKNOWN, "motion": UNKNOWN, "bearing": None, "climb": None, "walked": None}
+    for column, unknown in unknowns.items():
         changed[column] = pc.if_else(after_gap, pa.scalar(unknown, frames[column].type), frames[column])
     return pa.table({column: changed.get(column, frames[column]) for column in frames.column_names})
 

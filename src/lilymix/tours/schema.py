@@ -20,7 +20,7 @@ TEMPLATE, DESCRIBER = "template", "describer"
 
 HASHES = "picture_hashes"
 # Columns that older datasets lack. List each new one here.
-ADDED_COLUMNS = (HASHES, "bearing", "motion", "climb", "walked", "detections", "instruction_source")
+ADDED_COLUMNS = (HASHES, "bearing", "motion", "climb", "walked", "detections", "instruction_source", "start", "end")
 
 # A video's rows are contiguous and in time order.
 FRAMES_FEATURES = Features(
@@ -61,6 +61,9 @@ PAIRS_FEATURES = Features(
         "stretch_id": Value("int32"),
         "instruction": Value("string"),
         "instruction_source": Value("string"),  # TEMPLATE or DESCRIBER
+        # The seconds of the first and the last frame that the instruction describes.
+        "start": Value("float64"),
+        "end": Value("float64"),
         # One entry per room node.
         "rooms": List(Value("string")),
         "objects": List(Value("string")),  # the room's surest landmark, or null
@@ -73,7 +76,7 @@ PAIRS_FEATURES = Features(
         "node_timestamps": List(List(Value("float64"))),  # of the frames merged into the node
         "key_timestamps": List(Value("float64")),
         "key_headings": List(Value("float32")),  # where the key frame looks, on the scale of `heading`
-        "node_headings": List(Value("float32")),  # the direction in which the node's room was entered, on that scale
+        "node_headings": List(Value("float32")),  # the direction of travel at the node, on that scale
         "node_turn_known": List(Value("bool")),  # false if the turn from the previous node is unknown
         "node_features": List(List(Value("float16"))),  # of the key frame
     }

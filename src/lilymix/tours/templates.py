@@ -4,23 +4,30 @@ A template names R places and the R - 1 turns between them, strictly in turn:
 
     Leave the {room}, {turn} and stop by the {landmark}.
 
-`{room}` takes a room, `{landmark}` a room or an object in it, and `{turn}` a whole command such as "turn left".
+`{room}` takes a room, `{landmark}` a room or an object in it, and `{turn}` a whole command such as "turn left". Where
+a walk turns more than once between two places, the command is "turn left, then turn right".
 """
 
+import random
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from lilymix.errors import LilymixError
 from lilymix.textfiles import read_lines
+from lilymix.tours.language import phrases
+from lilymix.tours.language.route import Event, Look, RoomEvent, Route, Stairs, Turn, Walk
+from lilymix.tours.language.wording import Clause, fit_preposition, room_noun, turn_phrases
 from lilymix.tours.template_mining import mine_r2r_file
 from lilymix.tours.trajectories import MAX_ROOMS
 
 SLOT = re.compile(r"\{(room|landmark|turn)\}")
 DIRECTION_WORD = re.compile(r"\b(left|right|straight|forwards?)\b", re.IGNORECASE)
+_NO_DIRECTION = ("proceed", "keep moving")
 _MIN_MINED_PER_LENGTH = 50  # of one length; with fewer, all paths of that length would sound alike
 
 
@@ -36,6 +43,56 @@ class TemplateBank:
         """None if there is no template of that length."""
         templates = self._by_length.get(rooms)
         return templates[rng.integers(len(templates))] if templates else None
+
+
+def fits_templates(route: Route) -> bool:
+    """A template walks into every place, which is false of stairs and of a room that is only looked into."""
+    walks_in = not any(isinstance(event, Look | Stairs) for event in route.events)
+    return walks_in and not any(place.is_stairs for place in route.places)
+
+
+def fill_template(template: str, route: Route, seed: int, name_every_room: bool) -> list[Clause]:
+    """A place is its room, "room with the object" or, in a `{landmark}` and unless `name_every_room`, the object.
+
+    There is a clause for each place, and one for the turns in the last room, which the template has no slot for.
+    """
+    rng = random.Random(seed)
+    pieces = SLOT.split(template)
+    arrivals = [index for index, event in enumerate(route.events) if isinstance(event, RoomEvent)]
+    text, ends = "", []
+    for number, (before, slot) in enumerate(zip(pieces[::2], pieces[1::2], strict=False)):
+        draw = rng.random()
+        place = route.places[number // 2]
+        if slot == "turn":
+            words = _commands(route.events[arrivals[number // 2] : arrivals[number // 2 + 1]], draw)
+        elif place.landmarks and slot == "landmark" and not name_every_room and draw < 0.25:
+            words = place.landmarks[0].name
+        else:
+            before = fit_preposition(re.sub(r"\bat(?= the $)", "in", before), place)
+            words = room_noun(place, is_first=not number)
+            words += f" with the {place.landmarks[0].name}" if place.landmarks and draw > 0.7 else ""
+        text += before
+        starts_sentence = text.rstrip()[-1:] in ("", ".", "!", "?")
+        text += words[:1].upper() + words[1:] if starts_sentence else words
+        ends += [len(text)] * (slot != "turn")
+    text += pieces[-1]
+    # A clause takes the punctuation after its place along.
+    cuts = [0, *(text.find(" ", end) % (len(text) + 1) for end in ends[:-1]), len(text)]
+    clauses = [
+        Clause(text[start:end].strip(), route.events[index])
+        for (start, end), index in zip(pairwise(cuts), arrivals, strict=True)
+    ]
+    if last_turns := [event for event in route.events[arrivals[-1] :] if isinstance(event, Turn)]:
+        clauses.append(Clause(f"In there, {_commands(last_turns, rng.random())} before you stop.", last_turns[0]))
+    return [clause for clause in clauses if clause.text]
+
+
+def _commands(events: Sequence[Event], draw: float) -> str:
+    """The turns among these events, or that there is none."""
+    options = [turn_phrases(event) for event in events if isinstance(event, Turn)]
+    walks = [event for event in events if isinstance(event, Walk)]
+    options = options or [phrases.STRAIGHT if walks and all(walk.straight for walk in walks) else _NO_DIRECTION]
+    return ", then ".join(words[int(draw * len(words))] for words in options)
 
 
 def room_count(template: str) -> int:

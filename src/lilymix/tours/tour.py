@@ -1,6 +1,7 @@
 """One video's rows of the frames config, as arrays and room visits."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby, pairwise
@@ -11,11 +12,13 @@ import pyarrow.compute as pc
 
 from lilymix.tours.labels.filters import may_be_shown
 from lilymix.tours.labels.landmarks import Landmark, find_landmarks
-from lilymix.tours.language.route import STAIRS
-from lilymix.tours.motion.turns import WALK_SECONDS, Arrival, CameraTrack, find_arrival
-from lilymix.tours.schema import UNKNOWN
+from lilymix.tours.labels.vocabulary import STAIRS
+from lilymix.tours.motion.stairs import Flight, find_flights
+from lilymix.tours.motion.turns import Arrival, CameraTrack, find_arrival
+from lilymix.tours.schema import MOVING, UNKNOWN, cast_to_features
 
-STAIRS_DEGREES = 20.0  # a flight rises by 30 to 40
+MIN_WALK_SECONDS = 3.0  # the least that makes a path within one room, if it takes at most twice as long
+_AHEAD_DEGREES = 45.0
 
 
 @dataclass(frozen=True)
@@ -27,9 +30,8 @@ class Visit:
     frames: tuple[int, ...]
     key: int  # the view that stands for the room
     arrival: Arrival
-    end: int  # the kept frame in which a path to this room ends: after the key frame, the walk in and the climb
+    end: int  # the kept frame in which this room has been reached: after the key frame, the walk in and the climb
     landmarks: tuple[Landmark, ...] = ()
-    climb: str | None = None  # "up" or "down", if the room is stairs and the camera takes them
 
     @property
     def object(self) -> str | None:
@@ -47,6 +49,7 @@ class Tour:
     object_probs: np.ndarray  # (T, objects) float16
     visits: tuple[Visit, ...]
     showable: np.ndarray  # (T,) whether an export or a report may show the frame
+    flights: tuple[Flight, ...]
 
     @property
     def timestamps(self) -> np.ndarray:
@@ -58,9 +61,9 @@ class Tour:
 
     @cached_property
     def stretches(self) -> tuple[tuple[Visit, ...], ...]:
-        """The visits of each uncut stretch that holds a path, which takes two of them."""
+        """The visits of each uncut stretch that holds a path."""
         groups = (tuple(visits) for _, visits in groupby(self.visits, key=lambda visit: visit.stretch_id))
-        return tuple(visits for visits in groups if len(visits) > 1)
+        return tuple(visits for visits in groups if len(visits) > 1 or _is_walk(self.track, visits[0].frames))
 
     @classmethod
     def from_table(cls, frames: pa.Table) -> "Tour":
@@ -69,6 +72,11 @@ class Tour:
         features, room_probs = to_matrix(frames["features"]), to_matrix(frames["room_probs"])
         rooms, stretch_ids, detections = (frames[name].to_pylist() for name in ("room", "stretch_id", "detections"))
         repeats = np.append(False, (features[1:] == features[:-1]).all(axis=1))
+        objects = frames["object"].to_pylist()
+        shows_stairs = np.array([str(room).lower() in STAIRS for room in rooms]) | np.array(
+            [name in STAIRS for name in objects]
+        )
+        flights = tuple(find_flights(track, np.array(stretch_ids), shows_stairs))
         visits: list[Visit] = []
         for rows in visit_rows(frames):
             room, stretch_id = Counter(rooms[row] for row in rows).most_common(1)[0][0], stretch_ids[rows[0]]
@@ -76,28 +84,34 @@ class Tour:
             opens_stretch = not visits or visits[-1].stretch_id != stretch_id
             arrival = find_arrival(track, span, room_probs[span, room_probs[key].argmax()], key, opens_stretch)
             distinct = [row for row in rows if not repeats[row]]
-            climb = stairs_direction(track, rows) if room.lower() in STAIRS else None
-            steps = [row for row in rows if climb and abs(track.climbs[row]) > STAIRS_DEGREES]
+            steps = [row for flight in flights for row in flight.rows if row in span and room.lower() in STAIRS]
             reached = max(key, arrival.row, *steps)
             end = next((row for row in rows if row >= reached), rows[-1])
-            landmarks = find_landmarks(room, distinct, detections, track, end, arrival.course)
-            visits.append(Visit(room, stretch_id, tuple(rows), key, arrival, end, landmarks, climb))
+            landmarks = find_landmarks(room, distinct, detections, track)
+            visits.append(Visit(room, stretch_id, tuple(rows), key, arrival, end, landmarks))
         video_id = frames["video_id"][0].as_py()
+        object_probs = to_matrix(frames["object_probs"])
         showable = may_be_shown(np.array(frames["drop_reason"].to_pylist(), dtype=object), track.timestamps)
-        return cls(video_id, track, features, room_probs, to_matrix(frames["object_probs"]), tuple(visits), showable)
+        return cls(video_id, track, features, room_probs, object_probs, tuple(visits), showable, flights)
 
 
 def camera_track(frames: pa.Table) -> CameraTrack:
     timestamps, headings, sources, bearings, climbs = (
         frames[name].to_numpy() for name in ("timestamp", "heading", "heading_source", "bearing", "climb")
     )
-    return CameraTrack(timestamps, headings, sources, frames["motion"].fill_null(UNKNOWN).to_numpy(), bearings, climbs)
+    motions = frames["motion"].fill_null(UNKNOWN).to_numpy()
+    # Where `walked` was not stored, a step that moves counts in full.
+    walked = frames["walked"].to_numpy().astype(float)
+    walked = np.where(np.isnan(walked), np.diff(timestamps, prepend=timestamps[0]), walked) * (motions == MOVING)
+    return CameraTrack(timestamps, headings, sources, motions, bearings, climbs, walked)
 
 
-def stairs_direction(track: CameraTrack, rows: list[int]) -> str | None:
-    """Up or down, if the camera climbs one way for two seconds and never the other."""
-    up, down = (track.seconds[rows][sign * track.climbs[rows] > STAIRS_DEGREES].sum() for sign in (1, -1))
-    return None if max(up, down) < WALK_SECONDS or min(up, down) else "up" if up else "down"
+def _is_walk(track: CameraTrack, rows: Sequence[int]) -> bool:
+    """Whether the camera walks ahead in a visit. Someone who films a room from one spot shuffles about too."""
+    steps = np.arange(rows[0] + 1, rows[-1] + 1)
+    ahead = np.append(0, np.cumsum(track.walked[steps] * (np.abs(track.bearings[steps]) < _AHEAD_DEGREES)))
+    times = track.timestamps[rows[0] : rows[-1] + 1]
+    return bool((ahead - np.interp(times - 2 * MIN_WALK_SECONDS, times, ahead)).max() >= MIN_WALK_SECONDS)
 
 
 def lowest_entropy_frame(entropy: np.ndarray, room_probs: np.ndarray) -> int:
@@ -123,9 +137,13 @@ def visit_rows(frames: pa.Table) -> list[list[int]]:
 
 
 def has_path(frames: pa.Table) -> bool:
-    """Whether some stretch of a video's rows has two visits."""
+    """Whether some stretch of a video's rows has two visits, or a walk within one."""
     stretch_ids = frames["stretch_id"].to_numpy()
-    return any(stretch_ids[a[0]] == stretch_ids[b[0]] for a, b in pairwise(visit_rows(frames)))
+    visits = visit_rows(frames)
+    if any(stretch_ids[a[0]] == stretch_ids[b[0]] for a, b in pairwise(visits)):
+        return True
+    track = camera_track(cast_to_features(frames))
+    return any(_is_walk(track, rows) for rows in visits)
 
 
 def to_matrix(column: pa.ChunkedArray) -> np.ndarray:

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 
 from lilymix.errors import LilymixError
-from lilymix.tours.motion.turns import Turn, turn_between
-from lilymix.tours.schema import ROOM_NODE, TRANSITION_NODE
+from lilymix.tours.events.video import route_in_video
+from lilymix.tours.language.route import Route, Turn
+from lilymix.tours.motion.outline import Leg, main_legs, track_legs
+from lilymix.tours.motion.turns import RoomTurn, turn_between, wrap
+from lilymix.tours.schema import ROOM_NODE, STANDING, TRANSITION_NODE
 from lilymix.tours.tour import Tour, Visit
 
 MIN_ROOMS, MAX_ROOMS = 2, 7
@@ -22,7 +25,7 @@ class TrajectoryNode:
 
     kind: str
     frames: tuple[int, ...]  # the key frame, then its merged neighbours, nearest first
-    heading: float  # the direction in which its room was entered, in degrees on the tour's scale
+    heading: float  # the direction of travel there, in degrees on the tour's scale; in the first node, the opening view
     turn_known: bool  # whether `heading` can be compared with the previous node's; true for the first
 
     @property
@@ -35,7 +38,9 @@ class Trajectory:
     video_id: str
     visits: tuple[Visit, ...]
     nodes: tuple[TrajectoryNode, ...]
-    turns: tuple[Turn, ...]  # turns[i] joins visits[i] to visits[i + 1]
+    turns: tuple[RoomTurn, ...]  # turns[i] joins visits[i] to visits[i + 1]
+    rows: range  # the frames that its instruction describes, dropped ones included
+    route: Route
 
     @property
     def rooms(self) -> tuple[str, ...]:
@@ -49,27 +54,27 @@ class Trajectory:
     def actions(self) -> tuple[int | None, ...]:
         return tuple(turn.action for turn in self.turns)
 
-    @property
-    def rows(self) -> range:
-        return walk_rows(self.visits)
 
-
-def walk_rows(visits: Sequence[Visit]) -> range:
-    """The frames of a path, dropped ones included: from entering the first room to stopping in the last."""
-    return range(visits[0].frames[0], visits[-1].end + 1)
+def path_rows(tour: Tour, visits: Sequence[Visit]) -> range:
+    """From the first room's door to the stop. In the last room of a stretch, that is where the walking ends."""
+    first, last = visits[0], visits[-1]
+    end = last.end
+    if any(stretch[-1] is last for stretch in tour.stretches):
+        end = max([end, *(row for row in last.frames if tour.track.motions[row] != STANDING)])
+    return range(max(row for row in first.frames if row <= min(first.arrival.door, first.key)), end + 1)
 
 
 def sample_trajectory(tour: Tour, rng: np.random.Generator) -> Trajectory:
-    """Draw a path of 2-7 consecutive rooms from one uncut stretch."""
+    """Draw a path of 2-7 consecutive rooms from one uncut stretch, or its walk if it stays in one room."""
     return build_trajectory(tour, sample_visits(tour, rng), rng)
 
 
 def sample_visits(tour: Tour, rng: np.random.Generator) -> tuple[Visit, ...]:
     if not tour.stretches:
-        raise LilymixError(f"The video {tour.video_id!r} holds no path: no uncut stretch of it shows two rooms.")
-    steps = np.array([len(stretch) - 1 for stretch in tour.stretches])
+        raise LilymixError(f"The video {tour.video_id!r} holds no path: the camera walks in no uncut stretch of it.")
+    steps = np.array([max(len(stretch) - 1, 1) for stretch in tour.stretches])
     stretch = tour.stretches[rng.choice(len(steps), p=steps / steps.sum())]
-    length = rng.integers(MIN_ROOMS, min(MAX_ROOMS, len(stretch)) + 1)
+    length = rng.integers(min(MIN_ROOMS, len(stretch)), min(MAX_ROOMS, len(stretch)) + 1)
     start = rng.integers(len(stretch) - length + 1)
     return stretch[start : start + length]
 
@@ -85,33 +90,55 @@ def longest_paths(tour: Tour) -> list[tuple[Visit, ...]]:
 
 def build_trajectory(tour: Tour, visits: Sequence[Visit], rng: np.random.Generator) -> Trajectory:
     """Make a path of consecutive visits, filled to 4-7 nodes as far as there are frames between its key frames."""
+    rows = path_rows(tour, visits)
+    legs = main_legs(track_legs(tour.track, rows))
     wanted = rng.integers(max(MIN_NODES, len(visits)), MAX_NODES + 1) - len(visits)
-    transitions = sample_transition_frames(visits, int(wanted), rng)
-    turns = [turn_between(tour.track, a.arrival, b.arrival) for a, b in pairwise(visits)]
-    nodes = []
-    for index, visit in enumerate(visits):
-        # A room's nodes share one heading, so that each turn shows whole between two nodes.
-        passing = float(tour.headings[visit.key]) - (visit.arrival.aside or 0.0)
-        heading = passing if visit.arrival.course is None else visit.arrival.course
+    route = route_in_video(tour, visits, rows, legs)
+    corners = np.searchsorted(tour.timestamps, [event.time for event in route.events if isinstance(event, Turn)])
+    transitions = sample_transition_frames(visits, rows, corners.tolist(), int(wanted), rng)
+    kinds, merged = [], []
+    for visit in visits:
         centres = sorted({visit.key, *transitions.intersection(visit.frames)})
-        for centre, frames in zip(centres, merge_neighbours(visit.frames, centres), strict=True):
-            known = centre != centres[0] or index == 0 or turns[index - 1].action is not None
-            nodes.append(TrajectoryNode(ROOM_NODE if centre == visit.key else TRANSITION_NODE, frames, heading, known))
-    return Trajectory(tour.video_id, tuple(visits), tuple(nodes), tuple(turns))
+        kinds += [ROOM_NODE if centre == visit.key else TRANSITION_NODE for centre in centres]
+        merged += merge_neighbours([row for row in visit.frames if row in rows], centres)
+    courses = _node_courses(tour, [frames[0] for frames in merged], rows, legs)
+    nodes = (TrajectoryNode(kind, frames, *course) for kind, frames, course in zip(kinds, merged, courses, strict=True))
+    turns = (turn_between(tour.track, a.arrival, b.arrival) for a, b in pairwise(visits))
+    return Trajectory(tour.video_id, tuple(visits), tuple(nodes), tuple(turns), rows, route)
 
 
-def sample_transition_frames(visits: Sequence[Visit], count: int, rng: np.random.Generator) -> set[int]:
-    """Draw up to `count` kept frames from between the first and the last key frame.
+def _node_courses(tour: Tour, keys: Sequence[int], rows: range, legs: Sequence[Leg]) -> list[tuple[float, bool]]:
+    """Each node's heading and whether its turn is known. A turn shows whole between two nodes."""
+    heading = float(tour.headings[rows[0]])
+    courses = [(heading, True)]
+    for before, key in pairwise([rows[0], *keys[1:-1], rows[-1]][: len(keys)]):
+        for leg in legs:
+            if before <= leg.first < key:
+                heading += float(wrap(leg.course - heading))
+        courses.append((heading, bool(legs) and tour.track.is_measured(before, key)))
+    return courses
 
-    Frames far from a key frame are likelier: they show the way between rooms, and leave a room node its neighbours.
+
+def sample_transition_frames(
+    visits: Sequence[Visit], rows: range, turns: Sequence[int], count: int, rng: np.random.Generator
+) -> set[int]:
+    """Draw `count` kept frames from between the first and the last key frame, or from a walk within one room.
+
+    Two turns between the same nodes would show as their sum, so a frame between each two `turns` goes first, as far as
+    a path may have nodes. Of the rest, frames far from a key frame are likelier: they show the way between rooms, and
+    leave a room node its neighbours.
     """
     keys = np.array([visit.key for visit in visits])
+    first, last = (keys[0], keys[-1]) if len(visits) > 1 else (rows[0], rows[-1])
     frames = np.concatenate([visit.frames for visit in visits])
-    frames = frames[(frames > keys[0]) & (frames < keys[-1]) & ~np.isin(frames, keys)]
-    if len(frames) <= count:
-        return set(frames.tolist())
-    distance = np.abs(frames[:, None] - keys).min(axis=1)
-    return set(rng.choice(frames, size=count, replace=False, p=distance / distance.sum()).tolist())
+    frames = frames[(frames >= first) & (frames <= last) & ~np.isin(frames, keys)]
+    # This shuffle takes each next frame with odds in proportion to its distance.
+    frames = frames[np.argsort(rng.exponential(size=len(frames)) / np.abs(frames[:, None] - keys).min(axis=1))]
+    between = np.searchsorted(turns, frames)
+    lacking = np.setdiff1d(np.arange(1, len(turns)), np.searchsorted(turns, keys[1:-1]))
+    needed = [int(frames[between == leg][0]) for leg in np.intersect1d(lacking, between)]
+    drawn = dict.fromkeys([*needed, *frames.tolist()])
+    return set(islice(drawn, min(max(count, len(needed)), MAX_NODES - len(visits))))
 
 
 def merge_neighbours(frames: Sequence[int], centres: Sequence[int]) -> list[tuple[int, ...]]:

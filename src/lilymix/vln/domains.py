@@ -58,7 +58,7 @@ def open_domains(sources: "StrPath | Sequence[StrPath] | Loaded") -> list[TourDo
                 "whole videos by their video_id."
             )
         raise LilymixError(
-            f"No video in {', '.join(str(domain.source) for domain in domains)} holds a path, which takes two rooms "
+            f"No video in {', '.join(str(domain.source) for domain in domains)} holds a path, which takes a walk "
             "in one uncut stretch. Build the dataset from longer tours."
         )
     domains = list(_without_held_out(domains))
@@ -148,7 +148,7 @@ def _split(name: str, source: StrPath, dataset: TourDataset) -> TourDomain:
         elif videos:
             note = f"{name} has one tour with a path. Nothing can be held out, so its scores are on training footage."
         else:
-            note = f"{name} has no video with two rooms in one uncut stretch, so it is not used."
+            note = f"{name} has no video with a walk in one uncut stretch, so it is not used."
     note = " ".join([*dataset.notes, *([note] if note else [])]) or None
     return TourDomain(name, source, dataset, tuple(train), tuple(held_out), note)
 

@@ -35,5 +35,9 @@ def main(argv: list[str]) -> None:
         say(f"{name:<10}{sizes[name] / sum(sizes.values()):>9.1%}{weight:>9.1%}  {left_out}")
     say(f"\nWrote youtube-vln/, lily/, r2r/, robots/, audit/ and mix/ in {folder}.")
     say(f"\n{YOUR_OWN_FILES}\n\nOpen these reports:")
-    for report in (result.tours.report, walks.report, *(folder / name / "report.html" for name in ("audit", "mix"))):
+    for report in (
+        result.tours.illustrated_report,
+        walks.report,
+        *(folder / name / "report.html" for name in ("audit", "mix")),
+    ):
         say(f"  {report}")

@@ -25,7 +25,8 @@ def main(argv: list[str]) -> None:
     if settings.describer and totals.pairs:
         rejected = sum(totals.rejections.values())
         say(f"The describer worded {totals.pairs - rejected} of them; {rejected} of its texts failed the check.")
-    say(f"Check the result in {built.report}, or with pictures in {built.illustrated_report}")
+    say(f"Check the result in {built.illustrated_report}")
+    say(f"The copy in {built.report} has no pictures, so that the dataset can be published.")
     if why := totals.why_no_path():
         say(f"No video yields a path, so only the frames config was written. {why}")
     else:

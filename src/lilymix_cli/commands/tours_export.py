@@ -14,5 +14,5 @@ def main(argv: list[str]) -> None:
     for split, counts in result.actions.items():
         kinds = ", ".join(f"{count:,} {name}" for name, count in counts.most_common())
         say(f"{split}: {counts.total():,} examples ({kinds})")
-    say(f"Left out {result.unknown:,} steps: pauses, glances, steps sideways or back, and those not measured.")
+    say(f"Left out {result.unknown:,} steps that were walked sideways or backwards, or beside a person.")
     say(f"Wrote {args.output_dir}.")

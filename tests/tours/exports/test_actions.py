@@ -1,46 +1,67 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from lilymix.tours.exports.actions import Action, next_action
+from benchmarks.tours_truth import replay
+from lilymix.tours.exports.actions import Action, walk_steps
 from lilymix.tours.exports.messages import with_history
-from lilymix.tours.motion.turns import CameraTrack
+from lilymix.tours.tour import Tour
+from tests.support.frames import frames_table
 
-STANDS, LOST = "standing", "unknown"
+STANDS = None
 
 
-def actions(*steps, sign=1):
-    """Each step is a second: the heading that it ends at, and its bearing or its motion."""
-    headings, ways = zip((0, LOST), *steps, strict=True)
-    track = CameraTrack(
-        np.arange(len(ways), dtype=float),
-        sign * np.array(headings, float),
-        np.array(["unknown" if way == LOST else "tracking" for way in ways]),
-        np.array([way if isinstance(way, str) else "moving" for way in ways]),
-        sign * np.array([np.nan if isinstance(way, str) else way for way in ways]),
-        np.zeros(len(ways)),
+def tour_of(seconds, rooms=None):
+    """Each second is the heading that it ends at, and its bearing."""
+    headings, bearings = zip((0, STANDS), *seconds, strict=True)
+    motions = ["standing" if bearing is STANDS else "moving" for bearing in bearings]
+    return Tour.from_table(
+        frames_table(rooms or ["kitchen"] * len(headings), headings, bearing=bearings, motion=motions)
     )
-    found = [next_action(track, row, row + 1) for row in range(len(steps))]
-    return [action and f"{action.name} {action.degrees or ''}".strip() for action in found]
+
+
+def actions(*seconds, rooms=None):
+    steps, left_out = walk_steps(tour_of(seconds, rooms), range(len(seconds) + 1))
+    return [f"{step.row} {step.action.name} {step.action.degrees or ''}".strip() for step in steps], left_out
 
 
 @pytest.mark.parametrize(("sign", "side"), [(1, "right"), (-1, "left")])
-def test_a_camera_that_looks_into_a_corner_before_it_walks_it_turns(sign, side):
-    found = actions((0, 0), (25, -25), (60, -35), (90, -20), (90, 0), sign=sign)
-    assert found == ["forward", f"{side} 30", f"{side} 30", f"{side} 30", "forward"]
+def test_a_turn_on_the_spot_is_shared_among_the_frames_that_show_it(sign, side):
+    found, _ = actions((45 * sign, STANDS), (90 * sign, STANDS), (90 * sign, 0), (90 * sign, 0))
+    assert found == [f"0 {side} 45", f"1 {side} 45", "2 forward", "3 forward", "4 stop"]
 
 
-def test_a_glance_aside_is_no_turn_but_coming_back_to_the_way_is():
-    assert actions((0, 0), (40, -40), (0, 0), (0, 0), (0, 0)) == ["forward", None, "left 45", "forward", "forward"]
+def test_the_walking_that_is_done_in_a_turn_is_not_lost():
+    found, _ = actions((0, 0), (0, 0), (45, -45), (90, 0), (90, 0), (90, 0))
+    assert sum("forward" in step for step in found) == 6
+    assert sum(int(step.split()[-1]) for step in found if "right" in step) == 90
 
 
-def test_a_turn_on_the_spot_counts_if_the_walk_goes_on_that_way_or_ends_facing_it():
-    assert actions((45, STANDS), (90, STANDS), (90, 0)) == ["right 45", "right 45", "forward"]
-    assert actions((0, 0), (-30, STANDS), (-60, STANDS)) == ["forward", "left 30", "left 30"]
+def test_a_glance_aside_and_a_look_round_are_no_turns_and_their_frames_are_not_used():
+    found, _ = actions((0, 0), (50, -50), (0, 0), (120, STANDS), (240, STANDS), (360, STANDS), (360, 0))
+    assert found == ["0 forward", "0 forward", "1 forward", "6 forward", "7 stop"]
 
 
-@pytest.mark.parametrize("step", [(0, 180), (0, 90), (40, 90), (3, STANDS), (0, LOST), (60, LOST)])
-def test_backing_sidestepping_pausing_and_unmeasured_steps_have_no_action(step):
-    assert actions(step, (step[0], 0)) == [None, "forward"]
+@pytest.mark.parametrize("bearing", [180, 90])
+def test_steps_that_no_frame_looks_along_are_left_out_and_counted(bearing):
+    found, left_out = actions((0, 0), (0, 0), *[(0, bearing)] * 4)
+    assert (found, left_out) == (["0 forward", "1 forward", "6 stop"], 2)
+
+
+def test_the_steps_beside_a_person_are_taken_from_other_frames():
+    found, _ = actions(*[(0, 0)] * 7, rooms=["kitchen"] * 3 + [None] + ["kitchen"] * 4)
+    assert [int(step.split()[0]) for step in found] == [0, 0, 1, 1, 5, 5, 6, 7]
+
+
+@given(st.lists(st.tuples(st.sampled_from([0, 0, 0, 15, -15, 30, -30, 60, -60]), st.booleans()), max_size=25))
+def test_replaying_the_actions_ends_where_the_walk_does(seconds):
+    headings = np.cumsum([turn for turn, _ in seconds])
+    tour = tour_of([(heading, 0 if walks else STANDS) for heading, (_, walks) in zip(headings, seconds, strict=True)])
+    steps, _ = walk_steps(tour, range(len(seconds) + 1))
+    end = tour.track.steps.sum()
+    assert np.linalg.norm(replay(steps, 0) - [end.imag, end.real]) < 2
+    assert [step.row for step in steps] == sorted(step.row for step in steps)
 
 
 def test_the_answers_are_in_navilas_words_and_give_no_distance():
@@ -56,13 +77,3 @@ def test_the_answers_are_in_navilas_words_and_give_no_distance():
 )
 def test_the_history_is_spread_over_the_walk_and_repeats_no_frame(seen, count, chosen):
     assert with_history(list(range(seen)), count) == chosen
-
-
-def test_a_glance_past_a_slight_bend_is_no_turn():
-    assert actions((60, -50), (10, 0), (10, 0), (10, 0)) == [None, "left 45", "forward", "forward"]
-
-
-def test_a_slow_curve_is_a_turn_and_a_wobble_is_not():
-    curve = [(13 * step, 0) for step in range(1, 8)]
-    assert actions(*curve, (91, 0)) == ["right 15"] * 6 + ["forward"] * 2
-    assert actions((10, 0), (0, 0), (10, 0), (0, 0)) == ["forward"] * 4

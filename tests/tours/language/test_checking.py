@@ -5,22 +5,21 @@ from hypothesis import strategies as st
 from lilymix.tours.labels.landmarks import Landmark
 from lilymix.tours.language.checking import contradiction
 from lilymix.tours.language.describer import list_facts
-from lilymix.tours.language.route import Leg, Place, Route
+from lilymix.tours.language.route import Enter, Pass, Place, Route, Start, Stop, Turn, Walk
 from lilymix.tours.language.wording import write_route
+from tests.support.routes import routes
 
 ROUTE = Route(
-    (Place("living room", (Landmark("couch", "left"),)), Place("hallway"), Place("bedroom", (Landmark("bed"),))),
-    (Leg("right"), Leg("straight")),
+    (
+        Start(0, Place("living room", (Landmark("couch"),))),
+        Pass(1, "couch", "left"),
+        Turn(2, 90),
+        Enter(3, Place("hallway")),
+        Walk(4, 3),
+        Enter(7, Place("bedroom", (Landmark("bed"),))),
+        Stop(8, "bed"),
+    )
 )
-SIDES = st.sampled_from([None, "left", "right"])
-LANDMARKS = st.lists(st.builds(Landmark, st.sampled_from(["bed", "sink"]), SIDES, st.booleans()), max_size=2).map(tuple)
-ROOMS = st.sampled_from(["kitchen", "hallway", "bedroom", "laundry room", "room"])
-PLACES = (
-    st.builds(Place, ROOMS, LANDMARKS)
-    | st.builds(Place, ROOMS, LANDMARKS, st.just(False), SIDES)
-    | st.builds(Place, st.just("stairs"), climb=st.sampled_from([None, "up", "down"]))
-)
-LEGS = st.builds(Leg, st.sampled_from([None, "left", "right", "straight", "around"]), st.booleans(), st.booleans())
 
 
 @pytest.mark.parametrize(
@@ -47,19 +46,19 @@ def test_a_text_may_say_only_what_was_measured(text, fault):
     assert contradiction(text, ROUTE) == fault
 
 
-@given(st.lists(st.tuples(PLACES, LEGS), min_size=2, max_size=7), st.integers(0, 10_000))
-def test_our_own_wording_and_the_facts_in_the_prompt_pass_the_check(steps, seed):
-    places, legs = zip(*steps, strict=True)
-    route = Route(places, legs[:-1])
-    if any(place.room != "room" for place in places):
-        assert contradiction(write_route(route, seed), route) is None
-        assert contradiction(list_facts(route), route) is None
+@given(routes(("kitchen", "hallway", "bedroom", "laundry room")), st.integers(0, 10_000))
+def test_our_own_wording_and_the_facts_in_the_prompt_pass_the_check(route, seed):
+    assert contradiction(write_route(route, seed), route) is None
+    assert contradiction(list_facts(route), route) is None
 
 
 def test_the_prompt_lists_the_facts():
     assert list_facts(ROUTE).splitlines() == [
-        "1. Start in the living room; pass the couch on your left.",
-        "2. Turn right and enter the hallway.",
-        "3. Go straight and enter the bedroom; see the bed.",
-        "4. Stop.",
+        "1. Start in the living room; see the couch.",
+        "2. Pass the couch on your left.",
+        "3. Turn right.",
+        "4. Enter the hallway.",
+        "5. Walk straight.",
+        "6. Enter the bedroom; see the bed.",
+        "7. Stop near the bed.",
     ]

@@ -118,9 +118,3 @@ def test_one_step_back_on_the_way_into_a_room_is_no_about_turn(row):
 
 def test_backing_out_and_walking_off_to_one_side_is_an_about_turn():
     assert abs(turn_of([0] * 6, [0] + [90] * 5, bearing=[0] * 5 + [180] * 2 + [0] * 5).angle) == 180
-
-
-@pytest.mark.parametrize(("swing", "straight"), [(90, False), (20, True)])
-def test_where_travel_is_unknown_the_way_is_straight_only_if_the_view_is(swing, straight):
-    unknown = {"motion": ["moving"] * 3 + ["unknown"] * 6 + ["moving"] * 5, "bearing": [0] * 3 + [None] * 6 + [0] * 5}
-    assert turn_of([0] * 3 + [swing] * 6, [0] * 5, **unknown).straight == straight

@@ -1,4 +1,5 @@
 import re
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +18,9 @@ def test_a_row_agrees_with_the_frames_that_it_names():
     for row in pairs.to_pylist():
         keys = [by_time[time] for time in row["key_timestamps"]]
         room_keys = [key for key, kind in zip(keys, row["node_kinds"], strict=True) if kind == "room"]
-        assert row["rooms"] == [key["room"] for key in room_keys] == re.findall("|".join(ROOMS), row["instruction"])
+        assert row["rooms"] == [key["room"] for key in room_keys]
+        assert row["rooms"] == [room for room, _ in groupby(re.findall("|".join(ROOMS), row["instruction"]))]
+        assert all(row["start"] <= time <= row["end"] for times in row["node_timestamps"] for time in times)
         assert row["key_headings"] == [key["heading"] for key in keys]
         np.testing.assert_array_equal(row["node_features"], [key["features"] for key in keys])
         for key in room_keys:
@@ -54,6 +57,6 @@ def test_the_rows_depend_on_the_seed_and_not_on_how_the_frames_are_chunked():
     assert pairs_table(frames, (), seed=1) != pairs
 
 
-def test_a_video_without_two_rooms_gives_no_rows():
+def test_a_video_without_a_walk_gives_no_rows():
     for rooms in ([], [None, None], ["kitchen", None, "kitchen"]):
         assert pairs_table(frames_table(rooms), (), seed=0) == PAIRS_FEATURES.arrow_schema.empty_table()

@@ -3,8 +3,8 @@ import io
 from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
 import pyarrow as pa
+import pytest
 from PIL import Image
 
 from lilymix.tours.motion.geometry import Lens
@@ -45,30 +45,38 @@ def page_of(frames, video_count=1):
     return describe_video(video, "train", frames, draw_pairs(frames, (), 0), Totals(), video_count)
 
 
+def pictured(path):
+    pictures = (base64.b64decode(moment.thumbnail.partition(",")[2]) for moment in path.moments if moment.thumbnail)
+    return [Image.open(io.BytesIO(picture)).width - 1 for picture in pictures]
+
+
 def test_no_dropped_frame_is_pictured_nor_one_next_to_a_person():
     page = page_of(
         frames_table(["kitchen", None, None, None, "office"], drop_reason=[None, "person", "outdoor", "title", None])
     )
-    pictures = (base64.b64decode(stop.thumbnail.partition(",")[2]) for stop in page.longest.stops if stop.thumbnail)
-    assert [Image.open(io.BytesIO(picture)).width for picture in pictures] == [5]
+    assert pictured(page.longest) == [4]
     assert page.dropped == {"person": 1, "outdoor": 2, "title": 3}
+
+
+def test_a_path_shows_its_first_and_last_frames_and_each_clause_beside_its_own():
+    path = page_of(frames_table(["kitchen"] * 12, [0] * 5 + [90] * 7)).longest
+    assert pictured(path) == [moment.time for moment in path.moments]
+    assert (path.moments[0].time, path.moments[-1].time) == (0, 11)
+    assert " ".join(moment.words for moment in path.moments if moment.words) == path.instruction
+    assert [moment.time for moment in path.moments if "right" in moment.words] == [4]
 
 
 def test_a_video_whose_thumbnails_exceed_its_share_shows_a_path_as_text():
     frames = frames_table(["kitchen", "office", "bedroom", "bathroom"])
     fitting, too_large = (page_of(frames, THUMBNAIL_BYTES // share).longest for share in (20_000, 100))
-    assert [bool(stop.thumbnail) for stop in fitting.stops] == [True] * 4
-    assert too_large.instruction and not any(stop.thumbnail for stop in too_large.stops)
+    assert pictured(fitting) == [0, 1, 2, 3]
+    assert too_large.instruction and not pictured(too_large)
 
 
 def test_the_sketch_follows_the_way_walked_and_not_the_way_looked():
-    rooms, entropy = ["kitchen"] * 5 + ["office"] * 5, [0] + [1] * 8 + [0]
-    probs = list(np.float16([(1, 0)] * 5 + [(0, 1)] * 5))
-    (pair,) = draw_pairs(
-        frames_table(rooms, [30] * 10, bearing=[0] * 5 + [90] * 5, entropy=entropy, room_probs=probs), (), 0
-    )
-    (start_x, start_y), (end_x, end_y) = sketch_walk(pair.tour, pair.trajectory).keys
-    assert (end_x - start_x, start_y - end_y) == (74, 60)  # five seconds to the right, after four upwards
+    (pair,) = draw_pairs(frames_table(["kitchen"] * 5 + ["office"] * 4, [0] * 9, bearing=[0] * 5 + [45] * 4), (), 0)
+    sketch = sketch_walk(pair.tour, pair.trajectory)
+    assert (sketch.end[0] - sketch.start[0], sketch.start[1] - sketch.end[1]) == pytest.approx((31, 74), abs=1)
 
 
 def test_times_are_shown_as_a_player_shows_them():

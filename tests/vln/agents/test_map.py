@@ -161,10 +161,6 @@ def test_a_mirrored_building_swaps_left_and_right_only(env):
         mirrored["panorama_orientations"] * torch.tensor([-1, 1, 1, 1]), plain["panorama_orientations"]
     )
     assert all(mirrored[name].equal(plain[name]) for name in ("visual_features", "odometry"))
-    assert (
-        augmentation.mirror_instruction("Left, then the rightmost bright door")
-        == "right, then the leftmost bright door"
-    )
 
 
 def test_feature_dropout_takes_the_same_channels_from_a_whole_episode(env):

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from lilymix.models.lily.modeling_pretraining import PRETRAINING_TASKS
+from lilymix.tours.language.route import Turn
 from lilymix.vln.domains import open_domains
 from lilymix.vln.pretraining_trainer import roc_auc, sample_losses
 from lilymix.vln.samples.collator import PretrainingCollator
@@ -112,23 +113,32 @@ def test_a_classifier_on_locations_and_masks_scores_chance(batch, labels):
 def test_locations_hold_the_walks_turns(batch):
     next_step = batch["visual_locations"][batch["kinds"] == PairKind.TRUE][:, 0, 9:]
     turns = set(torch.rad2deg(-torch.atan2(*next_step.T)).round().tolist())
-    assert {-90, 0, 90} <= turns <= {-90, -45, 0, 45, 90}
+    assert {-90, 0, 90} <= turns
+    assert all(abs(turn - 45 * round(turn / 45)) < 10 for turn in turns)
 
 
 def test_the_words_turn_as_the_angles_do_in_mirrored_paths_too(domains):
     dataset, collator = PretrainingDataset(domains, np.ones(1)), PretrainingCollator(tiny_processor(), ["ranking"])
     samples = [dataset[index] for index in range(20)]
     assert {sample.mirrored[:2] for sample in samples} == set(product([True, False], repeat=2))
+    whole = 0
     for sample in samples:
         pair = collator([sample])
         firsts = np.unique(pair["node_ids"][0][pair["visual_attention_mask"][0].bool()], return_index=True)[1]
         angles = -torch.atan2(*pair["visual_locations"][0, firsts, 9:].T)
-        sides = ["right" if angle > 0 else "left" for angle in angles if abs(angle) > 0.1]
-        assert re.findall("left|right", sample.instruction.text) == sides
-        ends = [1 + (side == "right") for side in sides[:1] + sides[-1:]] or [0, 0]
-        assert pair["turn_labels"][0].tolist() == [ends, ends]
-        if len(sides) == 1:
+        said = [event for event in sample.instruction.route.events if isinstance(event, Turn)]
+        assert re.findall("left|right", sample.instruction.text) == [turn.direction for turn in said]
+        # Two turns between the same two nodes show as their sum.
+        assert np.cos(np.radians(sum(turn.degrees for turn in said)) - float(angles.sum())) > 0.9
+        sides = ["right" if angle > 0 else "left" for angle in angles if abs(angle) > 0.5]
+        if len(sides) == len(said):
+            whole += 1
+            assert sides == [turn.direction for turn in said]
+            ends = [1 + (side == "right") for side in sides[:1] + sides[-1:]] or [0, 0]
+            assert pair["turn_labels"][0].tolist() == [ends, ends]
+        if len(sides) == len(said) == 1:
             assert pair["turn_labels"][pair["kinds"] == PairKind.FLIPPED_TURN].tolist() == [[[3 - ends[0]] * 2, ends]]
+    assert whole >= 12
 
 
 def test_a_sample_does_not_depend_on_its_batch(domains):

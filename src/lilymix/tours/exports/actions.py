@@ -1,15 +1,21 @@
-"""The next action at each step of a walk, for an agent that moves the way it faces."""
+"""The actions that take an agent along a walk, each with the frame that the agent would see before it.
 
+The agent moves the way that it faces, and turns on the spot. So it follows the walk's outline: a turn for each corner,
+and a step forward for each second of walking.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 
-from lilymix.tours.motion.turns import FORWARD_DEGREES, SIDEWAYS_DEGREES, CameraTrack, wrap
-from lilymix.tours.schema import MOVING, STANDING
+from lilymix.tours.motion.outline import Leg, track_legs
+from lilymix.tours.motion.turns import wrap
+from lilymix.tours.tour import Tour
 
 TURN_UNIT = 15  # degrees, as in VLN-CE
-_AHEAD_DEGREES = 30.0
-_LOOKAHEAD_SECONDS = 3.0  # people look into a turn before they walk it
+_FACING_DEGREES = 35.0  # a frame that looks further aside is not what the agent sees
 
 
 @dataclass(frozen=True)
@@ -27,27 +33,68 @@ class Action:
 FORWARD, STOP = Action("forward"), Action("stop")
 
 
-def next_action(track: CameraTrack, start: int, end: int) -> Action | None:
-    """What takes an agent from row `start` to row `end` of a walk.
+@dataclass(frozen=True)
+class Step:
+    row: int
+    action: Action
 
-    None if that was not measured, or is no action of such an agent: a pause, a glance aside, a step sideways or back.
+
+def walk_steps(tour: Tour, rows: range) -> tuple[list[Step], int]:
+    """The steps of a path, and how many steps forward were left out because no frame looks their way.
+
+    People walk while they turn, and a turn uses up the frames that show it. The steps forward that were taken
+    meanwhile go to the frames that face along the leg, so that such a frame can serve twice.
     """
-    motion, off_axis = track.motions[end], abs(track.bearings[end])
-    if motion not in (MOVING, STANDING) or not track.is_measured(start, end):
-        return None
-    turned = float(track.headings[end] - track.headings[start])
-    degrees = TURN_UNIT * round(turned / TURN_UNIT)
-    if degrees and not (motion == MOVING and off_axis > SIDEWAYS_DEGREES):
-        wanted = _way_ahead(track, start)
-        if wanted is not None and abs(wanted) >= TURN_UNIT and abs(wrap(wanted - degrees)) < abs(wanted):
-            return Action("right" if degrees > 0 else "left", abs(degrees))
-    return FORWARD if abs(turned) < FORWARD_DEGREES and motion == MOVING and off_axis < _AHEAD_DEGREES else None
+    stride = max(float(tour.track.seconds[-1]), 1.0)
+    shown = [row for row in rows if tour.showable[row]]
+    steps: list[Step] = []
+    left_out = 0
+    facing = float(tour.headings[rows[0]])  # the agent's
+    owed = 0.0  # of walking, which rounding has left over
+    legs = track_legs(tour.track, rows)
+    for leg, following in zip_longest(legs, legs[1:]):
+        count = round((owed := owed + abs(leg.way)) / stride)
+        owed -= count * stride
+        since = steps[-1].row if steps else rows[0]
+        views = _views_along(tour, leg, following, [row for row in shown if row >= since])
+        if not views or not leg.joined:
+            # The agent's view cannot be followed here. It takes the walk up again as the camera faces.
+            facing = float(tour.headings[views[0] if views else leg.last])
+            shown = [row for row in shown if row >= (views[0] if views else leg.last)]
+        if not views:
+            left_out += count
+        elif count:
+            degrees = TURN_UNIT * round(float(wrap(leg.course - facing)) / TURN_UNIT)
+            before = [row for row in shown if since + bool(steps) <= row < views[0]]
+            if degrees and not before and len(views) > 1:
+                before = [views.pop(0)]
+            steps += _turn(tour, before or [since if steps else views[0]], facing, degrees)
+            facing += degrees
+            steps += [Step(views[index * len(views) // count], FORWARD) for index in range(count)]
+    return steps + [Step(rows[-1], STOP)] * bool(tour.showable[rows[-1]]), left_out
 
 
-def _way_ahead(track: CameraTrack, row: int) -> float | None:
-    """Degrees from the view at `row` to where the walk goes next or, if it goes no further, to its last view."""
-    moving = row + 1 + np.flatnonzero(track.motions[row + 1 :] == MOVING)
-    soon = moving[np.cumsum(track.seconds[moving]) - track.seconds[moving] < _LOOKAHEAD_SECONDS - 0.01]
-    last = int(soon[-1]) if len(soon) else len(track.headings) - 1
-    goal = track.courses[last] if len(soon) else track.headings[last]
-    return float(wrap(goal - track.headings[row])) if track.is_measured(row, last) else None
+def _views_along(tour: Tour, leg: Leg, following: Leg | None, rows: Sequence[int]) -> list[int]:
+    """The frames that look along a leg. The last of several is kept for the next turn, or for the stop."""
+    last = following.first if following else leg.last
+    views = [
+        row for row in rows if leg.first <= row <= last and abs(wrap(tour.headings[row] - leg.course)) < _FACING_DEGREES
+    ]
+    walking = [row for row in views[:-1] if tour.track.walked[row + 1] > 0 and row < leg.last]
+    return walking or views[:1]
+
+
+def _turn(tour: Tour, rows: Sequence[int], facing: float, degrees: int) -> Iterator[Step]:
+    """One turn, shared among the frames that show it ever further along. The first is the last to face the old way."""
+    side = int(np.sign(degrees))
+    if not side:
+        return
+    turned = side * wrap(tour.headings[list(rows)] - facing)
+    ahead = np.flatnonzero(np.abs(turned) < TURN_UNIT)
+    first = int(ahead[-1]) if len(ahead) else int(np.abs(turned).argmin())
+    row, done = rows[first], 0
+    for later, angle in zip(rows[first + 1 :], turned[first + 1 :], strict=True):
+        if done < (units := TURN_UNIT * round(float(angle) / TURN_UNIT)) < abs(degrees):
+            yield Step(row, Action("right" if side > 0 else "left", units - done))
+            row, done = later, units
+    yield Step(row, Action("right" if side > 0 else "left", abs(degrees) - done))

@@ -3,26 +3,26 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import groupby
 from operator import attrgetter
 
 import numpy as np
 
-from lilymix.tours.dataset import TourDataset, Walk
-from lilymix.tours.exports.actions import STOP, Action, next_action
+from lilymix.tours.dataset import TourDataset
+from lilymix.tours.exports.actions import FORWARD, Action, Step, walk_steps
 from lilymix.tours.schema import HASHES
-from lilymix.tours.tour import camera_track
 
 
 @dataclass(frozen=True)
 class WalkEpisode:
     instruction: str
-    rows: list[int]  # within the video, of kept frames only
-    actions: list[Action | None]  # for each of those
+    steps: list[Step]
+    left_out: int  # steps forward that no frame shows
 
     def examples(self) -> Iterator[tuple[list[int], Action]]:
-        """For each step whose action is known, the rows seen so far and that action."""
-        return ((self.rows[: step + 1], action) for step, action in enumerate(self.actions) if action)
+        """For each step, the row of every step so far, and its action."""
+        rows = [step.row for step in self.steps]
+        return ((rows[: index + 1], step.action) for index, step in enumerate(self.steps))
 
 
 @dataclass(frozen=True)
@@ -34,34 +34,28 @@ class VideoEpisodes:
 
     @property
     def rows(self) -> set[int]:
-        return {row for episode in self.episodes for row in episode.rows}
+        return {step.row for episode in self.episodes for step in episode.steps}
 
     def count_actions(self) -> Counter[str | None]:
-        """Steps by their action's name, and under None those that have no action."""
-        return Counter(action.name if action else None for episode in self.episodes for action in episode.actions)
+        """Steps by their action's name, and under None those that were left out."""
+        counts: Counter[str | None] = Counter(step.action.name for episode in self.episodes for step in episode.steps)
+        counts[None] = sum(episode.left_out for episode in self.episodes)
+        return counts
 
 
 def video_episodes(dataset: TourDataset) -> Iterator[VideoEpisodes]:
-    """Each video that has a path with a known action before its stop."""
-    fps = dataset.metadata["settings"]["fps"]
+    """Each video that has a path with a step forward."""
     for split in dataset.splits:
         for video_id, walks in groupby(dataset.walks(split), attrgetter("video_id")):
+            tour = dataset.tour(video_id)
             episodes: list[WalkEpisode] = []
             hashes: dict[int, int] = {}
             for walk in walks:
-                rows = np.rint(walk.frames["timestamp"].to_numpy() * fps).astype(int).tolist()
-                if episode := _episode(walk, rows, dataset.tour(video_id).showable[rows], max(1, round(fps))):
-                    episodes.append(episode)
-                    hashes |= {
-                        row: own[0] for row, own in zip(rows, walk.frames[HASHES].to_pylist(), strict=True) if own
-                    }
+                first = int(np.searchsorted(tour.timestamps, walk.frames["timestamp"][0].as_py()))
+                steps, left_out = walk_steps(tour, range(first, first + len(walk.frames)))
+                if any(step.action == FORWARD for step in steps):
+                    episodes.append(WalkEpisode(walk.instruction, steps, left_out))
+                    by_row = enumerate(walk.frames[HASHES].to_pylist(), start=first)
+                    hashes |= {row: tracked[0] for row, tracked in by_row if tracked}
             if episodes:
                 yield VideoEpisodes(video_id, split, episodes, hashes)
-
-
-def _episode(walk: Walk, rows: list[int], showable: np.ndarray, stride: int) -> WalkEpisode | None:
-    track = camera_track(walk.frames)
-    steps = range((len(rows) - 1) % stride, len(rows), stride)
-    actions = [*(next_action(track, start, end) for start, end in pairwise(steps)), STOP]
-    kept = {rows[step]: action for step, action in zip(steps, actions, strict=True) if showable[step]}
-    return WalkEpisode(walk.instruction, list(kept), list(kept.values())) if {*kept.values()} - {None, STOP} else None

@@ -43,7 +43,7 @@ def message_tables(video: VideoEpisodes, frames: Path, history: int, fps: float)
             if len(examples) == _GROUP_ROWS:
                 yield pa.Table.from_pylist(examples, MESSAGES_FEATURES.arrow_schema)
                 examples = []
-            rows = with_history(seen, history)
+            rows = with_history(list(dict.fromkeys(seen)), history)
             question = [*[{"type": "image"}] * len(rows), _text(_QUESTION.format(episode.instruction))]
             examples.append(
                 {

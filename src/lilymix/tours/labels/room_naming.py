@@ -6,6 +6,7 @@ The encoder errs alike on frames that look alike, so a checked frame's correctio
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 from scipy.special import log_softmax, softmax
@@ -13,6 +14,7 @@ from scipy.special import log_softmax, softmax
 from lilymix.tours.encoder import ImageEncoder
 from lilymix.tours.labels.filters import OUTDOOR
 from lilymix.tours.labels.rooms import NO_NAME, Stay, find_visits, split_stretches
+from lilymix.tours.labels.settling import settle_names
 from lilymix.tours.labels.vocabulary import RARE_ROOMS, ROOM_DESCRIPTIONS, Vocabulary
 
 SECONDS_PER_CHECK, SECONDS_PER_UNNAMED_CHECK = 12.0, 4.0
@@ -59,6 +61,7 @@ def name_rooms(
     fps: float,
     rooms: Vocabulary,
     check: RoomCheck | None,
+    detected: Sequence[set[str]] | None = None,
 ) -> RoomLabels:
     """Find the visits, check frames of those that need it, and find them again, until every visit is checked.
 
@@ -66,6 +69,7 @@ def name_rooms(
         log_probs: (T, labels) the encoder's.
         features: (T, F) the encoder's.
         cut_ids: (T,) one higher after each cut.
+        detected: For each frame, the classes that the detector found; None without a detector.
     """
     unit = features.astype(np.float32)
     unit /= np.linalg.norm(unit, axis=1, keepdims=True).clip(min=1e-12)
@@ -94,7 +98,11 @@ def name_rooms(
         if check is None or not wanted or not rounds_left:
             break
         ask(np.array(wanted))
-    return RoomLabels(reasons, stretch_ids, probs, stays)
+    by_stretch = (list(group) for _, group in groupby(stays, key=lambda stay: stretch_ids[stay.rows[0]]))
+    settled = [
+        stay for group in by_stretch for stay in settle_names(group, rooms.labels, probs, motions, detected, fps)
+    ]
+    return RoomLabels(reasons, stretch_ids, probs, settled)
 
 
 def _beside(rows: np.ndarray, drop_reasons: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ SHORT_VISIT_SECONDS = 2.0  # a shorter visit is more often a view through a door
 SHORT_VISIT_COST = 1.0
 PROBABILITY_FLOOR = 0.005  # bounds one frame's log probability
 MIN_ROOM_PROBABILITY = 0.3  # where no room keeps this much, on geometric average, the room has no name
+MIN_DOUBT = 0.1
 MIN_ROOM_ODDS = 1.5  # nor where the likeliest does not lead the next by this factor
 NO_NAME = -1
 
@@ -55,8 +56,10 @@ def find_visits(
         fps: Sampled frames per second. Each is weighted by its duration, so the rate does not change the smoothing.
     """
     kinds = np.array(rooms.kinds)
-    unnamed = np.full((len(rows), 1), math.log(MIN_ROOM_PROBABILITY))
     by_kind = synonym_log_probs(room_probs, kinds)
+    # A sure frame of a walk speaks against a room without a name, or a fast walk would have no names at all.
+    doubt = (1 - np.exp(by_kind.max(axis=1)) * (motions != STANDING)).clip(MIN_DOUBT, MIN_ROOM_PROBABILITY)
+    unnamed = np.log(doubt)[:, None]
     log_probs = np.hstack([by_kind, unnamed]) * min(1 / fps, 2)
     walks = (motions == MOVING).sum() / fps >= WALK_SECONDS
     can_switch = walks & ((motions != STANDING) | (np.diff(rows, prepend=rows[:1]) > 1))

@@ -61,6 +61,10 @@ ROOM_DESCRIPTIONS = {
 }
 ROOMS = Vocabulary.from_lines(list(ROOM_DESCRIPTIONS))
 RARE_ROOMS = ("closet", "laundry room", "garage", "gym")
+STAIRS = ("stairs", "staircase", "stairway")
+CORRIDORS = ("hallway", "hall", "corridor", "aisle")
+# These have walls and a door in any house, where a kitchen may open into a dining room.
+ENCLOSED = ("bedroom", "bathroom", "closet", "laundry room", "garage")
 
 # The labels of Lin et al. Three of their rooms are one kind here: the camera does not walk from one to another.
 PAPER_ROOMS = Vocabulary.from_lines(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from lilymix.tours.labels.landmarks import LANDMARKS
 from lilymix.tours.labels.vocabulary import OBJECTS, PAPER_ROOMS, ROOMS
-from lilymix.tours.language.route import Route
+from lilymix.tours.language.route import Look, Pass, RoomEvent, Route, Stairs, Stop, Turn, Walk
 from lilymix.tours.schema import UNNAMED
 
 MAX_WORDS = 200
@@ -73,9 +73,9 @@ def contradiction(text: str, route: Route) -> str | None:
         return "empty or too long"
     if _NEGATION.search(text):
         return "a negation, which cannot be checked"
+    rooms = [_our_word(place.room) for place in route.places]
     claims = list(find_claims(text, (place.room for place in route.places)))
-    # The walk's moments, in order: 2 * i is in place i, and 2 * i + 1 the leg from it.
-    moment = 0
+    moment = 0  # the index of an event
     turns_said: set[int] = set()
     for claim in claims:
         possible = _moments(claim, route) - (turns_said if claim.kind == TURN else set())
@@ -85,7 +85,8 @@ def contradiction(text: str, route: Route) -> str | None:
         if claim.kind == TURN and claim.value != "straight":
             turns_said.add(moment)
     goal = route.places[-1].room
-    if goal != UNNAMED and _our_word(goal) not in [claim.value for claim in claims if claim.kind == ROOM][-1:]:
+    named = [claim.value for claim in claims if claim.kind == ROOM and claim.value in rooms]
+    if goal != UNNAMED and _our_word(goal) not in named[-1:]:
         return "no goal"
     return None if claims else "no goal"
 
@@ -100,20 +101,35 @@ _UNFOUNDED = {
 
 
 def _moments(claim: Claim, route: Route) -> set[int]:
-    """When on the walk a claim is true. A room can be named until it has been left."""
+    """The events at which a claim is true. A room can be named until it has been left, and "straight" until a turn."""
     found = set()
-    for index, place in enumerate(route.places):
-        true_here: dict[str, set[str | None]] = {
-            ROOM: {_our_word(place.room)},
-            OBJECT: {_our_word(landmark.name) for landmark in place.landmarks},
-            SIDE: {place.side, *(landmark.side for landmark in place.landmarks)},
-            CLIMB: {place.climb},
-            TURN: set(),
-        }
-        if claim.value in true_here[claim.kind]:
-            found |= {2 * index, 2 * index + 1}
-        if claim.kind == TURN and index < len(route.legs) and claim.value == route.legs[index].turn:
-            found.add(2 * index + 1)
+    here: set[tuple[str, str | None]] = set()
+    onward: set[tuple[str, str | None]] = set()
+    stairs: set[tuple[str, str | None]] = set()  # once they have been taken
+    for index, event in enumerate(route.events):
+        facts = set(here)
+        match event:
+            case RoomEvent(place=place):
+                there = {(ROOM, _our_word(place.room)), *((OBJECT, _our_word(mark.name)) for mark in place.landmarks)}
+                facts |= there
+                if isinstance(event, Look):
+                    facts.add((SIDE, event.side))
+                else:
+                    here = set(there)
+            case Turn():
+                facts.add((TURN, event.direction))
+                onward = set()
+            case Walk():
+                onward = {(TURN, "straight")} if event.straight else set()
+            case Stairs():
+                facts.add((CLIMB, event.direction))
+                stairs = {(ROOM, "stairs")}
+            case Pass():
+                facts |= {(OBJECT, _our_word(event.landmark)), (SIDE, event.side)}
+            case Stop():
+                facts.add((OBJECT, event.landmark and _our_word(event.landmark)))
+        if (claim.kind, claim.value) in facts | onward | stairs:
+            found.add(index)
     return found
 
 

@@ -10,13 +10,13 @@ from lilymix.devices import default_device, fast_dtype
 from lilymix.errors import LilymixError
 from lilymix.hub.locations import load_pretrained
 from lilymix.tours.hub_models import load_strict
-from lilymix.tours.language.route import Route
-from lilymix.tours.schema import UNNAMED
+from lilymix.tours.language.route import Enter, Event, Look, Pass, Place, Route, Stairs, Start, Stop, Turn, Walk
+from lilymix.tours.language.wording import room_noun
 
 # From one key frame for each of the route's places, and the route, to an instruction.
 Describer = Callable[[Sequence[Image.Image], Route], str]
 
-_TOKENS_PER_PLACE = 32
+_TOKENS_PER_EVENT = 16
 REQUEST = (
     "The pictures show the rooms of one walk through a building, in order. These steps were measured:\n{facts}\n"
     "Rewrite the steps as one short, natural instruction for someone who has to repeat the walk. Keep their order and "
@@ -26,23 +26,34 @@ REQUEST = (
 
 def list_facts(route: Route) -> str:
     """The route as numbered steps, for a prompt."""
-    lines = []
-    for index, place in enumerate(route.places):
-        turn = route.legs[index - 1].turn if index else None
-        lead = {None: "", "straight": "go straight and "}.get(turn, f"turn {turn} and ")
-        if place.climb:
-            verb = f"go {place.climb}"
-        elif place.is_stairs or not place.entered:
-            verb = "look at" if index else "start by"
-        else:
-            verb = "start in" if not index else "enter" if place.entry_known else "go on to"
-        line = f"{lead}{verb} the {'next room' if place.room == UNNAMED and index else place.room}"
-        line += f" on your {place.side}" if place.side and index else ""
-        for landmark in place.landmarks:
-            passed = landmark.side and index < len(route.legs)
-            line += f"; pass the {landmark.name} on your {landmark.side}" if passed else f"; see the {landmark.name}"
-        lines.append(f"{index + 1}. {line[0].upper()}{line[1:]}.")
-    return "\n".join([*lines, f"{len(lines) + 1}. Stop."])
+    return "\n".join(f"{number}. {state_event(event)}." for number, event in enumerate(route.events, start=1))
+
+
+def state_event(event: Event) -> str:
+    """An event in the plainest words."""
+    match event:
+        case Start(place=place):
+            return f"Start {'by' if place.is_stairs else 'in'} the {place.room}{_sights(place)}"
+        case Enter(place=place):
+            verb = "Enter" if event.sure and not place.is_stairs else "Go on to"
+            return f"{verb} the {room_noun(place)}{_sights(place)}"
+        case Look(place=place):
+            return f"Look at the {room_noun(place)}{f' on your {event.side}' if event.side else ''}{_sights(place)}"
+        case Turn():
+            return f"Turn {'slightly ' * event.slight}{event.direction}"
+        case Walk():
+            return "Walk straight" if event.straight else "Walk on"
+        case Stairs():
+            return f"Go {event.direction} the stairs"
+        case Pass():
+            return f"Pass the {event.landmark} on your {event.side}"
+        case Stop(landmark=str(landmark)):
+            return f"Stop {'near' if event.near else 'in sight of'} the {landmark}"
+    return "Stop"
+
+
+def _sights(place: Place) -> str:
+    return "".join(f"; see the {landmark.name}" for landmark in place.landmarks)
 
 
 def check_describer(source: str) -> None:
@@ -78,6 +89,6 @@ class ModelDescriber:
             return_dict=True,
             return_tensors="pt",
         ).to(self._model.device, self._model.dtype)
-        output = self._model.generate(**inputs, do_sample=False, max_new_tokens=_TOKENS_PER_PLACE * (len(images) + 1))
+        output = self._model.generate(**inputs, do_sample=False, max_new_tokens=_TOKENS_PER_EVENT * len(route.events))
         prompt_length = 0 if self._model.config.is_encoder_decoder else inputs["input_ids"].shape[1]
         return self._processor.decode(output[0, prompt_length:], skip_special_tokens=True)

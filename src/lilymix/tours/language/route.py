@@ -1,64 +1,156 @@
-"""The facts of a path that an instruction may state. What is None or empty is not known, and goes unsaid."""
+"""A walk as a sequence of events: all that an instruction may state. What is None is not known, and goes unsaid.
 
-from collections.abc import Sequence
+An event's `time` is seconds in a video, and on a graph the number of viewpoints since the start.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeVar, cast
+from typing import Self
 
 from lilymix.tours.labels.landmarks import Landmark
+from lilymix.tours.labels.vocabulary import CORRIDORS, ENCLOSED, STAIRS
+from lilymix.tours.motion.outline import FULL_TURN_DEGREES
 
-Direction = Literal["straight", "left", "right", "around"]
-Word = TypeVar("Word", bound=str | None)
 SIDES = ("left", "right")
 
-STAIRS = ("stairs", "staircase", "stairway")
-CORRIDORS = ("hallway", "hall", "corridor", "aisle")
+TURN_AROUND_DEGREES = 135.0
+
+_SIDE = re.compile(r"\b(left|right)", re.IGNORECASE)
+
+
+def swap_sides(text: str) -> str:
+    """The text with every left made right and every right left."""
+    return _SIDE.sub(lambda side: "left" if side[0].lower() == "right" else "right", text)
 
 
 @dataclass(frozen=True)
 class Place:
     room: str
     landmarks: tuple[Landmark, ...] = ()  # the most prominent first
-    entered: bool = True  # false if the camera only looked in
-    side: str | None = None  # "left" or "right": where such a room lies
-    climb: str | None = None  # "up" or "down", on stairs
-    entry_known: bool = True  # false if it cannot be told whether the camera went in
 
     @property
     def is_stairs(self) -> bool:
         return self.room.lower() in STAIRS
 
-    def mirrored(self) -> "Place":
-        landmarks = tuple(replace(landmark, side=opposite(landmark.side)) for landmark in self.landmarks)
-        return replace(self, side=opposite(self.side), landmarks=landmarks)
+    @property
+    def is_corridor(self) -> bool:
+        return self.room.lower() in CORRIDORS
+
+    @property
+    def is_enclosed(self) -> bool:
+        return self.room.lower() in ENCLOSED
 
 
 @dataclass(frozen=True)
-class Leg:
-    """The way from entering one room to entering the next."""
+class Event:
+    time: float
 
-    turn: Direction | None = None
-    slight: bool = False  # a turn of under 45 degrees
-    backs_out: bool = False  # the camera left the room the way it came
+    def mirrored(self) -> Self:
+        return self
+
+
+@dataclass(frozen=True)
+class RoomEvent(Event):
+    """The walk comes to another place."""
+
+    place: Place
+
+
+@dataclass(frozen=True)
+class Start(RoomEvent):
+    pass
+
+
+@dataclass(frozen=True)
+class Enter(RoomEvent):
+    sure: bool = True  # false if it cannot be told whether the walk went in, or only as far as the door
+
+
+@dataclass(frozen=True)
+class Look(RoomEvent):
+    """A room is seen from outside."""
+
+    side: str | None = None
+
+    def mirrored(self) -> Self:
+        return replace(self, side=self.side and swap_sides(self.side))
+
+
+@dataclass(frozen=True)
+class Turn(Event):
+    degrees: float  # of the direction of travel, right positive
+
+    @property
+    def direction(self) -> str:
+        """One of left, right and around."""
+        return "around" if abs(self.degrees) > TURN_AROUND_DEGREES else SIDES[self.degrees > 0]
+
+    @property
+    def slight(self) -> bool:
+        return abs(self.degrees) < FULL_TURN_DEGREES
+
+    def mirrored(self) -> Self:
+        return replace(self, degrees=-self.degrees)
+
+
+@dataclass(frozen=True)
+class Walk(Event):
+    """The way on to the next event."""
+
+    length: float  # roughly in metres
+    straight: bool = True
+
+
+@dataclass(frozen=True)
+class Stairs(Event):
+    direction: str  # up or down
+
+
+@dataclass(frozen=True)
+class Pass(Event):
+    landmark: str
+    side: str
+
+    def mirrored(self) -> Self:
+        return replace(self, side=swap_sides(self.side))
+
+
+@dataclass(frozen=True)
+class Stop(Event):
+    landmark: str | None = None
+    near: bool = True  # false if the landmark is only in view
+
+
+# Events of one moment are told in this order.
+_ORDER = (Start, Turn, Walk, Pass, Enter, Look, Stairs, Stop)
 
 
 @dataclass(frozen=True)
 class Route:
-    """`legs[i]` leads from `places[i]` to `places[i + 1]`."""
+    """The events of a path in order, from a `Start` to a `Stop`.
 
-    places: tuple[Place, ...]
-    legs: tuple[Leg, ...]
+    ```python
+    route = Route((Start(0, Place("kitchen")), Turn(2, -90), Enter(4, Place("hallway")), Stop(6)))
+    print([place.room for place in route.places])
+    ```
+    """
 
-    def with_turn_flipped(self, index: int) -> "Route":
-        legs = list(self.legs)
-        legs[index] = replace(legs[index], turn=opposite(legs[index].turn))
-        return Route(self.places, tuple(legs))
+    events: tuple[Event, ...]
 
-    def mirrored(self, rooms: Sequence[bool]) -> "Route":
-        """The same walk if the marked rooms were their mirror images, each with the turn by which it is left."""
-        places = (place.mirrored() if mirror else place for place, mirror in zip(self.places, rooms, strict=True))
-        legs = (replace(leg, turn=opposite(leg.turn)) if rooms[index] else leg for index, leg in enumerate(self.legs))
-        return Route(tuple(places), tuple(legs))
+    @classmethod
+    def in_order(cls, events: Iterable[Event]) -> "Route":
+        return cls(tuple(sorted(events, key=lambda event: (event.time, _ORDER.index(type(event))))))
 
+    @property
+    def places(self) -> tuple[Place, ...]:
+        return tuple(event.place for event in self.events if isinstance(event, RoomEvent))
 
-def opposite(word: Word) -> Word:
-    return cast(Word, {"left": "right", "right": "left"}.get(str(word), word))
+    def with_places(self, places: Sequence[Place]) -> "Route":
+        """The same walk through other rooms."""
+        others = iter(places)
+        return Route(tuple(replace(e, place=next(others)) if isinstance(e, RoomEvent) else e for e in self.events))
+
+    def mirrored(self, where: Callable[[Event], bool] = lambda event: True) -> "Route":
+        """The same walk with left and right swapped, in all events or in some."""
+        return Route(tuple(event.mirrored() if where(event) else event for event in self.events))

@@ -14,6 +14,7 @@ _BEARINGS = np.arange(8) * np.pi / 4
 _INITIAL_TRANSLATIONS = np.stack([np.sin(_BEARINGS), np.zeros(8), np.cos(_BEARINGS)], axis=1)
 # A turn and a sidestep look much alike through a narrow lens. This weak pull toward "no parallax" settles a tie.
 _PARALLAX_WEIGHT = 3e-4
+_TRACK_DRIFT = 0.012  # of a track's length; its patch is distorted as it crosses the frame
 _ITERATIONS = 9
 _EYE = np.eye(3)
 _CROSS = np.cross(_EYE[:, None], _EYE).mT.reshape(3, 9)
@@ -86,7 +87,8 @@ def fit_motion(
         median depth; and each track's error (N,) in radians.
     """
     start, residuals = fit_rotation(before, after, noise)
-    if may_stand and np.median(residuals) < 0.6 * noise:
+    drift = _TRACK_DRIFT * np.median(np.linalg.norm(after - before, axis=1))
+    if may_stand and np.median(residuals) < 0.6 * noise + drift:
         # A pure rotation explains the tracks. A free translation would only fit their outliers as parallax.
         return Rotation.from_matrix(start).as_rotvec(), np.zeros(3), residuals
     rotations = np.repeat(start[None], len(_INITIAL_TRANSLATIONS), axis=0)

@@ -27,6 +27,7 @@ from lilymix.tours.motion.tracking import (
     Motion,
     TrackingFrame,
     fit_matches,
+    refine_matches,
     track,
 )
 from lilymix.tours.motion.travel import Travel, level, measure_travel
@@ -40,6 +41,8 @@ MAX_UNSEEN_SECONDS = 2.0
 _QUICK_SECONDS = 0.45  # in a shorter step, most of the view must stay
 _MIN_MATCHES, _MIN_QUICK_MATCHES = 25, 45  # of the model's 112, that fit one camera motion
 _MAX_DISAGREEMENT = 8.0  # degrees between the model's turn and that of its matches, for their translation to count
+_MIN_REFINED = 16
+_MODEL_ERROR = 15.0  # degrees
 _BARE_WALL_CHANGE = 8.0  # levels out of 255
 _CODEC_CHANGE = 3.0
 _OCCLUSION_SECONDS = 0.65  # a flash or a passing hand is bridged if it is over by then
@@ -77,6 +80,7 @@ class _Step(_Segment):
     """From when one frame is last seen to when the next different one appears. Vectors are in the first's axes."""
 
     linked: bool = False  # whether both show the same place
+    refined: bool = False  # whether tracks gave the model's turn its exact size
     gain: float = 0.0  # in contrast
     rotation: np.ndarray | None = None
     translation: np.ndarray | None = None
@@ -147,7 +151,7 @@ class HeadingTracker:
         times, pitch = np.array(self._samples, dtype=np.float64), PitchEstimator()
         steps = [
             replace(step, turn=pitch.yaw(step.rotation))
-            if step.source == TRACKING and step.rotation is not None
+            if (step.source == TRACKING or step.refined) and step.rotation is not None
             else step
             for step in self._steps
         ]
@@ -238,12 +242,22 @@ class HeadingTracker:
                 return replace(step, linked=quick and second.frame.difference(first.frame) < _BARE_WALL_CHANGE), None
             if found.turn is not None:
                 step = replace(step, source=MODEL, turn=found.turn)
+                if refined := self._refine(first.frame, second.frame, motion.matches, found.turn):
+                    motion = refined
+                    step = replace(step, turn=float(refined.rotation[1]), refined=True)
         gain = contrast_gain(first.contrast, second.contrast, motion.inliers)
         vertical = lens.vertical_vanishing_point(first.frame) if first.sampled else None
         step = replace(step, linked=True, gain=gain, vanishing_point=vertical)
         if step.source != UNKNOWN and abs(step.turn - motion.rotation[1]) < _MAX_DISAGREEMENT:
             step = replace(step, rotation=motion.rotation, translation=motion.translation)
         return step, motion.matches
+
+    def _refine(self, first: TrackingFrame, second: TrackingFrame, coarse: Matches, turn: float) -> Motion | None:
+        """The motion by tracks that start from the model's matches, if enough of them bear out its turn."""
+        matches = refine_matches(first, second, coarse)
+        motion = fit_matches(matches, self._lens) if len(matches.before) >= _MIN_REFINED else None
+        agrees = motion and len(motion.inliers.before) >= _MIN_REFINED and abs(motion.rotation[1] - turn) < _MODEL_ERROR
+        return motion if agrees else None
 
     def _calibrate(self) -> None:
         """Measure the lens, and correct the steps that were measured with the default one."""

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import cv2
 import numpy as np
+from scipy.special import softmax
 
 from lilymix.tours.motion.geometry import Lens, fit_motion
 
@@ -24,6 +26,9 @@ _STILL = 0.25  # pixels
 _BLANK_STD = 2.0  # levels
 _REPEAT_DIFFERENCE = 0.6  # levels
 _FLOW = {"winSize": (15, 15), "maxLevel": 3, "criteria": (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 0.03)}
+_REFINING_FLOW = {"winSize": (13, 13), "maxLevel": 1}
+_REFINING_REACH = 24  # pixels from a coarse match
+_REFINED_NOISE = 0.6
 
 
 class TrackingFrame:
@@ -114,6 +119,27 @@ def track(first: TrackingFrame, second: TrackingFrame, lens: Lens, last: Motion 
     return motion if enough and _occupied_cells(points, first.image.shape) >= _MIN_CELLS else None
 
 
+def refine_matches(first: TrackingFrame, second: TrackingFrame, coarse: Matches) -> Matches:
+    """Tracks that start from coarse matches, and so reach much further than Lucas-Kanade does alone.
+
+    The second frame is first warped onto the first, since a patch that has grown by a third no longer tracks.
+    """
+    distances = np.linalg.norm(first.corners[:, None] - coarse.before, axis=2)
+    near = distances.min(axis=1) < _REFINING_REACH
+    affine = cv2.estimateAffine2D(coarse.before, coarse.after, method=cv2.LMEDS)[0]
+    start = first.corners[near]
+    if affine is None or len(start) < MIN_TRACKS:
+        return Matches(start[:0], start[:0], coarse.shape, _REFINED_NOISE)
+    weights = softmax(-((2 * distances[near] / _REFINING_REACH) ** 2), axis=1)
+    guess = (start + weights @ (coarse.after - coarse.before)).astype(np.float32)
+    guess = cv2.transform(guess[None], cv2.invertAffineTransform(affine))[0]
+    flags = cv2.WARP_INVERSE_MAP | cv2.INTER_LINEAR
+    warped = cv2.warpAffine(second.grey, affine, second.grey.shape[::-1], flags=flags, borderMode=cv2.BORDER_REPLICATE)
+    end, tracked = _track_both_ways(first.grey, warped, start, guess - start, _REFINING_FLOW)
+    tracked &= np.linalg.norm(end - guess, axis=1) < _REFINING_REACH / 3
+    return Matches(start[tracked], cv2.transform(end[None], affine)[0][tracked], coarse.shape, _REFINED_NOISE)
+
+
 def fit_matches(matches: Matches, lens: Lens) -> Motion:
     focal = lens.focal_length(matches.shape)
     starts, ends = (lens.directions(points, matches.shape) for points in (matches.before, matches.after))
@@ -144,15 +170,23 @@ def _track_forward_backward(
     start = first.corners[_inside(first.corners + shift, shape)]
     if len(start) < MIN_TRACKS:
         return 0.0, start[:0], start[:0]
-    flags = cv2.OPTFLOW_USE_INITIAL_FLOW
-    end, there, _ = cv2.calcOpticalFlowPyrLK(first.grey, second.grey, start, start + shift, flags=flags, **_FLOW)
-    again, back, _ = cv2.calcOpticalFlowPyrLK(second.grey, first.grey, end, end - shift, flags=flags, **_FLOW)
-    tracked = (there & back)[:, 0].astype(bool) & (np.linalg.norm(again - start, axis=1) < 1) & _inside(end, shape)
+    end, tracked = _track_both_ways(first.grey, second.grey, start, shift, _FLOW)
     # A logo or caption would pass for the far distance, so static points count only if they fill 60% of the grid cells.
     static = tracked & (np.linalg.norm(end - start, axis=1) < _STILL)
     overlay = static & (_occupied_cells(start[static], shape) < 0.6 * _occupied_cells(start, shape))
     tracked &= ~overlay
     return float(tracked.sum() / max((~overlay).sum(), 1)), start[tracked], end[tracked]
+
+
+def _track_both_ways(
+    first: np.ndarray, second: np.ndarray, start: np.ndarray, shift: np.ndarray, flow: dict[str, Any]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where points (N, 2) of one grey image end in another, and (N,) whether they track back to within a pixel."""
+    flags = cv2.OPTFLOW_USE_INITIAL_FLOW
+    end, there, _ = cv2.calcOpticalFlowPyrLK(first, second, start, start + shift, flags=flags, **flow)
+    again, back, _ = cv2.calcOpticalFlowPyrLK(second, first, end, end - shift, flags=flags, **flow)
+    returned = (there & back)[:, 0].astype(bool) & (np.linalg.norm(again - start, axis=1) < 1)
+    return end, returned & _inside(end, first.shape)
 
 
 def _inside(points: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

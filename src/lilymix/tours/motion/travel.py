@@ -12,7 +12,7 @@ from lilymix.tours.schema import MOVING, STANDING, UNKNOWN
 
 WINDOW_SECONDS = 1.0  # samples that lie closer together share steps, since a single one has little parallax
 MIN_SPEED = 0.04
-WALKING_SPEED = 0.12  # from here on, a step counts in full as walking
+WALKING_SPEED = 0.15  # slower moves count for less, by the square of their speed
 _MAX_STEP_SECONDS = 2.0
 _TURN_ERROR = 0.05  # the translation that the fit may wrongly find in a radian of turn
 _ARM_SWING = 0.3  # someone who pans holds the camera ahead of them, which moves it up to this far a radian
@@ -65,7 +65,7 @@ def measure_travel(
     walks = lengths > _TURN_ERROR * np.abs(radians)
     moves, swing = moves * walks[:, None], swing * walks
     durations = np.diff(spans[:, 1], prepend=spans[:1, 0]).clip(max=_MAX_STEP_SECONDS)
-    walking = np.minimum(lengths * walks / WALKING_SPEED, durations)
+    under_way = durations * walks * (lengths > MIN_SPEED * durations)
     # On the ground, ahead is real and right is imaginary, so that an angle is a heading.
     way = (moves[:, 1] + 1j * moves[:, 0]) * facing
 
@@ -91,7 +91,8 @@ def measure_travel(
     climbs = np.degrees(np.arctan2(rise, np.abs(covered)))
     long_and_upright = (length >= _MIN_CLIMB_LENGTH) & (total(upright) >= _MIN_MEASURED_SHARE * steps)
     climb_known = long_and_upright | (total(upright) >= _MIN_CLIMB_STEPS)
-    walked = np.minimum(np.diff(until(walking, samples), prepend=0), samples - previous)
+    pace = np.minimum(length / np.maximum(total(under_way), 1e-6) / WALKING_SPEED, 1) ** 2
+    walked = pace * np.minimum(np.diff(until(under_way, samples), prepend=0), samples - previous)
     return Travel(
         np.where(moving, MOVING, np.where(standing, STANDING, UNKNOWN)).tolist(),
         np.where(moving, bearings, np.nan),

@@ -21,8 +21,7 @@ _ARRIVAL_SECONDS = 5.0
 _STEADY_DEGREES = 20.0
 _TURN_MARGIN = 7.0  # degrees beyond FORWARD_DEGREES within which a turn is too slight to tell
 _LENS_ERROR = 0.12  # of the degrees that the camera turned
-_STRAIGHT_DEGREES = 50.0
-_ASIDE_DEGREES = 30.0
+_ENTERING_SHARE = 0.6  # of a visit too short for WALK_SECONDS
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,11 +34,20 @@ class CameraTrack:
     motions: np.ndarray
     bearings: np.ndarray  # NaN unless moving
     climbs: np.ndarray
+    walked: np.ndarray  # seconds; 0 unless moving
 
     @cached_property
     def courses(self) -> np.ndarray:
         """The direction of travel on the scale of `headings`; NaN unless moving."""
         return self.headings + self.bearings
+
+    @cached_property
+    def steps(self) -> np.ndarray:
+        """The way walked over the ground, as complex numbers whose angle is the course."""
+        level = self.walked * np.cos(np.radians(np.nan_to_num(self.climbs)))
+        # People step sideways and back more slowly than ahead, and often only for a better view.
+        level *= np.where(np.abs(self.bearings) > SIDEWAYS_DEGREES, 0.5, 1.0)
+        return np.nan_to_num(level * np.exp(1j * np.radians(self.courses, dtype=float)))
 
     @cached_property
     def seconds(self) -> np.ndarray:
@@ -62,19 +70,18 @@ class Entry(Enum):
 @dataclass(frozen=True)
 class Arrival:
     entry: Entry
+    door: int  # the row in which the room is reached
     row: int  # where the walk in ends
     course: float | None = None  # the direction of that walk, on the scale of the headings
-    aside: float | None = None  # for a room that is only looked into: degrees from the way that the camera was going
 
 
 @dataclass(frozen=True)
-class Turn:
-    """Both `action` and `angle` are None if the turn cannot be told."""
+class RoomTurn:
+    """From entering one room to entering the next. Both `action` and `angle` are None if the turn cannot be told."""
 
     action: int | None
     angle: float | None
     source: str
-    straight: bool = False  # whether the whole way keeps its direction, and not only its two ends
 
 
 def find_arrival(track: CameraTrack, rows: range, room_probs: np.ndarray, key: int, opens_stretch: bool) -> Arrival:
@@ -89,7 +96,7 @@ def find_arrival(track: CameraTrack, rows: range, room_probs: np.ndarray, key: i
         key: The row of its key frame.
     """
     times, moving = track.timestamps, track.motions == MOVING
-    own = np.arange(rows.start + opens_stretch, rows.stop)
+    visited = np.arange(rows.start + opens_stretch, rows.stop)
     start = times[rows.start]
     if not opens_stretch:
         near = np.arange(*np.searchsorted(times, [start - WALK_SECONDS, start + 0.5], side="right"))
@@ -99,31 +106,45 @@ def find_arrival(track: CameraTrack, rows: range, room_probs: np.ndarray, key: i
             since = since[times[since] <= start + WALK_SECONDS + 1e-6]
             # A step back for a wider view is undone by the next steps forward.
             if np.nansum(np.cos(np.radians(track.courses[since] - course))) > 0:
-                return Arrival(Entry.BACKED, int(backward[-1]), course)
-    if not np.isin(track.motions[own], (MOVING, STANDING)).any():
-        return Arrival(Entry.UNKNOWN, rows.start)
+                return Arrival(Entry.BACKED, rows.start, int(backward[-1]), course)
+    if not np.isin(track.motions[visited], (MOVING, STANDING)).any():
+        return Arrival(Entry.UNKNOWN, rows.start, rows.start)
 
     if opens_stretch:
         # There was no way in. A path sets off as the camera first moves or, if it stands, as it first faces.
-        early = own[times[own] <= start + WALK_SECONDS + 1e-6]
+        early = visited[times[visited] <= start + WALK_SECONDS + 1e-6]
         if len(walk := early[np.abs(track.bearings[early]) < SIDEWAYS_DEGREES]):
-            return Arrival(Entry.WALKED, int(walk[-1]), mean_angle(track.courses[walk]))
-        return Arrival(Entry.WALKED, rows.start, float(track.headings[rows.start]))
+            return Arrival(Entry.WALKED, rows.start, int(walk[-1]), mean_angle(track.courses[walk]))
+        return Arrival(Entry.WALKED, rows.start, rows.start, float(track.headings[rows.start]))
 
-    later = own[times[own] >= start + 1]
-    off_axis = np.abs(track.bearings[later])
-    walked = track.seconds[later[(off_axis < SIDEWAYS_DEGREES) | (off_axis > BACKWARD_DEGREES)]].sum()
-    if walked < WALK_SECONDS:
-        if walked + track.seconds[later[track.motions[later] == UNKNOWN]].sum() >= WALK_SECONDS:
-            return Arrival(Entry.UNKNOWN, rows.start)
-        return Arrival(Entry.LOOKED, key, aside=_angle_aside(track, rows.start, key))
+    if not _walks_in(track, visited):
+        unseen = track.seconds[visited[track.motions[visited] == UNKNOWN]].sum()
+        if unseen >= min(WALK_SECONDS, track.seconds[visited].sum() / 2):
+            return Arrival(Entry.UNKNOWN, rows.start, rows.start)
+        return Arrival(Entry.LOOKED, key, key)
 
     known = np.nan_to_num(room_probs)
     door = rows.start + int((known >= DOOR_PROBABILITY_RATIO * known.max()).argmax())
     for first in (door, rows.start):
-        if len(walk := _steady_walk(track, own[(own >= first) & (times[own] < times[first] + _ARRIVAL_SECONDS)])):
-            return Arrival(Entry.WALKED, int(walk[-1]), mean_angle(track.courses[walk]))
-    return Arrival(Entry.WALKED, door)
+        if len(
+            walk := _steady_walk(
+                track, visited[(visited >= first) & (times[visited] < times[first] + _ARRIVAL_SECONDS)]
+            )
+        ):
+            return Arrival(Entry.WALKED, door, int(walk[-1]), mean_angle(track.courses[walk]))
+    return Arrival(Entry.WALKED, door, door)
+
+
+def _walks_in(track: CameraTrack, rows: np.ndarray) -> bool:
+    """Whether the camera moves the way that it faces, or backs, while it shows a room.
+
+    One who looks in from outside stands or goes by sideways. One who walks through does not, however soon it is over.
+    """
+    off_axis = np.abs(track.bearings[rows])
+    along = track.seconds[rows] * ((off_axis < SIDEWAYS_DEGREES) | (off_axis > BACKWARD_DEGREES))
+    # The first second may be the way up to the door.
+    later = track.timestamps[rows] >= track.timestamps[rows[0]] + 1
+    return bool(along[later].sum() >= WALK_SECONDS or along.sum() >= _ENTERING_SHARE * track.seconds[rows].sum())
 
 
 def _steady_walk(track: CameraTrack, rows: np.ndarray) -> np.ndarray:
@@ -139,20 +160,10 @@ def _steady_walk(track: CameraTrack, rows: np.ndarray) -> np.ndarray:
     return rows if track.seconds[rows].sum() >= WALK_SECONDS else rows[:0]
 
 
-def _angle_aside(track: CameraTrack, first: int, key: int) -> float | None:
-    """Where the key frame looks, from the way that the camera walked just before; None unless clearly to one side."""
-    rows = np.arange(np.searchsorted(track.timestamps, track.timestamps[first] - WALK_SECONDS), first + 1)
-    rows = rows[np.abs(track.bearings[rows]) < BACKWARD_DEGREES]
-    if not len(rows) or not track.is_measured(rows[0], key):
-        return None
-    angle = float(wrap(track.headings[key] - mean_angle(track.courses[rows])))
-    return angle if _ASIDE_DEGREES < abs(angle) < ABOUT_TURN_DEGREES else None
-
-
-def turn_between(track: CameraTrack, first: Arrival, second: Arrival) -> Turn:
+def turn_between(track: CameraTrack, first: Arrival, second: Arrival) -> RoomTurn:
     """The turn between two arrivals of one stretch. Its source is that of its least certain step."""
     if first.course is None or second.course is None or not track.is_measured(first.row, second.row):
-        return Turn(None, None, UNKNOWN)
+        return RoomTurn(None, None, UNKNOWN)
     way = slice(first.row + 1, second.row + 1)
     angle = net_angle(second.course - first.course)
     # Angles scale with the lens, so what is left of a full circle is far less sure than a direct turn.
@@ -163,11 +174,8 @@ def turn_between(track: CameraTrack, first: Arrival, second: Arrival) -> Turn:
     else:
         sure = abs(angle) - doubt > FORWARD_DEGREES + _TURN_MARGIN
     if not sure:
-        return Turn(None, None, UNKNOWN)
-    # Where travel is unknown, the camera may have walked the way it looked.
-    courses = np.where(track.motions[way] == UNKNOWN, track.headings[way], track.courses[way])
-    straight = not (np.abs(wrap(courses - first.course)) > _STRAIGHT_DEGREES).any()
-    return Turn(action, angle, MODEL if MODEL in set(track.sources[way]) else TRACKING, straight)
+        return RoomTurn(None, None, UNKNOWN)
+    return RoomTurn(action, angle, MODEL if MODEL in set(track.sources[way]) else TRACKING)
 
 
 def wrap(degrees: np.ndarray | float) -> np.ndarray:

@@ -10,10 +10,9 @@ from tqdm.auto import tqdm
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest
 from lilymix.processes import Processes
-from lilymix.tours.instructions import route_of
 from lilymix.tours.language.describer import REQUEST, Describer, ModelDescriber
 from lilymix.tours.pipeline.frames_table import open_thumbnail
-from lilymix.tours.pipeline.pairs import draw_pairs
+from lilymix.tours.pipeline.pairs import PAIRS_VERSION, draw_pairs
 from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
 from lilymix.tours.pipeline.store import StoredVideo
 
@@ -27,12 +26,14 @@ def describe_videos(
 ) -> dict[str, list[str]]:
     """By video id, the unchecked text for each of its pairs; nothing without a describer."""
     if function is not None:  # nothing tells whether a function has changed, so it is always asked again
-        own = tqdm(videos[processes.rank :: processes.count], "Describing", disable=None if processes.is_main else True)
-        parts = processes.each(lambda: {video.source.video_id: _describe(video, resolved, function) for video in own})
+        share = tqdm(
+            videos[processes.rank :: processes.count], "Describing", disable=None if processes.is_main else True
+        )
+        parts = processes.each(lambda: {video.source.video_id: _describe(video, resolved, function) for video in share})
         return {video_id: texts for part in parts for video_id, texts in part.items()}
     if not (source := resolved.settings.describer):
         return {}
-    inputs = resolved.revisions["describer"], REQUEST, resolved.templates, resolved.settings.seed
+    inputs = resolved.revisions["describer"], REQUEST, PAIRS_VERSION, resolved.templates, resolved.settings.seed
     files = {folder / "described" / f"{v.file.stem}-{digest(v.source.video_id, inputs)}.json": v for v in videos}
     model = cache(lambda: ModelDescriber(source, processes.device))
     processes.write_missing(
@@ -45,7 +46,7 @@ def _describe(video: StoredVideo, resolved: ResolvedSettings, describer: Describ
     thumbnails, texts = video.thumbnails(), []
     for pair in draw_pairs(video.frames(), resolved.templates, resolved.settings.seed):
         images = [open_thumbnail(thumbnails[visit.key].as_py()) for visit in pair.trajectory.visits]
-        if not isinstance(text := describer(images, route_of(pair.trajectory)), str):
+        if not isinstance(text := describer(images, pair.trajectory.route), str):
             raise LilymixError(
                 f"The describer returned a {type(text).__name__}. It must return the instruction as a str."
             )

@@ -54,6 +54,7 @@ def frames_table(
     """Those columns, and with them all others of the frames config but `video_id`."""
     table, fps = pa.table(columns), resolved.settings.fps
     features, labels = to_matrix(table["features"]), resolved.rooms.labels
+    detected = [{box["name"] for box in boxes} for boxes in table["boxes"].to_pylist()]
     found = name_rooms(
         room_log_probs(encoder, features, labels),
         features,
@@ -63,6 +64,7 @@ def frames_table(
         fps,
         resolved.rooms,
         (lambda rows: room_model.check(table["thumbnail"].take(rows).to_pylist())) if room_model else None,
+        None if resolved.settings.detector == NO_DETECTOR else detected,
     )
     rooms, visit_ids = np.full((2, len(table)), None)
     for index, stay in enumerate(found.stays):

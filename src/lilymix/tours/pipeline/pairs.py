@@ -8,21 +8,22 @@ import numpy as np
 import pyarrow as pa
 
 from lilymix.fingerprints import stable_seed
-from lilymix.tours.instructions import draw_instruction, route_of
+from lilymix.tours.instructions import Instruction, draw_instruction
 from lilymix.tours.language.checking import contradiction
 from lilymix.tours.schema import DESCRIBER, PAIRS_FEATURES, TEMPLATE
 from lilymix.tours.templates import TemplateBank
 from lilymix.tours.tour import Tour
 from lilymix.tours.trajectories import Trajectory, build_trajectory, longest_paths, sample_visits
 
-PAIRS_VERSION = 1  # raise it when the same frames give other pairs, so that a rerun writes them
+PAIRS_VERSION = 2  # raise it when the same frames give other pairs, so that a rerun writes them
 
 
 @dataclass(frozen=True)
 class Pair:
     tour: Tour
     trajectory: Trajectory
-    instruction: str
+    wording: Instruction  # ours
+    instruction: str  # that, or the describer's
     source: str = TEMPLATE
     rejection: str | None = None  # why the describer's text was not used
 
@@ -43,10 +44,12 @@ def draw_pairs(frames: pa.Table, templates: Sequence[str], seed: int, described:
     sampled = [sample_visits(tour, rng) for stretch in tour.stretches for _ in stretch[1:]]
     for index, visits in enumerate(dict.fromkeys(longest_paths(tour) + sampled)):
         trajectory = build_trajectory(tour, visits, rng)
-        text, source, rejection = draw_instruction(trajectory, bank, rng, name_every_room=True).text, TEMPLATE, None
-        if described and not (rejection := contradiction(described[index], route_of(trajectory))):
-            text, source = described[index], DESCRIBER
-        pairs.append(Pair(tour, trajectory, text, source, rejection))
+        wording = draw_instruction(trajectory, bank, rng, name_every_room=True)
+        rejection = contradiction(described[index], trajectory.route) if described else None
+        if described and not rejection:
+            pairs.append(Pair(tour, trajectory, wording, described[index], DESCRIBER))
+        else:
+            pairs.append(Pair(tour, trajectory, wording, wording.text, TEMPLATE, rejection))
     return pairs
 
 
@@ -66,6 +69,8 @@ def _row(pair: Pair) -> dict[str, Any]:
         "stretch_id": trajectory.visits[0].stretch_id,
         "instruction": pair.instruction,
         "instruction_source": pair.source,
+        "start": tour.timestamps[trajectory.rows[0]],
+        "end": tour.timestamps[trajectory.rows[-1]],
         "rooms": list(trajectory.rooms),
         "objects": list(trajectory.objects),
         "actions": list(trajectory.actions),

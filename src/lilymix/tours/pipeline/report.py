@@ -1,10 +1,5 @@
-"""What report.html shows: a sample of paths to check, and for each video a timeline and its longest path.
+"""What report.html shows: a sample of paths to check, and for each video a timeline and its longest path."""
 
-A dropped frame is never shown. The detector has not seen it, or has found a person in it.
-"""
-
-import base64
-import io
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,13 +11,11 @@ import pyarrow as pa
 
 from lilymix.fingerprints import digest
 from lilymix.reports import render_report
-from lilymix.tours.instructions import route_of
 from lilymix.tours.labels.filters import DROP_REASONS
 from lilymix.tours.motion.geometry import Lens
 from lilymix.tours.pipeline.collection import TourCollection
-from lilymix.tours.pipeline.frames_table import open_thumbnail
 from lilymix.tours.pipeline.pairs import Pair
-from lilymix.tours.pipeline.sketch import Sketch, sketch_walk
+from lilymix.tours.pipeline.path_view import PathView, pictured_rows, view_path
 from lilymix.tours.pipeline.store import StoredVideo
 from lilymix.tours.pipeline.totals import Totals
 from lilymix.tours.schema import UNKNOWN, UNNAMED
@@ -31,7 +24,6 @@ from lilymix.tours.schema import UNKNOWN, UNNAMED
 THUMBNAIL_BYTES = 36_000_000
 TIMELINE_COLUMNS = 400_000
 SAMPLE_PATHS = 20
-_THUMBNAIL_SIZE = 192
 _TYPICAL_THUMBNAIL_BYTES = 3500
 
 _ROOM_COLOURS = (
@@ -54,27 +46,6 @@ class Timeline:
 
 
 @dataclass(frozen=True)
-class Stop:
-    """A room of a path, and the way into it."""
-
-    room: str
-    time: float  # of its key frame
-    landmarks: list[str]
-    way_in: str  # the measured turn, in words
-    thumbnail: str | None  # a data URI
-
-
-@dataclass(frozen=True)
-class PathView:
-    video_id: str
-    instruction: str
-    source: str
-    rejection: str | None
-    stops: list[Stop]
-    sketch: Sketch
-
-
-@dataclass(frozen=True)
 class VideoPage:
     video: StoredVideo
     split: str
@@ -90,9 +61,10 @@ def describe_video(
 ) -> VideoPage:
     """`video_count` is the size of the build, which sets this video's share of thumbnails and timeline detail."""
     pictures = THUMBNAIL_BYTES // video_count // _TYPICAL_THUMBNAIL_BYTES
-    fitting = [pair for pair in pairs if len(pair.trajectory.visits) <= pictures]
-    shown = max(fitting, key=lambda pair: len(pair.trajectory.visits), default=pairs[-1] if pairs else None)
-    longest = view_path(shown, video.thumbnails() if fitting else None) if shown else None
+    # The longest path whose pictures fit the share, or else the shortest as text.
+    by_length = sorted(pairs, key=lambda pair: len(pair.trajectory.rows))
+    fitting = next((pair for pair in reversed(by_length) if len(pictured_rows(pair)) <= pictures), None)
+    longest = view_path(fitting, video.thumbnails()) if fitting else view_path(by_length[0], None) if pairs else None
 
     drop_times = defaultdict(list)
     for row in frames.select(["drop_reason", "timestamp"]).drop_null().to_pylist():
@@ -111,25 +83,6 @@ def sample_paths(collection: TourCollection, pages: Sequence[VideoPage]) -> list
     ]
     in_turn = (chosen for row in zip_longest(*by_video) for chosen in row if chosen)
     return [view_path(pair, video.thumbnails()) for video, pair in islice(in_turn, SAMPLE_PATHS)]
-
-
-def view_path(pair: Pair, thumbnails: pa.ChunkedArray | None) -> PathView:
-    trajectory, route, stops = pair.trajectory, route_of(pair.trajectory), []
-    for index, (visit, place) in enumerate(zip(trajectory.visits, route.places, strict=True)):
-        way_in = []
-        if index:
-            leg, angle = route.legs[index - 1], trajectory.turns[index - 1].angle
-            if leg.turn and angle is not None:
-                way_in.append(f"{leg.turn} {abs(angle):.0f}°" if leg.turn != "straight" else leg.turn)
-            way_in += ["backs out"] * leg.backs_out
-            way_in += [f"looks {place.side or 'in'}"] * (not place.entered)
-        way_in += [place.climb] if place.climb else []
-        landmarks = [f"{mark.name} ({mark.side})" if mark.side else mark.name for mark in place.landmarks]
-        shown = thumbnails is not None and pair.tour.showable[visit.key]
-        uri = _data_uri(thumbnails[visit.key].as_py()) if thumbnails is not None and shown else None
-        stops.append(Stop(visit.room, pair.tour.timestamps[visit.key], landmarks, ", ".join(way_in), uri))
-    sketch = sketch_walk(pair.tour, trajectory)
-    return PathView(trajectory.video_id, pair.instruction, pair.source, pair.rejection, stops, sketch)
 
 
 def draw_timeline(frames: pa.Table, most_columns: int) -> Timeline:
@@ -182,13 +135,6 @@ def render(
 def format_time(seconds: float) -> str:
     minutes, second = divmod(int(seconds), 60)
     return f"{minutes}:{second:02d}" if minutes < 60 else f"{minutes // 60}:{minutes % 60:02d}:{second:02d}"
-
-
-def _data_uri(jpeg: bytes) -> str:
-    image, packed = open_thumbnail(jpeg), io.BytesIO()
-    image.thumbnail((_THUMBNAIL_SIZE, _THUMBNAIL_SIZE))
-    image.save(packed, "WEBP", quality=60)
-    return "data:image/webp;base64," + base64.b64encode(packed.getvalue()).decode()
 
 
 def _bands(values: list[str | None]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""A path from above, by dead reckoning. One camera tells no distances, so every second of moving is as long."""
+"""A path from above, by dead reckoning. One camera tells no distances, so every second of walking is as long."""
 
 from dataclasses import dataclass
 
@@ -16,26 +16,24 @@ _MAX_MARKS = 40
 
 @dataclass(frozen=True)
 class Sketch:
-    """SVG path data in a box of SIZE x SIZE. The walk starts upwards."""
+    """SVG path data in a box of SIZE x SIZE. The first frame looks upwards."""
 
     rooms: list[tuple[str, str]]  # each visit's room and way
     looks: str  # a tick for where the camera faces
     doubts: str  # a dot where it is not known whether or where it moved
-    keys: list[tuple[int, int]]  # where each key frame was taken
+    start: tuple[int, int]
+    end: tuple[int, int]
 
 
 def sketch_walk(tour: Tour, trajectory: Trajectory) -> Sketch:
     track, rows = tour.track, np.array(trajectory.rows)
-    courses = track.courses[rows]
-    courses[0] = np.nan  # that step leads to the start
-    known = courses[np.isfinite(courses)]
-    first = trajectory.visits[0].arrival.course
-    up = first if first is not None else known[0] if len(known) else track.headings[rows[0]]
+    up = track.headings[rows[0]]
 
     def towards(degrees: np.ndarray) -> np.ndarray:
         return np.column_stack([np.sin(np.radians(degrees - up)), -np.cos(np.radians(degrees - up))])
 
-    points = np.cumsum(np.nan_to_num(towards(courses)) * track.seconds[rows, None], axis=0)
+    way = np.append(0, np.cumsum(track.steps[rows[1:]])) * np.exp(-1j * np.radians(up))
+    points = np.column_stack([way.imag, -way.real])
     scale = min((SIZE - 2 * _MARGIN) / max(np.ptp(points, axis=0).max(), 1e-6), _MAX_SECOND)
     points = SIZE / 2 + (points - (points.min(axis=0) + points.max(axis=0)) / 2) * scale
     at = [f"{x:.0f} {y:.0f}" for x, y in points]
@@ -50,5 +48,5 @@ def sketch_walk(tour: Tour, trajectory: Trajectory) -> Sketch:
         list(zip(trajectory.rooms, ways, strict=True)),
         "".join(f"M{at[index]}l{ticks[index, 0]:.0f} {ticks[index, 1]:.0f}" for index in marked),
         "".join(dict.fromkeys(f"M{at[index + 1]}h0" for index in np.flatnonzero(track.motions[rows[1:]] == UNKNOWN))),
-        [(round(x), round(y)) for x, y in points[[visit.key - rows[0] for visit in trajectory.visits]]],
+        *((round(x), round(y)) for x, y in points[[0, -1]]),
     )

@@ -62,13 +62,8 @@ class Totals:
         dropped = ", ".join(f"{count} {reason}" for reason, count in _by_count(self.drop_reasons).items())
         if not self.kept:
             return f"Every frame was dropped ({dropped}). A path needs indoor footage without people."
-        cause = (
-            f"the kept frames show one room only ({', '.join(self.rooms)})"
-            if len(self.rooms) == 1
-            else "no camera walks from one room to another without a cut, or a gap in the kept frames, between them"
-        )
         also = f" {self.frames - self.kept} of {self.frames} frames were dropped ({dropped})." if dropped else ""
-        return f"A path needs two rooms in one uncut stretch, but {cause}.{also}"
+        return f"The camera neither walks for three seconds nor reaches another room within one uncut stretch.{also}"
 
 
 def action_name(action: int | None) -> str:

@@ -1,6 +1,5 @@
 """Perturbations that keep an agent from memorising its few training buildings. Each episode has its own generator."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,12 +11,6 @@ from lilymix.models.lily import LilyForNavigation, LilyProcessor
 WORD_DROPOUT = 0.15
 VIEW_DROPOUT = 0.2
 GEOMETRY_NOISE = 0.1
-
-_SIDE = re.compile(r"\b(left|right)", re.IGNORECASE)
-
-
-def mirror_instruction(instruction: str) -> str:
-    return _SIDE.sub(lambda side: "left" if side[0].lower() == "right" else "right", instruction)
 
 
 def drop_words(

@@ -14,7 +14,8 @@ from lilymix.models.lily.navigator_lily import score_options
 from lilymix.models.lily.observation_lily import Observation
 from lilymix.models.lily.processing_lily import pad_rows
 from lilymix.models.lily.route_lily import Route, decision_inputs
-from lilymix.vln.agents.augmentation import VisualNoise, drop_words, mirror_instruction
+from lilymix.tours.language.route import swap_sides
+from lilymix.vln.agents.augmentation import VisualNoise, drop_words
 from lilymix.vln.agents.dataset import NavigationExample
 from lilymix.vln.agents.search import Agent
 from lilymix.vln.agents.teacher import expert_option, object_label, teacher_forcing
@@ -40,7 +41,7 @@ class TrainingEpisode:
 def _episode(agent: Agent, example: NavigationExample, seed: int) -> TrainingEpisode:
     query, rng, config = example.query, np.random.default_rng([seed, 1]), agent.model.config
     # An instruction without these two words may be in another language, whose words for them would not be swapped.
-    swapped = mirror_instruction(query.instruction)
+    swapped = swap_sides(query.instruction)
     mirrored = swapped != query.instruction and rng.random() < 0.5
     observe = partial(agent.env.observe, query.scan, mirrored=mirrored)
     start = Route(observe(query.start), -query.heading if mirrored else query.heading, config.max_nodes - 1)

@@ -82,10 +82,13 @@ class PretrainingDataset:
         tours = {video: domain.dataset.tour(video) for video in (videos[chosen], other)}
         trajectory = sample_trajectory(tours[videos[chosen]], rng)
         foreign = node_contents(sample_trajectory(tours[other], rng)) if len(tours) > 1 else ()
-        unchanged = (False,) * len(trajectory.visits)
+        unchanged = (False,) * len(trajectory.nodes)
         if (text := domain.dataset.described(videos[chosen], trajectory.visits)) and rng.random() < DESCRIBED_RATE:
             return Sample(trajectory, DescribedInstruction(text, trajectory.rooms), foreign, tours, rng, unchanged)
-        # Training mirrors each room at random, so that a turn must be read from the angles and cannot be recalled.
+        # Training mirrors each node at random, so that a turn must be read from the angles and cannot be recalled.
         mirrored = unchanged if self.held_out else tuple((rng.random(len(unchanged)) < 0.5).tolist())
-        instruction = draw_instruction(trajectory, domain.dataset.templates, rng).mirrored(mirrored)
+        # An event belongs to the node that it follows. What follows the last node shows in the turn to it.
+        times = tours[videos[chosen]].timestamps[[node.key for node in trajectory.nodes[1:-1]]]
+        instruction = draw_instruction(trajectory, domain.dataset.templates, rng)
+        instruction = instruction.mirrored(lambda event: mirrored[np.searchsorted(times, event.time, side="right")])
         return Sample(trajectory, instruction, foreign, tours, rng, mirrored)

@@ -3,13 +3,15 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
 from lilymix.models.lily.processing_lily import Node, path_layout, tour_nodes, with_mean_token
-from lilymix.tours.instructions import AnyInstruction, route_of
+from lilymix.tours.instructions import AnyInstruction
 from lilymix.tours.language.checking import TURN, find_claims
-from lilymix.tours.language.route import SIDES
+from lilymix.tours.language.route import SIDES, Turn
+from lilymix.tours.motion.outline import MIN_TURN_DEGREES
 from lilymix.tours.tour import Tour
 from lilymix.tours.trajectories import Trajectory
 from lilymix.vln.samples import negatives
@@ -28,13 +30,20 @@ class Sample:
     foreign: Nodes  # a path through another video; empty if there is none
     tours: Mapping[str, Tour]  # by video id
     rng: np.random.Generator
-    mirrored: tuple[bool, ...]  # for each room, whether the instruction is that of its mirror image
+    mirrored: tuple[bool, ...]  # for each node, whether the instruction is that of its mirror image
 
     def turn_labels(self, text: str) -> list[list[int]]:
         """(2, 2) the first and last turn to a side in `text`, and on the path: 0 none, 1 left or 2 right."""
         said = (claim.value for claim in find_claims(text, self.trajectory.rooms) if claim.kind == TURN)
-        walked = (leg.turn for leg in route_of(self.trajectory).mirrored(self.mirrored).legs)
-        sides = ([1 + SIDES.index(turn) for turn in turns if turn in SIDES] or [0] for turns in (said, walked))
+        walked = (
+            Turn(0, (after.heading - node.heading) * (-1 if mirrored else 1))
+            for (node, after), mirrored in zip(pairwise(self.trajectory.nodes), self.mirrored, strict=False)
+            if after.turn_known and abs(after.heading - node.heading) >= MIN_TURN_DEGREES
+        )
+        sides = (
+            [1 + SIDES.index(turn) for turn in turns if turn in SIDES] or [0]
+            for turns in (said, (turn.direction for turn in walked))
+        )
         return [[turns[0], turns[-1]] for turns in sides]
 
     def vision_labels(self) -> np.ndarray:
@@ -99,8 +108,8 @@ def _in_true_layout(
         [node.heading for node in true_nodes],
         [node.turn_known for node in true_nodes],
     )
-    rooms = np.searchsorted([visit.frames[-1] for visit in sample.trajectory.visits], [n.key for n in true_nodes])
-    layout = path_layout([_mirror(n) if sample.mirrored[room] else n for n, room in zip(true_path, rooms, strict=True)])
+    flagged = zip(true_path, sample.mirrored, strict=True)
+    layout = path_layout([_mirror(node) if mirrored else node for node, mirrored in flagged])
 
     @cache
     def features(node: NodeContent, count: int) -> np.ndarray:

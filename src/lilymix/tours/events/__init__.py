@@ -1,0 +1,1 @@
+"""The events of a path, from a video or from a graph."""

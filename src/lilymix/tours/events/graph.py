@@ -1,0 +1,84 @@
+"""The events of a path on a navigation graph."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from lilymix.tours.events.legs import leg_events
+from lilymix.tours.labels.landmarks import Landmark
+from lilymix.tours.language.route import SIDES, Enter, Event, Pass, Place, Route, Stairs, Start, Stop
+from lilymix.tours.motion.outline import Leg, find_legs, main_legs
+from lilymix.tours.schema import UNNAMED
+
+_MIN_SLOPE = 0.2  # of an edge on stairs
+_MIN_RISE = 0.5  # metres; three steps
+_MIN_ASIDE = 0.25  # the mean sine of a landmark's angle from the way
+_MIN_VIEWS, _MIN_VIEWS_NEAR = 2, 4  # that show a landmark of a room, and one that is near
+
+
+@dataclass(frozen=True)
+class Viewpoint:
+    position: Sequence[float]  # x, y and z in metres, z up
+    room: str = UNNAMED
+    # A landmark's name and its heading in degrees, once for each view that shows it.
+    sightings: Sequence[tuple[str, float]] = ()
+
+
+def route_on_graph(path: Sequence[Viewpoint], heading: float) -> Route:
+    """The route of a walk that starts facing `heading`. Headings are degrees from +y toward +x, as in Matterport3D.
+
+    ```python
+    path = [Viewpoint((0, 0, 0), "kitchen"), Viewpoint((3, 0, 0), "bedroom", [("bed", 90)] * 4)]
+    print(route_on_graph(path, heading=0).events)
+    ```
+    """
+    moves = np.diff(np.array([viewpoint.position for viewpoint in path], dtype=float), axis=0)
+    steps = moves[:, 1] + 1j * moves[:, 0]
+    legs = main_legs(find_legs(steps))
+    places = [*_rooms(path), *_flights(moves[:, 2], np.abs(steps))]
+    goal = _nearest(path[-1].sightings)
+    doors = [event.time for event in places[1:]]
+    walks = leg_events(legs, heading, np.arange(len(path)), doors)
+    return Route.in_order([*places, *walks, *_passes(path, legs, goal), Stop(len(path) - 1, goal)])
+
+
+def _rooms(path: Sequence[Viewpoint]) -> Iterator[Event]:
+    first = 0
+    for room, group in groupby(path, key=lambda viewpoint: viewpoint.room):
+        stay = list(group)
+        counts = Counter(name for viewpoint in stay for name, _ in viewpoint.sightings)
+        place = Place(room, tuple(Landmark(name) for name, count in counts.most_common() if count >= _MIN_VIEWS))
+        yield Enter(first - 0.5, place) if first else Start(0, place)
+        first += len(stay)
+
+
+def _flights(rises: np.ndarray, lengths: np.ndarray) -> Iterator[Event]:
+    """A landing does not end a flight."""
+    steep = np.flatnonzero(np.abs(rises) > _MIN_SLOPE * lengths).tolist()
+    for up, group in groupby(steep, key=lambda edge: rises[edge] > 0):
+        edges = list(group)
+        if abs(rises[edges].sum()) >= _MIN_RISE:
+            yield Stairs(edges[0] + 0.5, "up" if up else "down")
+
+
+def _passes(path: Sequence[Viewpoint], legs: Sequence[Leg], goal: str | None) -> Iterator[Event]:
+    """Each landmark once, where it is near and lies to one side."""
+    said = {goal}
+    for leg in legs:
+        for point in range(leg.first + 1, leg.last):
+            unsaid = [(name, heading) for name, heading in path[point].sightings if name not in said]
+            if name := _nearest(unsaid):
+                headings = np.array([heading for other, heading in unsaid if other == name])
+                aside = np.sin(np.radians(headings - leg.course)).mean()
+                if abs(aside) > _MIN_ASIDE:
+                    said.add(name)
+                    yield Pass(point, name, SIDES[int(aside > 0)])
+
+
+def _nearest(sightings: Sequence[tuple[str, float]]) -> str | None:
+    """The nearer an object, the more views show it."""
+    counts = Counter(name for name, _ in sightings)
+    return next((name for name, count in counts.most_common(1) if count >= _MIN_VIEWS_NEAR), None)

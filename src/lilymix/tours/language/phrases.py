@@ -1,0 +1,41 @@
+"""Our own phrases for each kind of event. One that is listed twice is drawn twice as often.
+
+They are few and plain, because a follower arrives more often with those. It does worse when told the side on which it
+passes a landmark, which it takes for a turn, or to walk toward one, which it takes for the goal.
+"""
+
+TURNS = ("turn {}", "turn {}", "turn {}", "turn {}", "turn {}", "turn {}", "take a {}", "turn to the {}")
+SLIGHT_TURNS = ("turn slightly {}", "turn slightly {}", "bear {}", "veer {}")
+ABOUT_TURNS = ("turn around",)
+
+STRAIGHT = ("walk forward", "walk forward", "walk straight", "go straight")
+ONWARD = ("keep walking", "continue walking")
+FEW_STEPS = ("walk a few steps", "take a few steps")
+PASSES = ("walk past the {}", "walk past the {}", "go past the {}")
+APPROACHES = ("walk towards the {}", "head towards the {}")
+CLIMBS = {
+    "up": ("go up the stairs", "go up the stairs", "walk up the stairs"),
+    "down": ("go down the stairs", "go down the stairs", "walk down the stairs"),
+}
+
+STARTS = ("start in the {}", "begin in the {}")
+STARTS_OUTSIDE = ("start by the {}", "begin near the {}")
+EXITS = ("exit the {}", "exit the {}", "exit the {}", "walk out of the {}", "leave the {}")
+CROSSINGS = ("walk through the {}", "walk through the {}", "go through the {}")
+CORRIDOR_WALKS = ("walk down the {}", "walk down the {}", "go down the {}")
+ENTRIES = ("enter the {}", "enter the {}", "enter the {}", "walk into the {}", "go into the {}")
+DOORWAY_ENTRIES = ("go through the doorway into the {}", "walk through the door into the {}")
+ARRIVALS = ("walk to the {}", "walk to the {}", "go to the {}")
+LOOKS = ("look into the {}", "take a look at the {}", "glance into the {}")
+STAIRS_LOOKS = ("look at the {}", "take a look at the {}")
+WHERE = (" on your {}", " on the {}", " to your {}")
+
+STOPS = ("stop", "stop there", "wait there")
+STOPS_IN_ROOM = ("stop in the {}", "stop in the {}", "wait in the {}")
+STOPS_AT_STAIRS = ("stop by the {}", "wait by the {}")
+STOPS_AFTER_STAIRS = {
+    "up": ("stop at the top of the stairs", "wait at the top of the stairs"),
+    "down": ("stop at the bottom of the stairs", "wait at the bottom of the stairs"),
+}
+STOPS_NEAR = ("stop near the {}", "wait by the {}", "stop by the {}", "stop next to the {}")
+STOPS_IN_SIGHT = ("stop when you see the {}", "wait where you can see the {}", "stop once the {} is in view")

@@ -1,0 +1,39 @@
+import pytest
+
+from lilymix.tours.events.graph import Viewpoint, route_on_graph
+from lilymix.tours.language.route import Enter, Pass, Place, Stairs, Start, Stop, Turn, Walk
+
+
+def told(path, heading=0):
+    return [event for event in route_on_graph(path, heading).events if not isinstance(event, Walk)]
+
+
+def test_a_path_gives_its_opening_turn_its_doors_and_its_corners_in_order():
+    rooms = {(0, 0, 0): "kitchen", (2, 0, 0): "kitchen", (4, 0, 0): "hallway", (4, 3, 0): "hallway"}
+    assert told([Viewpoint(*item) for item in rooms.items()]) == [
+        Start(0, Place("kitchen")),
+        Turn(0, 90),
+        Enter(1.5, Place("hallway")),
+        Turn(2, -90),
+        Stop(3),
+    ]
+
+
+@pytest.mark.parametrize(("rise", "found"), [(1, [Stairs(1.5, "up")]), (-1, [Stairs(1.5, "down")]), (0.1, [])])
+def test_stairs_come_from_the_height_and_a_landing_does_not_end_them(rise, found):
+    path = [Viewpoint((0, 2 * index, rise * level)) for index, level in enumerate([0, 0, 1, 1, 2])]
+    assert told(path)[1:-1] == found
+
+
+def test_a_landmark_that_many_views_show_is_passed_or_stopped_by():
+    couch, bed, far_plant = [("couch", -90)] * 4, [("bed", 0)] * 6, [("plant", 90)]
+    path = [
+        Viewpoint((0, 0, 0)),
+        Viewpoint((0, 2, 0), sightings=couch + far_plant),
+        Viewpoint((0, 4, 0), sightings=bed),
+    ]
+    assert told(path)[1:] == [Pass(1, "couch", "left"), Stop(2, "bed")]
+
+
+def test_a_path_of_one_viewpoint_starts_and_stops():
+    assert told([Viewpoint((0, 0, 0), "office")]) == [Start(0, Place("office")), Stop(0)]

@@ -39,7 +39,7 @@ SkippedFrames = Sequence[tuple[float, Callable[[], np.ndarray]]]  # each one's t
 MAX_UNSEEN_SECONDS = 2.0
 
 _QUICK_SECONDS = 0.45  # in a shorter step, most of the view must stay
-_MIN_MATCHES, _MIN_QUICK_MATCHES = 25, 45  # of the model's 112, that fit one camera motion
+_MIN_MATCHES, _MIN_QUICK_MATCHES = 18, 45  # of the model's 112, that fit one camera motion
 _MAX_DISAGREEMENT = 8.0  # degrees between the model's turn and that of its matches, for their translation to count
 _MIN_REFINED = 16
 _MODEL_ERROR = 15.0  # degrees

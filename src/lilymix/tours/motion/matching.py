@@ -13,7 +13,7 @@ from lilymix.models.inverse_action.correlation import correlate
 from lilymix.tours.motion.tracking import MIN_TRACKS, Matches, TrackingFrame
 
 MIN_CONFIDENCE = 0.6
-MIN_OVERLAP = 0.7  # below this probability of overlap, two frames show different places
+MIN_OVERLAP = 0.8  # below this probability of overlap, two frames show different places
 _MIN_WEIGHT = 0.1
 _NOISE = 1.5  # pixels; the backbone's cells are about 11 wide
 

@@ -137,7 +137,7 @@ def test_other_cameras_and_an_unknown_rate_are_joined_only_on_request(tmp_path):
     small = [e | {"images": {"side": e["images"]["top"][:, ::2, ::2]}} for e in EPISODES["sim"]]
     sources = [write_lerobot(tmp_path / "lab", EPISODES["lab"]), write_robomimic(tmp_path / "sim.hdf5", small)]
     dataset, out = build(sources, tmp_path / "robots").stored.path, tmp_path / "out"
-    with pytest.raises(LilymixError, match="sim records none"):
+    with pytest.raises(LilymixError, match="none is recorded in sim"):
         export(dataset, out)
     with pytest.raises(LilymixError, match=r"lab: 32x48; sim: 16x24.*--image_size"):
         export(dataset, out, source_fps=10, cameras=["primary"])

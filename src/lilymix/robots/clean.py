@@ -55,13 +55,16 @@ class CleanSettings(ReadingSettings):
 
 @dataclass(frozen=True)
 class CleanResult(PushableFolder):
-    """The dataset's `path`, the `report`'s page, a row for each of the `episodes` read, and a `summary` in words."""
+    """The dataset's `path`, the `report`'s page, and a row for each of the `episodes` that were read."""
 
     path: Path
     report: Path
     episodes: EpisodeTable
     features: Layout
     summary: list[str]
+    """What was kept, dropped and trimmed."""
+    findings: list[str]
+    """What groups of episodes share, and what could not be read or checked."""
 
 
 def clean_robots(
@@ -120,7 +123,7 @@ def clean_robots(
     data = {source.name: "@".join(filter(None, (source.given.public_id, source.given.revision))) for source in opened}
     purpose = Purpose(RunRecord(data, {"trim": trim}), {"cleaning": summary}, "Or clean each source on its own.")
     path, layout = write_lerobot(cuts, output, format, writing, purpose)
-    return CleanResult(path, report / REPORT_FILE, table, layout, summary + _further_trims(table, trim) + found)
+    return CleanResult(path, report / REPORT_FILE, table, layout, summary + _further_trims(table, trim), found)
 
 
 def _divide(settings: ReadingSettings) -> tuple[RobotsSettings, WriterSettings]:

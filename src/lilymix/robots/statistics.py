@@ -38,9 +38,14 @@ class Moments:
         if not (finite := np.isfinite(values)).all():
             values = np.where(finite, values, np.ma.median(np.ma.array(values, mask=~finite), axis=0).filled(0))
         mean = values.mean(axis=0)
-        rows = [mean, ((values - mean) ** 2).sum(axis=0), values.min(axis=0), values.max(axis=0)]
+        deviations = values - mean
+        rows = [mean, np.einsum("td,td->d", deviations, deviations), values.min(axis=0), values.max(axis=0)]
         for middle, half in ((0.5, 0.5), (0.0, 1.0)):
-            rows.append((np.abs(np.abs(values - middle) - half) <= _LEVEL_TOLERANCE).all(axis=0))
+            at_levels = np.abs(np.abs(values[0] - middle) - half) <= _LEVEL_TOLERANCE
+            if at_levels.any():  # the first step rules out most dimensions
+                gaps = np.abs(np.abs(values[:, at_levels] - middle) - half)
+                at_levels[at_levels] = (gaps <= _LEVEL_TOLERANCE).all(axis=0)
+            rows.append(at_levels)
         return cls(len(values), np.stack(rows))
 
     def __add__(self, other: "Moments") -> "Moments":

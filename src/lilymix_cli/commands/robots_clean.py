@@ -32,7 +32,7 @@ def main(argv: list[str]) -> None:
             checks=chosen_checks(args),
             report_dir=args.report_dir,
         )
-        for line in result.summary:
+        for line in (*result.findings, "", *result.summary):
             say(line)
-        say(f"\nTo decide otherwise, open {result.report}, and run this again with its {EPISODES_FILE} as --episodes.")
+        say(f"To decide otherwise, open {result.report}, and run this again with its {EPISODES_FILE} as --episodes.")
         say_written(args.output_dir, result.path, result.features)

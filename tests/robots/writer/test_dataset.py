@@ -136,19 +136,19 @@ def test_av1_is_copied(tmp_path):
 
 def test_a_depth_video_is_cut_without_loss(tmp_path):
     source = write_lerobot(tmp_path / "lab", make_episodes([9], cameras=["top"]))
-    depth = np.random.default_rng(0).integers(4096, size=(9, 64, 64), dtype=np.uint16)
+    depth = np.random.default_rng(0).integers(4096, size=(9, 128, 192), dtype=np.uint16)
     with av.open(next(source.glob("videos/*/*/*")), "w") as file:
         stream = file.add_stream("libx265", 10, {"x265-params": "lossless=1:keyint=1:log-level=none"})
-        stream.height, stream.width, stream.pix_fmt = 64, 64, "gray12le"
+        stream.height, stream.width, stream.pix_fmt = 128, 192, "gray12le"
         for picture in [*(av.VideoFrame.from_ndarray(each, "gray12le") for each in depth), None]:
             file.mux(stream.encode(picture))
     features = info_of(source)["features"]
-    features[TOP] = {"dtype": "video", "shape": [64, 64, 1], "info": {"is_depth_map": True}}
+    features[TOP] = {"dtype": "video", "shape": [128, 192, 1], "info": {"is_depth_map": True}}
     edit_info(source, features=features)
     rewrite(source, tmp_path / "out", ranges={0: ((1, 3), (6, 9))})
     with av.open(next((tmp_path / "out").glob("videos/*/*/*"))) as video:
         np.testing.assert_array_equal([frame.to_ndarray() for frame in video.decode()], depth[[1, 2, 6, 7, 8]])
-    assert info_of(tmp_path / "out")["features"][TOP]["shape"] == [64, 64, 1]
+    assert info_of(tmp_path / "out")["features"][TOP]["shape"] == [128, 192, 1]
 
 
 def test_images_in_the_parquet_stay_there_and_load_dataset_opens_the_result(tmp_path):

@@ -1,6 +1,7 @@
 """What every reader provides."""
 
 import math
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -117,7 +118,7 @@ class Reader(ABC):
         """Download whatever these episodes' frames need, before they are decoded."""
 
     def where(self, episode: EpisodeRef) -> str:
-        return f"{self.root / episode.label}"
+        return os.path.join(self.root, episode.label).removeprefix("./")  # noqa: PTH118 (ten times as fast)
 
 
 def frame_rate(value: Any) -> float | None:

@@ -11,7 +11,7 @@ from lilymix.errors import LilymixError
 
 
 def is_list(kind: pa.DataType) -> bool:
-    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not pa.types.is_map(kind)
 
 
 def innermost(kind: pa.DataType) -> pa.DataType:
@@ -21,12 +21,15 @@ def innermost(kind: pa.DataType) -> pa.DataType:
 def to_numbers(column: pa.Array, where: str) -> np.ndarray:
     """(T, W). A null number becomes NaN."""
     values = column
-    while is_list(values.type):
-        is_ragged = not pa.types.is_fixed_size_list(values.type) and len(pc.unique(values.value_lengths())) > 1
-        if values.null_count or is_ragged:
+    while is_list(kind := values.type):
+        is_fixed = isinstance(kind, pa.FixedSizeListType)
+        if values.null_count or not (is_fixed or len(pc.unique(values.value_lengths())) <= 1):
             raise LilymixError(f"{where} is missing at some steps, or changes its length. Mend or remove the episode.")
-        values = values.flatten()
-    if pa.types.is_boolean(values.type):
+        if is_fixed:  # `flatten` takes ten times as long, and this runs for every column of every episode
+            values = values.values.slice(values.offset * kind.list_size, len(values) * kind.list_size)
+        else:
+            values = values.flatten()
+    if pa.types.is_boolean(kind):
         values = values.cast(pa.int8())
     return values.to_numpy(zero_copy_only=False).reshape(len(column), -1)
 

@@ -102,12 +102,12 @@ class HDF5Reader(ArrayReader):
     def read(self, episodes: Iterable[EpisodeRef], keys: Sequence[str]) -> Iterator[Record]:
         for path, of_file in groupby(episodes, key=lambda episode: episode.location.path):
             with open_hdf5(path) as file:
+                header = _header(file)
                 for episode in of_file:
-                    name = episode.location.group
-                    arrays = {key: array for key in keys if isinstance(array := file[name].get(key), h5py.Dataset)}
-                    record = self.record(
-                        episode, keys, arrays, _attributes(file, name) if len(arrays) < len(keys) else {}
-                    )
+                    group = file[episode.location.group]
+                    arrays = {key: array for key in keys if isinstance(array := group.get(key), h5py.Dataset)}
+                    attributes = _attributes(group, header) if len(arrays) < len(keys) else {}
+                    record = self.record(episode, keys, arrays, attributes)
                     for frames in record.frames.values():
                         if isinstance(frames, EncodedFrames):
                             frames.bgr = path in self._from_opencv
@@ -123,17 +123,21 @@ class HDF5Reader(ArrayReader):
                 "so a new split was drawn."
             )
             held_out = set()
-        total, names = 0, demo_names(file)
+        header = _header(file)
+        names = demo_names(file)
+        total = 0
         for name in names:
             demo = name.rpartition("/")[2]
             label = f"{relative}, {demo}" if demo else relative
-            arrays = dict(_arrays(file[name]))
+            group = file[name]
+            arrays = dict(_arrays(group))
             if not (rows := self.count_rows(arrays, self._action)):
                 skipped.append(label)
                 continue
-            self._names_its_task |= TASK in arrays or TASK in file[name].attrs
+            self._names_its_task |= TASK in arrays or TASK in group.attrs
             total += rows
-            span, attributes = Span(path, name, rows), _attributes(file, name)
+            span = Span(path, name, rows)
+            attributes = _attributes(group, header)
             if not demo and len((joined := episode_ends(arrays, rows, path))[0]) > 1:
                 self.chosen["episodes by"] = ", ".join(joined[1])
                 self.add_joined(span, label, joined[0], arrays, attributes)
@@ -145,7 +149,6 @@ class HDF5Reader(ArrayReader):
             self.add_group(
                 [EpisodeRef(number, relative, demo, span, rows, demo in held_out, listed_in)], arrays, attributes
             )
-        header = _header(file)
         self.fps = self.fps or _frame_rate(header)
         if "compress_len" in file:
             self._from_opencv.add(path)
@@ -159,25 +162,30 @@ class HDF5Reader(ArrayReader):
 
 def _child(group: h5py.Group, name: str) -> Any:
     """A group's member, unless it would be read from a file outside the dataset's folder."""
-    path = Path(group.file.filename)
     link = group.get(name, getlink=True)
     if isinstance(link, h5py.ExternalLink):
-        inside(path.parent, link.filename)
+        _stay_inside(group, link.filename)
     if isinstance(link, h5py.SoftLink):
         # Its path could pass through an external link that is never visited by name.
         parent = group.file if link.path.startswith("/") else group
         for part in filter(None, link.path.split("/")):
             if isinstance(hop := parent.get(part, getlink=True), h5py.ExternalLink):
-                inside(path.parent, hop.filename)
+                _stay_inside(group, hop.filename)
             if isinstance(hop, h5py.SoftLink) or not isinstance(parent := parent.get(part), h5py.Group | h5py.Dataset):
                 return None
     child = group.get(name)
     if isinstance(child, h5py.Dataset):
         if child.external:
-            raise LilymixError(f"{path} keeps {child.name} in raw files outside itself. Rewrite it with h5repack.")
+            raise LilymixError(
+                f"{group.file.filename} keeps {child.name} in raw files outside itself. Rewrite it with h5repack."
+            )
         for source in child.virtual_sources() if child.is_virtual else ():
-            inside(path.parent, source.file_name)
+            _stay_inside(group, source.file_name)
     return child
+
+
+def _stay_inside(group: h5py.Group, other_file: str) -> None:
+    inside(Path(group.file.filename).parent, other_file)
 
 
 def _arrays(group: h5py.Group, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, h5py.Dataset]]:
@@ -222,9 +230,8 @@ def _frame_rate(header: dict[str, Any]) -> float | None:
     )
 
 
-def _attributes(file: h5py.File, demo: str) -> dict[str, str | float]:
+def _attributes(group: h5py.Group, header: dict[str, Any]) -> dict[str, str | float]:
     """A demo's scalar attributes, and its task from wherever its kind of file keeps that."""
-    group, header = file[demo], _header(file)
     stored = {key: group.attrs[key] for key in group.attrs if key != "model_file"}
     values: dict[str, str | float] = {k: as_text(v) for k, v in stored.items() if isinstance(v, str | bytes)}
     values |= {k: v.item() for k, v in stored.items() if isinstance(v, np.integer | np.floating | np.bool_)}

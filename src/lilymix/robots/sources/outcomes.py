@@ -1,6 +1,7 @@
 """What a source says about whether an episode succeeded."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,6 @@ import numpy as np
 from lilymix.robots import keys
 from lilymix.robots.readers.base import Field, Record
 from lilymix.robots.readers.columns import to_numbers
-from lilymix.robots.sources.arguments import RobotSource
 
 
 def outcome_keys(fields: Mapping[str, Field]) -> list[str]:
@@ -19,20 +19,26 @@ def outcome_keys(fields: Mapping[str, Field]) -> list[str]:
 
 
 def read_outcome(
-    flags: Sequence[str], record: Record, notes: Mapping[str, Any], file: Path, source: RobotSource
+    flags: Sequence[str], record: Record, notes: Mapping[str, Any], where: str
 ) -> tuple[bool | None, str | None]:
-    """Whether the episode succeeded, and what says so. A flag for each step need be set at only one of them."""
+    """Whether the episode succeeded, and the key that says so. A flag for each step need be set at only one of them."""
     for key in flags:
-        values = to_numbers(record.columns[key], f"{file}: {key!r}") if key in record.columns else np.empty(0)
+        values = to_numbers(record.columns[key], f"{where}: {key!r}") if key in record.columns else np.empty(0)
         if not np.isnan(values).all():
             return bool((values > 0).any()), key
-    for key in keys.SUCCESS.among(notes, part=-1):
+    for key in keys.SUCCESS.among(notes, part=-1) if notes else ():
         if isinstance(notes[key], bool | int):
             return notes[key] > 0, key
-    # Folders above what the user named say nothing about this data.
-    named = source.given if source.given.is_dir() else source.given.parent
-    folders = [named.name, *file.parent.relative_to(named).parts] if file.parent.is_relative_to(named) else [named.name]
-    for folder in reversed(folders):
-        if folder in keys.OUTCOME_FOLDER:
-            return folder in keys.SUCCESS_FOLDER, f"{folder}/"
+    return None, None
+
+
+@lru_cache(maxsize=64)
+def folder_outcome(given: Path, root: Path, file: str) -> tuple[bool | None, str | None]:
+    """The same by the folders that hold `file`. Those above the one that the user has `given` say nothing about it."""
+    named = given if given.is_dir() else given.parent
+    folder = (root / file).parent
+    names = [named.name, *(folder.relative_to(named).parts if folder.is_relative_to(named) else ())]
+    for name in reversed(names):
+        if name in keys.OUTCOME_FOLDER:
+            return name in keys.SUCCESS_FOLDER, f"{name}/"
     return None, None

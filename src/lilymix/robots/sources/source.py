@@ -20,7 +20,7 @@ from lilymix.robots.settings import SourceSettings
 from lilymix.robots.sources.arguments import RobotSource
 from lilymix.robots.sources.conversions import convert
 from lilymix.robots.sources.grouping import Grouping, parse_grouping
-from lilymix.robots.sources.outcomes import outcome_keys, read_outcome
+from lilymix.robots.sources.outcomes import folder_outcome, outcome_keys, read_outcome
 from lilymix.robots.sources.presets import ACTION_NAMES, MIN_STEPS, PRESETS, Preset
 from lilymix.robots.sources.resampling import Resampling, merging_rules
 from lilymix.robots.sources.selection import Selection, dimension_names, select
@@ -28,6 +28,7 @@ from lilymix.robots.statistics import Moments, Statistics
 
 T = TypeVar("T")
 
+_LARGEST = np.finfo(np.float32).max
 _PROBED_EPISODES = 48
 _PROBED_NUMBERS = 400_000  # of each episode
 
@@ -217,18 +218,23 @@ class Source:
             check_limit(steps, MAX_EPISODE_STEPS, what, "Cut it into episodes.")
 
     def _episode(self, ref: EpisodeRef, record: Record) -> Episode:
-        empty = Episode(self.name, ref.number, ref.file, ref.held_out, record.steps)
+        origin = self.name, ref.number, ref.file, ref.held_out, record.steps
         if record.steps < (MIN_STEPS if self.preset else 1) or self._failed_for_preset(record):
-            return empty
+            return Episode(*origin)
+        where = self.reader.where(ref)
         if (group := self.grouping.label(ref, record) if self.grouping else "") is None:
-            return empty
-        state = self._joined(self.selection.state, "state", ref, record)
+            return Episode(*origin)
+        where = self.reader.where(ref)
+        state = self._joined(self.selection.state, "state", where, ref.number, record)
         if self.preset:
-            inputs = [self._joined([key], "action", ref, record).astype(np.float32) for key in self.preset.inputs]
+            inputs = [
+                self._joined([key], "action", where, ref.number, record).astype(np.float32)
+                for key in self.preset.inputs
+            ]
             action = self.preset.convert(*inputs)[:-1]
             state = state[:-1]
         else:
-            action = self._joined(self.selection.action, "action", ref, record)
+            action = self._joined(self.selection.action, "action", where, ref.number, record)
         kept, columns = np.arange(len(action)), record.columns
         if self.resampling:
             kept = self.resampling.kept_steps(len(action))
@@ -240,11 +246,13 @@ class Source:
             columns |= {} if self.preset else self._divided(self.selection.action, action, columns)
         task = columns.get(self.selection.task or "")
         notes = self._notes(ref, record)
-        success, success_from = read_outcome(self._outcome_keys, record, notes, self.reader.root / ref.file, self.given)
+        success, success_from = read_outcome(self._outcome_keys, record, notes, where)
+        if success is None:
+            success, success_from = folder_outcome(self.given.given, self.reader.root, ref.file)
         with np.errstate(over="ignore"):
             action, state = (values.astype(np.float32, copy=False) for values in (action, state))
-        return replace(
-            empty,
+        return Episode(
+            *origin,
             kept=kept,
             columns=columns,
             cameras=record.frames,
@@ -265,26 +273,27 @@ class Source:
         once = (key for key in record.columns if not self.reader.fields[key].per_step and key != self.selection.task)
         return dict(ref.notes) | {key: record.columns[key][0].as_py() for key in once}
 
-    def _joined(self, keys: Sequence[str], what: str, ref: EpisodeRef, record: Record) -> np.ndarray:
+    def _joined(self, keys: Sequence[str], what: str, where: str, number: int, record: Record) -> np.ndarray:
         """(T, W) the columns side by side, in a float type that holds them all."""
-        parts = [np.empty((record.steps, 0), np.float32)]
+        parts = []
         way_out = "Mend or remove the episode" + (", or name other keys with --state." if what == "state" else ".")
-        where = self.reader.where(ref)
         for key in keys:
             width = self.reader.fields[key].width
             values = to_numbers(record.columns[key], f"{where}: {key!r}") if key in record.columns else None
             if values is None or values.shape[1] != width:
                 problem = "is missing" if values is None else f"has {values.shape[1]} numbers a step, not {width}"
                 raise LilymixError(f"{where}: the {what} {key!r} {problem}. {way_out}")
-            if not self.keep_non_finite and not (finite := np.abs(values) <= np.finfo(np.float32).max).all():
-                step, dimension = np.argwhere(~finite)[0]
+            if not (self.keep_non_finite or -_LARGEST <= values.min() <= values.max() <= _LARGEST):
+                step, dimension = np.argwhere(~(np.abs(values) <= _LARGEST))[0]
                 value = "NaN" if np.isnan(values[step, dimension]) else "infinite"
                 raise LilymixError(
-                    f"{where}: the {what} {key!r} of episode {ref.number} is {value} at step {step}, "
+                    f"{where}: the {what} {key!r} of episode {number} is {value} at step {step}, "
                     f"dimension {dimension}. {way_out} With --keep_non_finite, the audit leaves it out."
                 )
             parts.append(values)
-        return np.hstack(parts)
+        if len(parts) == 1 and parts[0].dtype.kind == "f":
+            return parts[0].copy()  # Arrow's own memory is read-only, and may hold a whole block of the file
+        return np.hstack([np.empty((record.steps, 0), np.float32), *parts])
 
     def _divided(self, keys: Sequence[str], joined: np.ndarray, like: dict[str, pa.Array]) -> dict[str, pa.Array]:
         """The reverse of `_joined`, in the types of the columns `like`."""

@@ -54,7 +54,7 @@ def check_output(sources: Sequence[Source], output_dir: StrPath, format: str, in
     check_names([format], VERSIONS, "format", "--format")
     if unknown := [source.name for source in sources if not source.fps]:
         raise LilymixError(
-            f"LeRobot needs a frame rate, and {format_list(unknown)} records none. Give it as in --source_fps 10."
+            f"LeRobot needs a frame rate, and none is recorded in {format_list(unknown)}. Give it with --source_fps."
         )
     with OutputFolder(output_dir, LEROBOT_KIND, _ALWAYS_WRITTEN, [*inputs, *(source.path for source in sources)]):
         pass

@@ -44,6 +44,8 @@ class RLDSReader(Reader):
         self.files = [*shards, *(root / name for name in (FEATURES, INFO) if (root / name).is_file())]
         self._find_episodes(shards, info)
         self._find_fields()
+        numeric = [key for key, field in self.fields.items() if field.kind == "number" and self.leaves[key].per_step]
+        self._counted = sorted(numeric, key=lambda key: not key.startswith("action"))
 
     def read(self, episodes: Iterable[EpisodeRef], keys: Sequence[str]) -> Iterator[Record]:
         for episode in episodes:
@@ -104,8 +106,7 @@ class RLDSReader(Reader):
 
     def _count_steps(self, example: dict[str, Any], where: str) -> int:
         """By the length of the actions: `is_last` is often never set."""
-        numeric = [key for key, field in self.fields.items() if field.kind == "number" and self.leaves[key].per_step]
-        for key in sorted(numeric, key=lambda key: not key.startswith("action")):
+        for key in self._counted:
             if self.leaves[key].key in example:
                 return len(self.leaves[key].numbers(example[self.leaves[key].key], where))
         return 0
@@ -133,7 +134,9 @@ class RLDSReader(Reader):
         if field.kind == "number":
             # An Example holds every integer and flag in 64 bits.
             is_declared = leaf.dtype == "bool" or np.can_cast(values.dtype, leaf.dtype, "same_kind")
-            record.columns[key] = from_numbers(values.astype(leaf.dtype) if is_declared else values, leaf.shape)
+            record.columns[key] = from_numbers(
+                values.astype(leaf.dtype, copy=False) if is_declared else values, leaf.shape
+            )
         elif field.kind == "text":
             record.columns[key] = from_texts([as_text(value) for value in values])
         elif isinstance(values, list):

@@ -140,3 +140,17 @@ def test_the_reports_pictures_are_not_published(source, tmp_path, hub):
     clean_robots(source, tmp_path / "out").push_to_hub(f"{USER}/cleaned")
     (repository,) = hub.repos.values()
     assert {name.partition("/")[0] for name in repository.files("v3.0")} <= {"README.md", "data", "meta", "videos"}
+
+
+def test_no_step_imports_torch(source, tmp_path, python):
+    script = """
+import sys
+from lilymix import build_robots, clean_robots, export_lerobot
+
+source, folder = sys.argv[1:]
+clean_robots(source, f"{folder}/cleaned")
+build_robots(f"{folder}/cleaned", f"{folder}/robots")
+export_lerobot("size", f"{folder}/robots", f"{folder}/mixed")
+print("torch" in sys.modules)
+"""
+    assert python("-c", script, source, tmp_path).split()[-1] == "False"

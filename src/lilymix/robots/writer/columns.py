@@ -2,7 +2,7 @@
 
 A LeRobot source keeps all its keys. Any other gets the three that LeRobot's policies look for: `action`,
 `observation.state` and `observation.images.NAME`. Its other columns keep their names, with dots for slashes, and
-matrices become vectors, since LeRobot's tools cannot delete from a dataset that has matrices.
+matrices become vectors, since LeRobot's tools cannot split a dataset that has matrices.
 """
 
 from collections.abc import Iterable

@@ -201,6 +201,7 @@ def test_another_format_keeps_its_other_columns_and_outcomes(tmp_path, format):
     for episode in episodes:
         steps = len(episode["action"])
         episode["extra"] = {"rewards": np.arange(steps) / 3, "sim/pose": np.ones((steps, 4, 4), ">f4")}
+        episode["extra"]["observation/phase"] = np.array([b"reach"] * steps)
     source = write_robomimic(tmp_path / "failure/a.hdf5", episodes)
     rewrite(source, out := tmp_path / "out", format, reading={"source_fps": ["10"]})
     features = {key: (feature["dtype"], feature["shape"]) for key, feature in info_of(out)["features"].items()}
@@ -209,6 +210,7 @@ def test_another_format_keeps_its_other_columns_and_outcomes(tmp_path, format):
         "observation.state": ("float32", [4]),
         TOP: ("video", [32, 48, 3]),
         "rewards": ("float64", [1]),
+        "source.observation.phase": ("string", [1]),
         "sim.pose": ("float32", [16]),
     }
     assert rows_of(out)["rewards"].to_pylist()[:4] == (np.arange(4) / 3).tolist()
@@ -222,6 +224,11 @@ def test_a_column_that_one_source_lacks_is_refused_or_named(tmp_path):
     with pytest.raises(LilymixError, match=r"a: 4; b: absent.*`--drop_columns observation\.effort`"):
         rewrite(sources, tmp_path / "out")
     assert "battery" in " ".join(rewrite(sources, tmp_path / "out", drop_columns=["observation.effort"]).notes)
+
+
+def test_dimensions_with_other_names_are_joined_and_named(tmp_path):
+    sources = [write_lerobot(tmp_path / n, make_episodes([9]), names=[f"{n}{i}" for i in range(3)]) for n in "ab"]
+    assert "name their dimensions differently" in " ".join(rewrite(sources, tmp_path / "out").notes)
 
 
 def test_a_camera_that_lacks_some_videos_is_refused(tmp_path):

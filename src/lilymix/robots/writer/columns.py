@@ -56,7 +56,10 @@ def written_columns(source: Source, episode: Episode) -> dict[str, pa.Array]:
         if key not in taken and fields[key].per_step:
             name = key.replace("/", ".")
             flat = replace(fields[key], shape=(fields[key].width,))
-            columns[f"source.{name}" if name in (ACTION, STATE, "task") else name] = _regular(column, flat)
+            # LeRobot's policies take whatever is called an observation or an action for numbers.
+            is_mistaken = fields[key].kind == "text" and name.startswith(("observation", "action"))
+            is_taken = name in (ACTION, STATE, "task")
+            columns[f"source.{name}" if is_taken or is_mistaken else name] = _regular(column, flat)
     return columns
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from lilymix.errors import LilymixError, format_list
-from lilymix.robots.keys import key_parts, matching
+from lilymix.robots.keys import joint_name, key_parts, matching
 from lilymix.robots.likeness import Profile, differences
 from lilymix.robots.readers.frames import Codec, Size
 from lilymix.robots.readers.lerobot.metadata import is_depth_map
@@ -60,6 +60,11 @@ def plan_layout(surveys: Sequence[SourceSurvey], version: str, settings: WriterS
     if {"absolute", "relative"} <= {source.action_kind.kind for source in sources if len(sources) > 1}:
         kinds = format_list(f"{source.name}: {source.action_kind.kind}" for source in sources)
         layout.notes.append(f"The actions are of different kinds ({kinds}), and are written as they are.")
+    if renamed := [source.name for source in sources if _joints(source) != _joints(sources[0])]:
+        layout.notes.append(
+            f"{format_list(renamed)} and {sources[0].name} name their dimensions differently. They are taken to be in "
+            f"one order, and get the names of {sources[0].name}."
+        )
 
     profiles = [_profile(survey, settings) for survey in surveys if len(surveys) > 1]
     problems = [
@@ -71,6 +76,11 @@ def plan_layout(surveys: Sequence[SourceSurvey], version: str, settings: WriterS
         lines = [f"  {problem}" for problem in dict.fromkeys(problems)]
         raise LilymixError("\n".join(["These sources cannot share a LeRobot dataset as they are:", *lines, way_out]))
     return layout
+
+
+def _joints(source: Source) -> list[str]:
+    """Dimensions that are only numbered have no name."""
+    return [joint_name(name) for name in (*source.action_names, *source.state_names) if not name.endswith("]")]
 
 
 def _profile(survey: SourceSurvey, settings: WriterSettings) -> Profile:

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import shlex
 from dataclasses import replace
 
 import numpy as np
@@ -63,6 +64,18 @@ def test_a_built_dataset_and_its_loaded_rows_give_the_verdicts_of_their_source(s
     assert audit_robots(build([source], tmp_path / "robots")).episodes.rows == rows
     loaded = audit_robots(load_dataset(str(tmp_path / "robots"), "arm"), tmp_path / "audit").episodes.rows
     assert [replace(row, source_file="") for row in rows] == loaded
+
+
+def test_the_command_that_it_suggests_works_and_its_file_serves_any_cut_into_domains(
+    episodes, cli, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    write_lerobot("arm", [episode | {"task": f"task {n % 2}", "images": {}} for n, episode in enumerate(episodes)])
+    said = cli("robots", "audit", "arm", "--split_by", "task", "--no_images", "--source_fps", 10).out
+    suggested = shlex.split(said.rpartition("Next: lilymix")[2])
+    assert "--source_fps" in suggested and cli(*suggested).code == 0
+    rows = audit_robots("arm", episodes="audit", checks=[]).episodes.rows
+    assert [row.episode_index for row in rows if not row.keep] == [LATE] and rows[WAITS].skip_first == 20
 
 
 def test_a_sample_of_a_source_is_called_one(source, cli, tmp_path):

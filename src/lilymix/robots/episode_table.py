@@ -117,19 +117,20 @@ class EpisodeTable:
         return dict(sorted(matched.items()))
 
     def rows_of(self, domain: str, episodes: Sequence[Present], others: Collection[str]) -> list[EpisodeRow]:
-        """A spreadsheet rewrites a name such as `007` or `2024-03`, and may give two domains one name. So in a file,
-        a domain's rows are those under the name that has most of its episodes."""
+        """In a file, a domain's rows may stand under other names: a spreadsheet rewrites one such as `007` or
+        `2024-03`, and the source may have been cut into other domains. Then its episodes' actions tell which they are.
+        """
         if domain in self.by_domain or not self.file:
             return self.by_domain.get(domain, [])
-        places = {(episode.digest, episode.source_episode) for episode in episodes}
-
-        def likeness(name: str) -> tuple[int, bool, int]:
-            rows = self.by_domain[name]
-            return len(places & {(row.digest, row.source_episode) for row in rows}), name not in others, -len(rows)
-
-        names = [name for name in self.by_domain if name not in others or not re.search(r"[^\d.,e+-]", name)]
-        best = max(names, key=likeness, default=None)
-        return self.by_domain[best] if best is not None and 2 * likeness(best)[0] >= len(places) else []
+        numbers = {(episode.digest, episode.source_episode) for episode in episodes}
+        digests = {episode.digest for episode in episodes}
+        # A name that is a number may be two domains' at once, as `1.1` is of `1.1` and `1.10`.
+        names = [name for name in self.by_domain if name not in others or re.fullmatch(r"[\d.,e+-]+", name)]
+        groups = [[row for row in self.by_domain[name] if row.digest in digests] for name in names]
+        groups.sort(key=lambda rows: -sum((row.digest, row.source_episode) in numbers for row in rows))
+        # Where copies are under several names, the name that has most of the episodes counts.
+        first_group = {row.digest: number for number, rows in reversed(list(enumerate(groups))) for row in rows}
+        return [row for number, rows in enumerate(groups) for row in rows if first_group[row.digest] == number]
 
     def columns(self, domain: str) -> dict[str, list[Any]]:
         """One domain's rows as a weights file stores them."""

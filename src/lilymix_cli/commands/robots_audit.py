@@ -1,6 +1,7 @@
 """`lilymix robots audit`."""
 
 import argparse
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,19 @@ def main(argv: list[str]) -> None:
     for line in result.describe():
         say(line)
     folder = Path(args.output_dir)
-    say(f"\nWrote {folder / EPISODES_FILE} and {folder / REPORT_FILE}, where you can keep or drop each episode. Then:")
-    command = ("mix", "learn") if is_built(args.sources[0]) else ("robots", "clean")
-    say(" ", command_line(*command, *args.sources, "--episodes", folder / EPISODES_FILE))
+    say(f"\nWrote {folder / EPISODES_FILE} and {folder / REPORT_FILE}, where you can keep or drop each episode.")
+    if is_built(args.sources[0]):
+        say("Next:", command_line("mix", "learn", args.sources[0], "--episodes", folder / EPISODES_FILE))
+    elif args.max_episodes is None:
+        say(
+            "Next:",
+            command_line("robots", "clean", *args.sources, *_flags(reading), "--episodes", folder / EPISODES_FILE),
+        )
+
+
+def _flags(reading: ReadingSettings) -> Iterator[object]:
+    """Those that were given, without which another command would read other episodes."""
+    for name, value in vars(reading).items():
+        if value:
+            yield f"--{name}"
+            yield from value if isinstance(value, list) else () if value is True else [value]

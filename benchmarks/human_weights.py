@@ -16,7 +16,7 @@ from lilymix.imitation.learning_config import LearnConfig
 
 
 def uniform(action: np.ndarray, state: np.ndarray, robot: Robot, rng: np.random.Generator) -> Steps:
-    every = np.concatenate([own for own, _ in robot.episodes])
+    every = np.concatenate([recorded for recorded, _ in robot.episodes])
     return rng.uniform(every.min(0), every.max(0), action.shape), state
 
 
@@ -58,8 +58,8 @@ def main() -> None:
                 about = mixture.domains.values()
                 print(
                     f"  seed {seed}: {' '.join(f'{weight:.1%}' for weight in mixture.weights.values())}; Group DRO "
-                    f"alone {' '.join(format(own.get('proxy_weight', 0), '.1%') for own in about)}; signal "
-                    f"{' '.join(format(own.get('signal', np.nan), '.1f') for own in about)}",
+                    f"alone {' '.join(format(each.get('proxy_weight', 0), '.1%') for each in about)}; signal "
+                    f"{' '.join(format(each.get('signal', np.nan), '.1f') for each in about)}",
                     flush=True,
                 )
 

@@ -74,7 +74,7 @@ def stuck(action: np.ndarray, state: np.ndarray, robot: Robot, rng: np.random.Ge
 
 
 def flipped(action: np.ndarray, state: np.ndarray, robot: Robot, rng: np.random.Generator) -> Steps:
-    every, action = np.concatenate([own for own, _ in robot.episodes])[:, robot.gripper], action.copy()
+    every, action = np.concatenate([recorded for recorded, _ in robot.episodes])[:, robot.gripper], action.copy()
     action[:, robot.gripper] = every.min(0) + every.max(0) - action[:, robot.gripper]
     return action, state
 

@@ -145,19 +145,19 @@ def main() -> None:
                     replace_file(file, json.dumps(measure(method, seed, args.updates, args.rollouts)))
                 cells[name].append(json.loads(file.read_text()) if file.exists() else None)
         runs = {
-            name: [cell and Evaluation(*map(tuple, cell["rollouts"].values())) for cell in own]
-            for name, own in cells.items()
+            name: [cell and Evaluation(*map(tuple, cell["rollouts"].values())) for cell in seeds]
+            for name, seeds in cells.items()
         }
         first, rows = next(iter(runs)), []
-        for name, own in runs.items():
-            reward = np.mean([run.mean_best_reward for run in own if run] or np.nan)
+        for name, seeds in runs.items():
+            reward = np.mean([run.mean_best_reward for run in seeds if run] or np.nan)
             weights = "; ".join(" ".join(f"{w:.0%}" for w in cell["weights"].values()) for cell in cells[name] if cell)
             rows.append(
                 [
                     name,
-                    describe_cell(own),
+                    describe_cell(seeds),
                     f"{reward:.2f}",
-                    "" if name == first else describe_gain(runs[first], own),
+                    "" if name == first else describe_gain(runs[first], seeds),
                     weights,
                 ]
             )

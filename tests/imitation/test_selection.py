@@ -128,6 +128,7 @@ def test_training_reads_no_skipped_step_and_each_frame_is_still_its_steps(tmp_pa
     kept = select_episodes(dataset, audit_robots(dataset).episodes).kept
     whole, trimmed = (RobotSteps(each, horizon=2, image_size=32, scratch=tmp_path) for each in (dataset, kept))
     first = len(plain[0][0])
+    assert kept.domains["a"].state_statistics.mean == pytest.approx(trimmed.states[trimmed.rows].mean(0), abs=1e-4)
     rows = np.r_[:first, first + 15 : first + 45, first + 60 : len(whole)]
     expected, batch = whole.__getitems__(rows), trimmed.__getitems__(np.arange(len(trimmed)))
     assert all(np.array_equal(batch[key], expected[key]) for key in expected)

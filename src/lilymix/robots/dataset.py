@@ -72,11 +72,7 @@ class RobotDataset:
         view = copy.copy(self)
         view.domains = {name: self._narrow(name, splits) for name, splits in episodes.items() if splits["train"]}
         changed = {d.statistics_key for name, d in self.domains.items() if episodes.get(name) != d.episodes}
-        for key in changed if restate else ():
-            if domains := [domain for domain in view.domains.values() if domain.statistics_key == key]:
-                moments = (Moments.of(np.hstack(steps)) for domain in domains for steps in view.episodes(domain.name))
-                action, state = Statistics.of_steps(moments, domains[0].action_names)
-                view.domains |= {d.name: replace(d, action_statistics=action, state_statistics=state) for d in domains}
+        view._restate(changed if restate else set())
         view.digest = digest(self.digest, episodes, restate) if changed else self.digest
         return view
 
@@ -100,9 +96,13 @@ class RobotDataset:
         return self.stored.push_to_hub(repo_id, private, token, revision)
 
     def skipping(self, kept_ranges: Mapping[str, Mapping[int, Sequence[Sequence[int]]]]) -> Self:
-        """A view with the same rows, of which training takes only `kept_ranges` in the episodes that those name."""
+        """A view with the same rows, of which training takes only `kept_ranges` in the episodes that those name.
+
+        Its statistics are those of the steps that are trained on.
+        """
         view = copy.copy(self)
         view.kept_ranges = kept_ranges
+        view._restate({domain.statistics_key for name, domain in self.domains.items() if name in kept_ranges})
         view.digest = digest(self.digest, kept_ranges)
         return view
 
@@ -126,6 +126,19 @@ class RobotDataset:
 
     def normalization_of(self, name: str) -> str:
         return self._stored_as[name][0].metadata["normalization"]
+
+    def _restate(self, statistics_keys: set[tuple[str, str]]) -> None:
+        for key in statistics_keys:
+            if domains := [domain for domain in self.domains.values() if domain.statistics_key == key]:
+                moments = (each for domain in domains for each in self._trained_moments(domain))
+                action, state = Statistics.of_steps(moments, domains[0].action_names)
+                restated = {d.name: replace(d, action_statistics=action, state_statistics=state) for d in domains}
+                self.domains = self.domains | restated
+
+    def _trained_moments(self, domain: Domain) -> Iterator[Moments]:
+        trained = np.split(self.trained_rows(domain.name), domain.episodes["train"].starts[1:])
+        for steps, rows in zip(self.episodes(domain.name), trained, strict=True):
+            yield Moments.of(np.hstack(steps)[rows])
 
     def _narrow(self, name: str, splits: Mapping[str, EpisodeList]) -> Domain:
         domain = self.domain(name)

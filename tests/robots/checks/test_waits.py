@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from benchmarks.planted_faults import waits
 from tests.support.audits import ROBOT, as_dicts, audit, film, filmed, found, waiting, with_verdict
 from tests.support.operators import pick_and_place, steer
 
@@ -16,6 +17,12 @@ def test_waits_and_what_a_pause_has_beyond_a_second_are_skipped_and_not_held_aga
     assert row.kept_ranges("pauses") == ((100, 160), (180, steps + 130))
     assert with_verdict(result, "keep") == list(range(30))
     assert not any(row.skipped_steps() for row in result.episodes.rows[1:])
+
+
+def test_no_command_to_stay_is_left_of_a_wait():
+    rng = np.random.default_rng(0)
+    rows = audit([waits(*episode, ROBOT, rng) for episode in ROBOT.episodes]).episodes.rows
+    assert [row.steps - row.skipped_steps() for row in rows] == [len(action) for action, _ in ROBOT.episodes]
 
 
 @pytest.mark.parametrize(

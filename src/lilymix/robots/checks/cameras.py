@@ -143,15 +143,10 @@ def find_video_lag(peers: Peers, least_seconds: float) -> Iterator[Finding]:
         curves = {}
         for position, footage in peers.cameras[camera].items():
             if peers.lengths[position] >= 30 and peers.once(_outages)[camera][position].share < 0.2:
-                # The roots keep one quick movement from deciding alone.
-                motion, seen = (
-                    np.sqrt(uniform_filter1d(x[2:], 3).clip(0))[:, None] for x in (expected[position], footage.change)
-                )
-                curves[position] = LagCurve(
-                    motion / motion.std().clip(1e-9),
-                    seen / seen.std().clip(1e-9),
-                    min(peers.layout.steps(1.5), len(seen) // 4),
-                )
+                motion, seen = _course(expected[position]), _course(footage.change)
+                if motion.std() > 0.2 * motion.mean() and seen.std() > 0:  # a steady motion has no moment to match
+                    reach = min(peers.layout.steps(1.5), len(seen) // 4)
+                    curves[position] = LagCurve(motion / motion.std(), seen / seen.std(), reach)
         if not curves or (good := np.quantile([curve.fit for curve in curves.values()], 0.75)) < 0.6:
             continue
         lags = np.zeros(len(peers))
@@ -166,6 +161,11 @@ def find_video_lag(peers: Peers, least_seconds: float) -> Iterator[Finding]:
         members, word, _, steps = same[0]
         reason = f"The pictures of {' and '.join(each[2] for each in same)} are {steps:.0f} steps {word} the state."
         yield peers.group_finding(members, reason, value=steps / peers.layout.steps(1))
+
+
+def _course(changes: np.ndarray) -> np.ndarray:
+    """(T - 2, 1) without a stale first frame. The root keeps one quick movement from deciding alone."""
+    return np.sqrt(uniform_filter1d(changes[2:], 3).clip(0))[:, None]
 
 
 def find_swapped_cameras(peers: Peers, least_ratio: float) -> Iterator[Finding]:

@@ -110,7 +110,7 @@ def find_cut_short(peers: Peers, most_length: float) -> Iterator[Finding]:
     nearest = np.partition(cdist(ends / tightness, ends[complete] / tightness), _NEIGHBOUR, axis=1)[:, _NEIGHBOUR]
     ratios = np.log((nearest + 1) / (np.median(nearest[complete]) + 1))
     odd = ratios.clip(0) / max(0.2, 1.48 * np.median(abs(ratios[complete])))
-    covers_less = distances < most_length * np.quantile(distances, 0.65)
+    covers_less = distances < most_length
     for position in np.flatnonzero((lengths < most_length * usual) & covers_less & (short + odd > 6)).tolist():
         steps = int(lengths[position])
         if (remaining := _remaining_steps(peers, position, complete, tightness)) < _UNFINISHED * steps:

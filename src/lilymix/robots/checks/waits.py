@@ -29,6 +29,14 @@ class Observed:
     episodes: list[np.ndarray]
     fidget: np.ndarray
     """(W,) in the same units, by how much an operator may stir before the motion begins."""
+    is_target: np.ndarray
+    """(W,) true for an action whose effect would show in the state."""
+
+    def only_targets_change(self, position: int, step: int) -> bool:
+        """From the step before to this one. Then both show one scene, and the one that commands a rest is a wait."""
+        pair = self.episodes[position][max(step - 1, 0) : step + 1]
+        change = np.ptp(pair, axis=0)
+        return bool(change.max() > 1 >= change[~self.is_target].max())
 
     def moves(self, position: int) -> bool:
         return bool((np.ptp(self.episodes[position], axis=0) > 2 * self.fidget).any())
@@ -38,7 +46,7 @@ def observe(peers: Peers, still: float = _STILL_AT_ENDS) -> Observed:
     """It has no episodes if nothing but actions was recorded, since a steady action may be a steady motion."""
     parts = [_tolerance(values, still) for values in (peers.actions, peers.states)]
     if not (np.isfinite(parts[1][0]).any() or peers.cameras):
-        return Observed([], np.ones(0))
+        return Observed([], np.ones(0), np.ones(0, bool))
     tolerance, reach = np.hstack(parts)
     shown = np.isfinite(tolerance)
     episodes = []
@@ -47,7 +55,9 @@ def observe(peers: Peers, still: float = _STILL_AT_ENDS) -> Observed:
         cameras = [footage[position].moved for footage in peers.cameras.values() if position in footage]
         pictures = 3 * np.cumsum(np.sum(cameras, axis=0)) if cameras else np.zeros(len(numbers))
         episodes.append(np.column_stack([(numbers - numbers[0]) / tolerance[shown], pictures]).astype(np.float32))
-    return Observed(episodes, np.append(np.maximum(1.5, _FIDGET * reach[shown] / tolerance[shown]), 1))
+    fidget = np.maximum(1.5, _FIDGET * reach[shown] / tolerance[shown])
+    is_target = np.isin(np.flatnonzero(shown), peers.targets[0])
+    return Observed(episodes, np.append(fidget, 1), np.append(is_target, False))
 
 
 def _tolerance(episodes: list[np.ndarray], still: float) -> np.ndarray:
@@ -90,8 +100,11 @@ def find_waits(peers: Peers, least_seconds: float) -> Iterator[Finding]:
         if not observed.moves(position):
             continue
         opening = _opening_wait(values, observed.fidget, settled)
+        opening += observed.only_targets_change(position, opening + 1)
         # No stirring is allowed for here, since the last slight motion may be what completes the task.
-        closing = _first_beyond(values[::-1], 1) - layout.steps(_KEPT_AFTER_SECONDS)
+        closing = _first_beyond(values[::-1], 1)
+        if not observed.only_targets_change(position, len(values) - closing):
+            closing -= layout.steps(_KEPT_AFTER_SECONDS)
         if opening >= layout.steps(least_seconds):
             yield peers.finding(position, f"It opens with a wait of {opening:,} steps.", (0, opening))
         if closing >= layout.steps(least_seconds):

@@ -30,7 +30,7 @@ def dataset(tmp_path_factory):
     rng, mixed = np.random.default_rng(0), list(ROBOT.episodes[:20])
     mixed[:5] = [FAULTS["late"](*episode, ROBOT, rng) for episode in mixed[:5]]
     mixed[WILD] = mixed[WILD][0] + 1e6 * (np.arange(len(mixed[WILD][0])) == 9)[:, None], mixed[WILD][1]
-    mixed[6] = waiting(mixed[6], 0, 20)
+    mixed[6] = waiting(mixed[6], 0, 19)  # with its own first step, which commands a rest, 20
     copies = [FAULTS["copy"](*episode, ROBOT, rng) for episode in ROBOT.episodes[20:30]]
     domains = {"copies": copies, "good": ROBOT.episodes[20:], "mixed": mixed}
     domains = {name: as_episodes(episodes) for name, episodes in domains.items()}
@@ -54,7 +54,7 @@ def test_the_prior_counts_kept_steps_and_the_reasons_say_what_was_left_out(datas
     kept = {
         "copies": 0,
         "good": dataset.domains["good"].size(),
-        "mixed": sum(len(a) for a, _ in ROBOT.episodes[6:20]),
+        "mixed": -1 + sum(len(a) for a, _ in ROBOT.episodes[6:20]),
     }
     assert mixture.weights == pytest.approx({name: steps / sum(kept.values()) for name, steps in kept.items()})
     assert "no difference shown" in mixture.domains["good"]["reason"]
@@ -129,7 +129,7 @@ def test_training_reads_no_skipped_step_and_each_frame_is_still_its_steps(tmp_pa
     whole, trimmed = (RobotSteps(each, horizon=2, image_size=32, scratch=tmp_path) for each in (dataset, kept))
     first = len(plain[0][0])
     assert kept.domains["a"].state_statistics.mean == pytest.approx(trimmed.states[trimmed.rows].mean(0), abs=1e-4)
-    rows = np.r_[:first, first + 15 : first + 45, first + 60 : len(whole)]
+    rows = np.r_[:first, first + 16 : first + 45, first + 60 : len(whole)]
     expected, batch = whole.__getitems__(rows), trimmed.__getitems__(np.arange(len(trimmed)))
     assert all(np.array_equal(batch[key], expected[key]) for key in expected)
 

@@ -29,7 +29,7 @@ def episodes():
     pairs = pick_and_place(14, steps=60)
     pairs[CUT] = FAULTS["cut"](*pairs[CUT], ROBOT, np.random.default_rng(0))
     pairs[LATE] = FAULTS["late"](*pairs[LATE], ROBOT, None)
-    pairs[WAITS] = waiting(pairs[WAITS], 0, 20)
+    pairs[WAITS] = waiting(pairs[WAITS], 0, 19)  # with its own first step, which commands a rest, 20
     return filmed(pairs)
 
 

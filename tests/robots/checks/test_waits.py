@@ -12,9 +12,10 @@ def test_waits_and_what_a_pause_has_beyond_a_second_are_skipped_and_not_held_aga
     episodes[0] = waiting(waiting(waiting(episodes[0], -1, 200), 50, 30), 0, 100)
     result = audit(episodes)
     row = result.episodes.rows[0]
-    assert (row.skip_first, row.skip_last, row.skip_pauses) == (100, 200, ((160, 180),))
-    assert row.kept_ranges("ends") == ((100, steps + 130),)
-    assert row.kept_ranges("pauses") == ((100, 160), (180, steps + 130))
+    # The episode's own first step commands the robot to stay where it is, and so belongs to the wait.
+    assert (row.skip_first, row.skip_last, row.skip_pauses) == (101, 200, ((160, 180),))
+    assert row.kept_ranges("ends") == ((101, steps + 130),)
+    assert row.kept_ranges("pauses") == ((101, 160), (180, steps + 130))
     assert with_verdict(result, "keep") == list(range(30))
     assert not any(row.skipped_steps() for row in result.episodes.rows[1:])
 
@@ -22,7 +23,7 @@ def test_waits_and_what_a_pause_has_beyond_a_second_are_skipped_and_not_held_aga
 def test_no_command_to_stay_is_left_of_a_wait():
     rng = np.random.default_rng(0)
     rows = audit([waits(*episode, ROBOT, rng) for episode in ROBOT.episodes]).episodes.rows
-    assert [row.steps - row.skipped_steps() for row in rows] == [len(action) for action, _ in ROBOT.episodes]
+    assert [row.steps - row.skipped_steps() for row in rows] == [len(action) - 1 for action, _ in ROBOT.episodes]
 
 
 @pytest.mark.parametrize(

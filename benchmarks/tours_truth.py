@@ -34,9 +34,9 @@ MEASURES = [
     (f"Indoor turns of {BIG_TURN:.0f} degrees or more that are said, in order", "big turns said", "big turns"),
     ("Flights of stairs that are said", "flights said", "flights"),
     ("Instructions that stop by a landmark", "landmark stops", "instructions"),
-    ("Labelled seconds with a room name", "named seconds", "labelled seconds"),
-    ("Labelled seconds with a right one", "right seconds", "labelled seconds"),
     ("Clips that give a path", "clips with a path", "clips"),
+    ("Their labelled seconds with a room name", "named seconds", "labelled seconds"),
+    ("With a right one", "right seconds", "labelled seconds"),
     *((f"Indoor seconds of {name} in a path", f"{name} covered", f"{name} seconds") for name in COVERED),
     (f"Exports of paths over {LONG_PATH:.0f} m that replay to within {ARRIVED:.0f} m", "replays arrived", "replays"),
 ]

@@ -52,6 +52,11 @@ def test_without_a_landmark_the_stop_is_named_by_its_room_or_by_the_end_of_the_s
     assert all(text.endswith("in the hallway.") for text in texts(*upstairs, Walk(5, 4), Stop(9)))
 
 
+def test_the_stop_is_not_at_the_stairs_once_the_walk_has_gone_by_another_room():
+    events = Start(0, Place("stairs")), Stairs(1, "up"), Look(4, Place("hallway")), Enter(6, Place("office")), Stop(7)
+    assert all(text.endswith("in the office.") for text in texts(*events))
+
+
 def test_a_room_that_is_looked_into_is_not_entered_whatever_the_template():
     for text in texts(Start(0, Place("hallway")), Look(3, Place("office"), "right"), Stop(4), templates=[TEMPLATE]):
         assert re.search("(look|glance)[a-z ]* the office (on|to) (your|the) right", text, re.IGNORECASE)

@@ -144,6 +144,7 @@ class _Narrator:
                 yield from self._enter(event, draws)
             case Look():
                 self._inside = False
+                self._climbed = None
                 where = draws.pick("way", phrases.WHERE).format(event.side) if event.side else ""
                 verb = draws.pick("verb", phrases.STAIRS_LOOKS if event.place.is_stairs else phrases.LOOKS)
                 yield _fill(verb, event.place, room_noun(event.place)) + where

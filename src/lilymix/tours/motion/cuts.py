@@ -13,8 +13,8 @@ from lilymix.tours.motion.tracking import Matches
 
 DISSOLVE_DEPTH = 0.6  # the fall and the rise together, in nats; two equal shots mixed in halves give 1.4 and more
 # A camera that whips round blurs its picture and changes its exposure, which takes contrast away as well.
-_CALM_SWEEP = 0.6  # views a second
-_HASTE_DEPTH = 0.9  # nats for each view beyond that
+_CALM_SWEEP = 0.8  # views a second
+_HASTE_DEPTH = 1.9  # nats for each view beyond that
 _HALF_DISSOLVE_SECONDS = 1.1
 _CELL = 4  # pixels; at this scale motion blur takes little contrast away
 

@@ -16,7 +16,7 @@ from lilymix.demo.walks import GroundTruthVisit, GroundTruthWalk, plan_walk, wri
 from lilymix.hub.stored import open_dataset
 from lilymix.tours.build import build_tours
 from lilymix.tours.dataset import TourDataset
-from lilymix.tours.instructions import TURN_AROUND_DEGREES
+from lilymix.tours.language.route import TURN_AROUND_DEGREES
 from lilymix.tours.motion.turns import angle_to_action, net_angle
 from lilymix.tours.schema import KIND, ROOM_NODE, UNNAMED
 from lilymix.tours.settings import TourSettings
@@ -82,7 +82,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first", type=int, default=0, help="the first house's seed")
     parser.add_argument("--houses", type=int, default=12)
-    parser.add_argument("--action_model", help="by default the build trains one")
+    parser.add_argument("--action_model", help="by default, that of a build")
     parser.add_argument("--room_model", default=TourSettings.room_model)
     args = parser.parse_args()
 

@@ -6,7 +6,6 @@ python -m benchmarks.lily_turns
 """
 
 import argparse
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,14 +16,9 @@ from benchmarks.lily_judgment import FIRST_UNSEEN_HOUSE, MEASURES, house_dataset
 from lilymix.demo.run import DemoSettings, pretraining_config, tour_settings
 from lilymix.hub.stored import open_dataset
 from lilymix.hub.work_folder import work_folder
+from lilymix.tours.language.route import swap_sides
 from lilymix.vln.checkpoints.initialization import load_lily
 from lilymix.vln.pretrain import pretrain
-
-SIDE = re.compile(r"\b(left|right)\b")
-
-
-def swapped(text: str) -> str:
-    return SIDE.sub(lambda side: "right" if side[0] == "left" else "left", text)
 
 
 @torch.inference_mode()
@@ -36,11 +30,11 @@ def preferred(lily: Path, dataset: Path) -> np.ndarray:
         row
         for split in stored.configs["pairs"]
         for row in stored.load("pairs", split)
-        if SIDE.search(row["instruction"])
+        if swap_sides(row["instruction"]) != row["instruction"]
     ]
     true, false = (
         model.eval()(**processor(pairs=rows, text=[change(row["instruction"]) for row in rows])).ranking_logits
-        for change in (str, swapped)
+        for change in (str, swap_sides)
     )
     return (true > false).numpy()
 

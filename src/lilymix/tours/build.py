@@ -113,8 +113,8 @@ def _publish(collection: TourCollection, output: OutputFolder) -> Totals:
         for video in tqdm(splits[split], desc=f"Writing the {split} pairs", unit=" videos", delay=2):
             frames = video.frames()
             rows = to_table(pairs := collection.pairs(frames))
-            totals.add(own := Totals.of_video(frames, rows, (pair.rejection for pair in pairs)))
-            pages.append(report.describe_video(video, split, frames, pairs, own, len(collection.videos)))
+            totals.add(counted := Totals.of_video(frames, rows, (pair.rejection for pair in pairs)))
+            pages.append(report.describe_video(video, split, frames, pairs, counted, len(collection.videos)))
             if pairs:
                 yield rows
 

@@ -34,7 +34,7 @@ from lilymix.robots.episode_table import EpisodeTable
 ENVIRONMENT = "gym_pusht:gym_pusht/PushT-v0"
 FOLDER = OUTPUT / "pusht"
 TARGET_EPISODES = 10
-STRICT = ("cut_short", "slow", "hesitant")
+STRICT = ("cut_short", "slow", "pause")
 
 
 @dataclass(frozen=True)

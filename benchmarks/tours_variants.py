@@ -20,9 +20,11 @@ from lilymix.tours.trajectories import longest_paths
 from tests.support.tours import write_video
 
 CLIPS = (
-    "real_stairs", "office_bedroom", "bedroom_hall_basement", "living_kitchen_laundry", "landing_hall_bathroom",
-    "stairs_sitting_room", "scanned_house", "isaac_go2_359",
-)  # fmt: skip
+    "real_stairs",
+    "office_bedroom",
+    "bedroom_hall_basement",
+    "living_kitchen_laundry",
+)
 VARIANTS = ("half rate", "bars")
 
 

@@ -19,6 +19,7 @@ from lilymix.tours.schema import MOVING, UNKNOWN, cast_to_features
 
 MIN_WALK_SECONDS = 3.0  # the least that makes a path within one room, if it takes at most twice as long
 _AHEAD_DEGREES = 45.0
+_STEEP_DEGREES = 30.0
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,9 @@ def camera_track(frames: pa.Table) -> CameraTrack:
 def _is_walk(track: CameraTrack, rows: Sequence[int]) -> bool:
     """Whether the camera walks ahead in a visit. Someone who films a room from one spot shuffles about too."""
     steps = np.arange(rows[0] + 1, rows[-1] + 1)
-    ahead = np.append(0, np.cumsum(track.walked[steps] * (np.abs(track.bearings[steps]) < _AHEAD_DEGREES)))
+    # On stairs the bearing is unsure and the going is slow, so a steep step counts double whatever its bearing.
+    weights = np.where(np.abs(track.climbs[steps]) > _STEEP_DEGREES, 2, np.abs(track.bearings[steps]) < _AHEAD_DEGREES)
+    ahead = np.append(0, np.cumsum(track.walked[steps] * weights))
     times = track.timestamps[rows[0] : rows[-1] + 1]
     return bool((ahead - np.interp(times - 2 * MIN_WALK_SECONDS, times, ahead)).max() >= MIN_WALK_SECONDS)
 

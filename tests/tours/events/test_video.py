@@ -57,6 +57,7 @@ def test_no_turn_is_told_across_a_step_that_was_not_measured():
 
 def test_a_walk_within_one_room_is_a_path_and_a_pan_is_not():
     assert has_path(frames_table(["kitchen"] * 6))
+    assert has_path(frames_table(["kitchen"] * 3, climb=[None, 50, 50], bearing=[None, 150, 0]))
     assert not has_path(frames_table(["kitchen"] * 20, **standing(set(range(20)), 20)))
     assert not has_path(frames_table(["kitchen"] * 20, walked=[0.3] * 20))
 

@@ -32,6 +32,12 @@ def test_a_turn_on_the_spot_is_shared_among_the_frames_that_show_it(sign, side):
     assert found == [f"0 {side} 45", f"1 {side} 45", "2 forward", "3 forward", "4 stop"]
 
 
+@pytest.mark.parametrize(("sign", "side"), [(1, "right"), (-1, "left")])
+def test_a_turn_about_is_made_to_the_side_that_the_frames_show(sign, side):
+    found, _ = actions((90 * sign, STANDS), (190 * sign, STANDS), (190 * sign, 0), (190 * sign, 0))
+    assert found[:2] == [f"0 {side} 90", f"1 {side} 105"]
+
+
 def test_the_walking_that_is_done_in_a_turn_is_not_lost():
     found, _ = actions((0, 0), (0, 0), (45, -45), (90, 0), (90, 0), (90, 0))
     assert sum("forward" in step for step in found) == 6

@@ -11,7 +11,7 @@ from itertools import zip_longest
 import numpy as np
 
 from lilymix.tours.motion.outline import Leg, track_legs
-from lilymix.tours.motion.turns import wrap
+from lilymix.tours.motion.turns import net_angle, wrap
 from lilymix.tours.tour import Tour
 
 TURN_UNIT = 15  # degrees, as in VLN-CE
@@ -64,12 +64,14 @@ def walk_steps(tour: Tour, rows: range) -> tuple[list[Step], int]:
         if not views:
             left_out += count
         elif count:
-            degrees = TURN_UNIT * round(float(wrap(leg.course - facing)) / TURN_UNIT)
+            # On the scale of the headings, so that a turn about is made to the side that the frames show.
+            course = tour.headings[views[0]] + wrap(leg.course - tour.headings[views[0]])
+            degrees = TURN_UNIT * round(net_angle(float(course - facing)) / TURN_UNIT)
             before = [row for row in shown if since + bool(steps) <= row < views[0]]
             if degrees and not before and len(views) > 1:
                 before = [views.pop(0)]
             steps += _turn(tour, before or [since if steps else views[0]], facing, degrees)
-            facing += degrees
+            facing = float(course + wrap(facing + degrees - course))
             steps += [Step(views[index * len(views) // count], FORWARD) for index in range(count)]
     return steps + [Step(rows[-1], STOP)] * bool(tour.showable[rows[-1]]), left_out
 
@@ -89,7 +91,7 @@ def _turn(tour: Tour, rows: Sequence[int], facing: float, degrees: int) -> Itera
     side = int(np.sign(degrees))
     if not side:
         return
-    turned = side * wrap(tour.headings[list(rows)] - facing)
+    turned = side * wrap(tour.headings[list(rows)] - facing - degrees / 2) + abs(degrees) / 2
     ahead = np.flatnonzero(np.abs(turned) < TURN_UNIT)
     first = int(ahead[-1]) if len(ahead) else int(np.abs(turned).argmin())
     row, done = rows[first], 0

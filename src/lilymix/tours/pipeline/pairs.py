@@ -15,7 +15,7 @@ from lilymix.tours.templates import TemplateBank
 from lilymix.tours.tour import Tour
 from lilymix.tours.trajectories import Trajectory, build_trajectory, longest_paths, sample_visits
 
-PAIRS_VERSION = 2  # raise it when the same frames give other pairs, so that a rerun writes them
+PAIRS_VERSION = 3  # raise it when the same frames give other pairs, so that a rerun writes them
 
 
 @dataclass(frozen=True)

@@ -19,10 +19,10 @@ MIN_COMPILED_STEPS = 2000
 
 
 class GPUTrainer(Trainer):
-    """On a CUDA GPU, the steps of a model that has a `bucket` method are replayed from CUDA graphs.
+    """On a CUDA GPU, the steps of a model that has a `bucket` method can be replayed from CUDA graphs.
 
     `bucket` gives a batch on the model's device in one of a few shapes. With it, a model promises that its forward
-    pass reads no tensor's value on the host. The config's `cuda_graphs` and `compile_layers` switch this off.
+    pass reads no tensor's value on the host. The config's `cuda_graphs` switches this on.
     """
 
     graphed: GraphedForward | None = None
@@ -55,7 +55,7 @@ class GPUTrainer(Trainer):
             torch.are_deterministic_algorithms_enabled(),
             self.accelerator.distributed_type not in (DistributedType.NO, DistributedType.MULTI_GPU),
         )
-        wanted = args.device.type == "cuda" and getattr(args, "cuda_graphs", True) and hasattr(self.model, "bucket")
+        wanted = args.device.type == "cuda" and getattr(args, "cuda_graphs", False) and hasattr(self.model, "bucket")
         return Recorder(args.device) if wanted and not any(conflicts) else None
 
     def _compiles_layers(self) -> bool:

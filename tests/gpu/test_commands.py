@@ -5,6 +5,7 @@ With LILYMIX_TEST_DEVICE=cpu, bfloat16 on the CPU stands in for the accelerator,
 
 import json
 import os
+from functools import partial
 
 import datasets
 import h5py
@@ -39,13 +40,19 @@ POLICY = [*STEPS, "--hidden_size", 8, "--num_layers", 1, "--per_device_train_bat
 def both(python, tmp_path):
     """Run a command each way, and give its two output folders."""
 
-    def run(*words, trains=False):
+    def run(*words, flags=()):
         folders = tmp_path / "accelerator", tmp_path / "cpu"
-        python("-m", "lilymix", *words, *BF16 * trains, "--output_dir", folders[0])
+        python("-m", "lilymix", *words, *flags, "--output_dir", folders[0])
         python("-m", "tests.support.on_cpu", *words, "--output_dir", folders[1])
         return folders
 
     return run
+
+
+@pytest.fixture(params=["false", "true"], ids=["plain steps", "graphs"])
+def trained(both, request):
+    """The same for a training command, which runs in bfloat16 on the accelerator."""
+    return partial(both, flags=[*BF16, "--cuda_graphs", request.param])
 
 
 def cosine(first, second):
@@ -77,16 +84,16 @@ def test_tours_build(videos, encoder, both, tmp_path):
     np.testing.assert_allclose(ours["heading"], theirs["heading"], atol=1)
 
 
-def test_actions_train(videos, resnet, both):
+def test_actions_train(videos, resnet, trained):
     flags = ["--backbone", resnet, "--max_windows", 8, "--max_steps", 4]
-    assert_trained_alike(*both("actions", "train", videos, *flags, trains=True))
+    assert_trained_alike(*trained("actions", "train", videos, *flags))
 
 
 @pytest.mark.parametrize("flags", [["--gradient_accumulation_steps", 2], ["--learn_weights", "--weight_steps", 2]])
-def test_vln_pretrain(both, tmp_path, flags):
+def test_vln_pretrain(trained, tmp_path, flags):
     tours = [write_tours(tmp_path / f"tours{seed}", seed=seed) for seed in range(2)]
     start = ["--init_from", save_tiny_lily(tmp_path / "lily", **HEADS), "--eval_samples", 8]
-    assert_trained_alike(*both("vln", "pretrain", "--dataset", *tours, *start, *STEPS, *flags, trains=True))
+    assert_trained_alike(*trained("vln", "pretrain", "--dataset", *tours, *start, *STEPS, *flags))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
@@ -97,8 +104,18 @@ def test_launched_graphs_train_as_plain_steps_on_one_gpu_do(python, tmp_path):
     words = ["-m", "lilymix", "vln", "pretrain", "--dataset", write_tours(tmp_path / "tours"), "--init_from", start]
     words += [*STEPS, "--eval_samples", 8, "--per_device_train_batch_size"]
     launch = ["-m", "torch.distributed.run", "--nproc_per_node", count, "--master_addr", "127.0.0.1"]
-    python(*launch, "--master_port", free_port(), *words, 4 // count, "--output_dir", tmp_path / "launched")
-    python(*words, 4, "--cuda_graphs", "false", "--output_dir", tmp_path / "plain")
+    python(
+        *launch,
+        "--master_port",
+        free_port(),
+        *words,
+        4 // count,
+        "--cuda_graphs",
+        "true",
+        "--output_dir",
+        tmp_path / "launched",
+    )
+    python(*words, 4, "--output_dir", tmp_path / "plain")
     before, launched, plain = (weights_of(tmp_path / name) for name in ("lily", "launched", "plain"))
     assert cosine(launched - before, plain - before) > 0.9
 
@@ -108,8 +125,8 @@ def finetuning(task, name="r2r"):
     return ["vln", "finetune", *task_flags(task, name), *STEPS, *flags]
 
 
-def test_vln_finetune_and_predict(task, both, python, tmp_path):
-    agents = both(*finetuning(task, "reverie"), trains=True)
+def test_vln_finetune_and_predict(task, trained, python, tmp_path):
+    agents = trained(*finetuning(task, "reverie"))
     assert_trained_alike(*agents)
     walks = []
     for module in ("lilymix", "tests.support.on_cpu"):
@@ -119,10 +136,10 @@ def test_vln_finetune_and_predict(task, both, python, tmp_path):
     assert np.mean([a["trajectory"][-1][0] == b["trajectory"][-1][0] for a, b in zip(*walks, strict=True)]) > 0.8
 
 
-def test_vln_finetune_a_ranker(task, both, tmp_path):
+def test_vln_finetune_a_ranker(task, trained, tmp_path):
     records = [{"instr_id": e.instr_id, "ranked_paths": [e.path[:1], e.path]} for e in load_split(task, "r2r", "train")]
     candidates = write_json(tmp_path / "candidates.json", records)
-    assert_trained_alike(*both(*finetuning(task), "--head", "ranking", "--candidates", candidates, trains=True))
+    assert_trained_alike(*trained(*finetuning(task), "--head", "ranking", "--candidates", candidates))
 
 
 def test_vln_features(encoder, both, tmp_path):
@@ -137,19 +154,19 @@ def test_vln_features(encoder, both, tmp_path):
 
 
 @pytest.mark.parametrize("frozen", [False, True], ids=["trained camera", "frozen camera"])
-def test_mix_learn(robots, resnet, both, frozen):
+def test_mix_learn(robots, resnet, trained, frozen):
     flags = ["--backbone", f"local-dir:{resnet}", "--image_size", 64] if frozen else ["--method", "paper", *CAMERA]
-    folders = both("mix", "learn", robots, "--max_steps", 20, "--hidden_size", 16, *flags, trains=True)
+    folders = trained("mix", "learn", robots, "--max_steps", 20, "--hidden_size", 16, *flags)
     ours, theirs = (json.loads((folder / "weights.json").read_text())["weights"] for folder in folders)
     assert ours == pytest.approx(theirs, abs=0.03)
 
 
-def test_policy_train_with_a_camera(robots, both):
-    assert_trained_alike(*both("policy", "train", robots, "--observe", "all", *CAMERA, *POLICY, trains=True))
+def test_policy_train_with_a_camera(robots, trained):
+    assert_trained_alike(*trained("policy", "train", robots, "--observe", "all", *CAMERA, *POLICY))
 
 
-def test_policy_train_and_eval(robots, both, python):
-    policies = both("policy", "train", robots, "--observe", "state", *POLICY, trains=True)
+def test_policy_train_and_eval(robots, trained, python):
+    policies = trained("policy", "train", robots, "--observe", "state", *POLICY)
     assert_trained_alike(*policies)
     words = ["policy", "eval", policies[0], "--env", ENVIRONMENT, "--episodes", 2, "--json"]
     ours, theirs = (json.loads(python("-m", module, *words)) for module in ("lilymix", "tests.support.on_cpu"))

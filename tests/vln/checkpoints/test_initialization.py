@@ -5,6 +5,7 @@ from safetensors.torch import load_file, save_file
 from transformers import BertForMaskedLM
 
 from lilymix.errors import LilymixError
+from lilymix.models.lily.attention_lily import Packing
 from lilymix.vln.checkpoints.initialization import (
     adapt_to_features,
     centre_features,
@@ -19,7 +20,8 @@ def test_bases_text_stream_is_bert(tmp_path):
     narrow = dict.fromkeys(["visual_hidden_size", "visual_intermediate_size", "cross_hidden_size"], 8)
     model, processor = new_lily("base", tmp_path, cross_text_layers=[2], cross_visual_layers=[0], **narrow)
     ids = torch.tensor(processor.tokenize(["Leave the kitchen and stop."])[0])[None]
-    torch.testing.assert_close(model.eval().language_head(model.lily.encode_text(ids)), bert(ids).logits)
+    states = model.eval().lily.encode_text(ids, Packing.from_mask(torch.ones_like(ids)))
+    torch.testing.assert_close(model.language_head(states), bert(ids).logits[0])
 
 
 def test_equal_width_is_not_the_same_encoder():

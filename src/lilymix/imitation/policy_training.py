@@ -125,13 +125,17 @@ def _mixture(source: StrPath, args: PolicyTrainingConfig) -> tuple[RobotDataset,
     if not args.cotrain:
         return selection.kept, weights, None
     target = RobotDataset(args.cotrain)
-    own = {name: args.cotrain_share * share for name, share in resolve_weights(target).items() if share > 0}
+    of_target = {name: args.cotrain_share * share for name, share in resolve_weights(target).items() if share > 0}
     if shared := sorted(weights.keys() & target.domains.keys()):
         raise LilymixError(
             f"{source} and {args.cotrain} both have a domain named {shared[0]!r}. "
             "Build the target task under another name, as in `lilymix robots build target=SOURCE`."
         )
-    return selection.kept.join(target), {n: (1 - args.cotrain_share) * p for n, p in weights.items()} | own, target
+    return (
+        selection.kept.join(target),
+        {n: (1 - args.cotrain_share) * p for n, p in weights.items()} | of_target,
+        target,
+    )
 
 
 def _image_size(records: Sequence[Domain], args: PolicyTrainingConfig) -> int | None:

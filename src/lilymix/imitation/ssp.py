@@ -30,7 +30,8 @@ def prune_prototypes(dataset: RobotDataset, budget: float, seed: int) -> dict[st
     kept = np.isin(np.arange(len(order)), order[: abs(totals - budget).argmin() + 1])
     masks = np.split(kept, np.cumsum([len(episodes) for episodes in listed.values()])[:-1])
     return {
-        name: own.only(set(np.array(own.index)[mask])) for (name, own), mask in zip(listed.items(), masks, strict=True)
+        name: episodes.only(set(np.array(episodes.index)[mask]))
+        for (name, episodes), mask in zip(listed.items(), masks, strict=True)
     }
 
 

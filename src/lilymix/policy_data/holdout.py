@@ -51,9 +51,9 @@ def align_duplicates(steps: RobotSteps, mask: np.ndarray) -> None:
         enumerate(map(steps.domain_episodes, range(len(steps.names)))), key=lambda d: len(d[1])
     ):
         for episode, key in zip(episodes, duplicate_keys(steps.episode_digests[e] for e in episodes), strict=True):
-            own = mask[steps.episode_starts[episode] : steps.episode_ends[episode]]
-            if len(first := decided.setdefault(key, own)) == len(own):
-                own[:] = first
+            held = mask[steps.episode_starts[episode] : steps.episode_ends[episode]]
+            if len(first := decided.setdefault(key, held)) == len(held):
+                held[:] = first
         if mask[steps.domain_rows(domain)].all():
             raise LilymixError(
                 f"Every episode of {steps.names[domain]} is also in another domain, which holds it out. "

@@ -181,9 +181,9 @@ class RobotDataset:
         needed = sorted({group for first, last in zip(firsts, lasts, strict=True) for group in range(first, last + 1)})
         wanted, steps, narrowed = pa.array(listed.index), pa.array(listed.steps), listed != whole.episodes[split]
         read = columns and [*dict.fromkeys([*columns, *["episode_index", "frame_index"] * narrowed])]
-        for path, own in groupby((groups[number] for number in needed), lambda group: group[0]):
+        for path, of_file in groupby((groups[number] for number in needed), lambda group: group[0]):
             with _parquet(path) as file:
-                for _, group in own:
+                for _, group in of_file:
                     table = file.read_row_group(group, columns=read)
                     if narrowed:
                         lengths = steps.take(pc.index_in(table["episode_index"], wanted))

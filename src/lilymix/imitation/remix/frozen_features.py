@@ -76,8 +76,8 @@ def encode_frames(steps: RobotSteps, args: LearnConfig, run: TrainingRun) -> Fro
         for start in range(0, len(rows), CHUNK_FRAMES):
             chunk = rows[start : start + CHUNK_FRAMES]
             values[chunk] = encode(chunk, str(chunk[0]), True, f"Encoding frames from {chunk[0]:,} of {len(steps):,}")
-        own = values[training.domain_rows(domain)]
+        features = values[training.domain_rows(domain)]
         # One scale for all directions keeps the faint ones faint, which a policy would otherwise learn by heart.
-        scale = float(own.std(0).max())
-        affines[domain] = (own.mean(0), np.full(WIDTH, scale or 1.0), np.full(WIDTH, scale > 0))
+        scale = float(features.std(0).max())
+        affines[domain] = (features.mean(0), np.full(WIDTH, scale or 1.0), np.full(WIDTH, scale > 0))
     return FrozenFeatures(camera.cpu(), values, as_config(affines))

@@ -60,14 +60,16 @@ def score_options(
     model: Any, maps: Mapping[int, Map], memory: list[Projections], prepare: Callable[[Inputs], Inputs] | None = None
 ) -> list[np.ndarray]:
     """Score the latest route of each map, keyed by its instruction, and give the logits (O,) of all its options."""
-    logits, objects = score_routes(model, [own.route for own in maps.values()], list(maps), memory, prepare)
-    for own, row, object_id in zip(maps.values(), logits.tolist(), objects, strict=True):
-        own.record(row, object_id)
-    scores = np.array([own.scores[option.route][option.action] for own in maps.values() for option in own.options])
+    logits, objects = score_routes(model, [known.route for known in maps.values()], list(maps), memory, prepare)
+    for known, row, object_id in zip(maps.values(), logits.tolist(), objects, strict=True):
+        known.record(row, object_id)
+    scores = np.array(
+        [known.scores[option.route][option.action] for known in maps.values() for option in known.options]
+    )
     if model.map_head is not None:
-        travel = torch.from_numpy(np.concatenate([own.travel() for own in maps.values()]))
+        travel = torch.from_numpy(np.concatenate([known.travel() for known in maps.values()]))
         scores += model.map_head.travel_logits(travel.to(model.device)).cpu().numpy()
-    return np.split(scores, np.cumsum([len(own.options) for own in maps.values()])[:-1])
+    return np.split(scores, np.cumsum([len(known.options) for known in maps.values()])[:-1])
 
 
 def start_map(config: Any, observation: Observation, heading: float, max_moves: int) -> Map:
@@ -162,26 +164,26 @@ class Navigator:
         if self.check_frame:
             _check_frame(viewpoint, observation.positions - observation.positions[0])
         if self._walk is None:
-            own = start_map(config, observation, self._heading, config.max_walk_steps)
+            known = start_map(config, observation, self._heading, config.max_walk_steps)
         else:
-            own, chosen = self._walk
-            _check_place(own, chosen, observation)
-            own.arrive(chosen.route.extend(chosen.action, observation))
-        (logits,) = score_options(self.model, {0: own}, self._memory)
+            known, chosen = self._walk
+            _check_place(known, chosen, observation)
+            known.arrive(chosen.route.extend(chosen.action, observation))
+        (logits,) = score_options(self.model, {0: known}, self._memory)
         if np.isnan(logits).any():
             self._memory = None
             raise RuntimeError("The model's scores are not numbers: its training diverged.")
-        probabilities = own.probabilities(logits, config.travel_cost)
+        probabilities = known.probabilities(logits, config.travel_cost)
         by_viewpoint: dict[str, float] = {}
-        for option, probability in zip(own.options, probabilities.tolist(), strict=True):
+        for option, probability in zip(known.options, probabilities.tolist(), strict=True):
             name = option.viewpoint if option.action else viewpoint
             by_viewpoint[name] = by_viewpoint.get(name, 0.0) + probability
-        chosen = own.choose(probabilities, config.stop_threshold)
-        self._walk = own, chosen
+        chosen = known.choose(probabilities, config.stop_threshold)
+        self._walk = known, chosen
         if chosen.action:
-            return Decision(own.walk_to(chosen), False, by_viewpoint)
+            return Decision(known.walk_to(chosen), False, by_viewpoint)
         self._memory = None
-        return Decision(own.walk_to(chosen), True, by_viewpoint, own.object_ids[chosen.route])
+        return Decision(known.walk_to(chosen), True, by_viewpoint, known.object_ids[chosen.route])
 
 
 def _numbers(value: Any, shape: tuple[int, ...], name: str, dtype: type = np.float64) -> np.ndarray:
@@ -249,7 +251,7 @@ def _objects(objects: Any, width: int) -> Views:
     return Views(features, directions[:, 0], directions[:, 1], np.hstack([0.5 - half, 0.5 + half]), tuple(objects))
 
 
-def _check_place(own: Map, chosen: Option, observation: Observation) -> None:
+def _check_place(known: Map, chosen: Option, observation: Observation) -> None:
     viewpoint = observation.viewpoints[0]
     if viewpoint != chosen.viewpoint:
         raise ValueError(

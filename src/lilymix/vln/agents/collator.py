@@ -55,12 +55,12 @@ class PathCollator:
         texts, paths, labels, sample_ids = [], [], [], []
         for sample, (example, seed) in enumerate(items):
             rng = np.random.default_rng(seed)
-            own = [self._nodes(example, path)[0] for path in choose_paths(example, rng)]
-            own += filter(None, [shuffle_views(own[0], rng) for _ in range(SHUFFLED_NEGATIVES)])
-            paths += own
-            texts += [example.query.instruction] * len(own)
-            labels += [1] + [0] * (len(own) - 1)
-            sample_ids += [sample] * len(own)
+            candidates = [self._nodes(example, path)[0] for path in choose_paths(example, rng)]
+            candidates += filter(None, [shuffle_views(candidates[0], rng) for _ in range(SHUFFLED_NEGATIVES)])
+            paths += candidates
+            texts += [example.query.instruction] * len(candidates)
+            labels += [1] + [0] * (len(candidates) - 1)
+            sample_ids += [sample] * len(candidates)
         return {**self.processor(texts, paths), "labels": torch.tensor(labels), "sample_ids": torch.tensor(sample_ids)}
 
     def masked(self, items: Sequence[tuple[NavigationExample, int]]) -> dict[str, torch.Tensor]:

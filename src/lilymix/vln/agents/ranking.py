@@ -70,10 +70,10 @@ class Ranker:
         """The model's score for each candidate of each query."""
         texts, paths, counts = [], [], []
         for query in queries:
-            own = self._nodes(query, candidates[query.instr_id])
-            paths += own
-            texts += [query.instruction] * len(own)
-            counts.append(len(own))
+            nodes = self._nodes(query, candidates[query.instr_id])
+            paths += nodes
+            texts += [query.instruction] * len(nodes)
+            counts.append(len(nodes))
         longest = max(sum(len(node.features) + 1 for node in path) for path in paths)
         size = max(1, TOKEN_BUDGET // longest)
         if size >= counts[0] and len(set(counts)) == 1:

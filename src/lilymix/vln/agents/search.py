@@ -51,18 +51,20 @@ class Agent:
         active = {row: start_map(config, self._start(q), q.heading, self.max_steps) for row, q in enumerate(queries)}
         finished = {}
         while active:
-            for (row, own), logits in zip(list(active.items()), score_options(self.model, active, memory), strict=True):
+            for (row, known), logits in zip(
+                list(active.items()), score_options(self.model, active, memory), strict=True
+            ):
                 refuse_nan(torch.from_numpy(logits))
                 query, option = (
                     queries[row],
-                    own.choose(own.probabilities(logits, config.travel_cost), config.stop_threshold),
+                    known.choose(known.probabilities(logits, config.travel_cost), config.stop_threshold),
                 )
-                own.walk_to(option)
+                known.walk_to(option)
                 if option.action:
-                    own.arrive(option.route.extend(option.action, self.env.observe(query.scan, option.viewpoint)))
+                    known.arrive(option.route.extend(option.action, self.env.observe(query.scan, option.viewpoint)))
                 else:
                     finished[row] = Prediction(
-                        query.instr_id, tuple(own.path), self._named(own.object_ids[option.route])
+                        query.instr_id, tuple(known.path), self._named(known.object_ids[option.route])
                     )
                     del active[row]
         return [finished[row] for row in range(len(queries))]

@@ -62,7 +62,7 @@ def case(request, artefacts, tmp_path_factory):
         "youtube-vln": ["--fps", 0.4],
         "converted": ["--encoder_name", "regions"],
         "features": [],
-        "predictions": ["--max_walk_steps", 1],
+        "predictions": ["--max_walk_steps", 2, "--stop_threshold", 1],
         "ranked": ["--count_exploration"],
     }
     change = changes.get(name, ["--seed", 7])

@@ -95,13 +95,14 @@ class BaseTrainer(GPUTrainer):
         state = self.state
         restored = self.args.load_best_model_at_end and state.best_model_checkpoint and not self.is_in_train
         step = state.best_global_step if restored else state.global_step
-        return {
+        metrics = {
             name.removeprefix("eval_"): value
             for entry in state.log_history
             if entry["step"] == step
             for name, value in entry.items()
             if name.startswith("eval_") and not name.endswith(_TIMINGS)
         }
+        return dict(sorted(metrics.items()))  # as a checkpoint stores them, so that a resumed run writes the same card
 
     def save_results(self, folder: Path) -> None:
         """Write what the run made besides its model, into the staging folder."""

@@ -30,6 +30,7 @@ from lilymix.vln.agents.search import Agent
 from lilymix.vln.checkpoints.for_finetuning import init_for_finetuning
 from lilymix.vln.checkpoints.initialization import load_processor, size_of
 from lilymix.vln.evaluation.scoring import score_predictions
+from lilymix.vln.evaluation.walk_metrics import METRICS
 from lilymix.vln.finetuning_config import FinetuningConfig
 from lilymix.vln.loaded import TASK_FILES, loaded_episodes, navigation_datasets
 
@@ -133,7 +134,9 @@ class NavigationTrainer(BaseTrainer):
         return NavigationDataset.from_episodes(episodes, self.env, self._boxes, self._eval_candidates, "these rows")
 
     def results(self) -> dict[str, Any]:
-        return self.kept_metrics()
+        metrics = self.kept_metrics()
+        official = METRICS["r2r" if self._boxes is None else "reverie"]
+        return {name: metrics[name] for name in official if name in metrics} | metrics
 
     def run_record(self) -> RunRecord:
         record = super().run_record()

@@ -29,6 +29,7 @@ from lilymix.tours.pipeline.totals import Totals
 from lilymix.tours.schema import ADDED_COLUMNS, FRAMES_FEATURES, PAIRS_FEATURES, cast_to_features
 from lilymix.tours.schema import KIND as TOURS
 from lilymix.vln.builders import FEATURES as ANNOTATION_FEATURES
+from lilymix.workers import stream_batches
 
 logger = logging.getLogger(__name__)
 
@@ -200,14 +201,7 @@ def _first_spare_index(stored: StoredDataset, domain: Domain) -> int:
 
 
 def _row_groups(episodes: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    group: list[pa.Table] = []
-    for episode in episodes:
-        group.append(episode)
-        if sum(map(len, group)) >= _BATCH_ROWS:
-            yield pa.concat_tables(group)
-            group = []
-    if group:
-        yield pa.concat_tables(group)
+    return map(pa.concat_tables, stream_batches(episodes, len, _BATCH_ROWS))
 
 
 def _copy_robots(stored: StoredDataset, writer: DatasetWriter) -> dict[str, Any]:

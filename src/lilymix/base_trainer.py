@@ -20,6 +20,7 @@ from lilymix.hub.output import CARD, output_kind, replace_file
 from lilymix.hub.permissions import follow_umask
 from lilymix.hub.switch import files_in
 from lilymix.hub.weights_file import SAVED_KIND, WEIGHTS_FILE
+from lilymix.progress import held_out_metrics
 from lilymix.textfiles import StrPath
 from lilymix.training import (
     changed_settings,
@@ -33,7 +34,6 @@ from lilymix.training import (
 
 logger = logging.getLogger(__name__)
 
-_TIMINGS = ("runtime", "per_second", "time")
 _CARD_ENTRIES = ("language", "license")
 
 
@@ -96,11 +96,10 @@ class BaseTrainer(GPUTrainer):
         restored = self.args.load_best_model_at_end and state.best_model_checkpoint and not self.is_in_train
         step = state.best_global_step if restored else state.global_step
         metrics = {
-            name.removeprefix("eval_"): value
+            name: value
             for entry in state.log_history
             if entry["step"] == step
-            for name, value in entry.items()
-            if name.startswith("eval_") and not name.endswith(_TIMINGS)
+            for name, value in held_out_metrics(entry).items()
         }
         return dict(sorted(metrics.items()))  # as a checkpoint stores them, so that a resumed run writes the same card
 

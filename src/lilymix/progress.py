@@ -1,10 +1,22 @@
 """A Trainer's progress as one bar, in place of the dictionaries that it prints."""
 
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from tqdm.auto import tqdm
 from transformers import ProgressCallback, Trainer, TrainerCallback
+
+_TIMINGS = ("runtime", "per_second", "time")
+
+
+def held_out_metrics(logs: Mapping[str, float]) -> dict[str, float]:
+    """The metrics of an evaluation without `eval_`, leaving out how long it took."""
+    return {
+        name.removeprefix("eval_"): value
+        for name, value in logs.items()
+        if name.startswith("eval_") and not name.endswith(_TIMINGS)
+    }
 
 
 def show_progress(trainer: Trainer, description: str) -> None:
@@ -31,12 +43,7 @@ class _Bar(TrainerCallback):
             self.bar.set_postfix_str(f"loss {logs['loss']:.3f}", refresh=False)
 
     def on_evaluate(self, args: Any, state: Any, control: Any, metrics: dict[str, float], **kwargs: Any) -> None:
-        timings = ("runtime", "per_second", "time")
-        shown = [
-            f"{name.removeprefix('eval_')} {value:.3g}"
-            for name, value in metrics.items()
-            if name.startswith("eval_") and not name.endswith(timings)
-        ]
+        shown = [f"{name} {value:.3g}" for name, value in held_out_metrics(metrics).items()]
         if self.bar is not None and shown:
             self.bar.write(f"Held out, step {state.global_step}: {', '.join(shown)}", file=sys.stderr)
 

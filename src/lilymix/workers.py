@@ -42,17 +42,23 @@ def on_main_process(work: Callable[[], object]) -> None:
     Processes().on_main(work)
 
 
-def batched(items: Iterable[Item], weight: Callable[[Item], int], size: int) -> list[list[Item]]:
-    """Consecutive items, cut wherever their weights reach `size`."""
-    batches: list[list[Item]] = []
-    total = size
+def stream_batches(items: Iterable[Item], weight: Callable[[Item], int], size: int) -> Iterator[list[Item]]:
+    """Consecutive items, cut wherever their weights reach `size`. Only one batch is held at a time."""
+    batch: list[Item] = []
+    total = 0
     for item in items:
-        if total >= size:
-            batches.append([])
-            total = 0
-        batches[-1].append(item)
+        batch.append(item)
         total += weight(item)
-    return batches
+        if total >= size:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch
+
+
+def batched(items: Iterable[Item], weight: Callable[[Item], int], size: int) -> list[list[Item]]:
+    """All of `stream_batches` at once."""
+    return list(stream_batches(items, weight, size))
 
 
 def ordered_map(job: Callable[[Item], Result], batches: Sequence[Item], num_proc: int | None) -> Iterator[Result]:

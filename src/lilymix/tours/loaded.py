@@ -1,6 +1,5 @@
 """Tours in what `load_dataset` returned for the `frames` config, after whatever its user did to it."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,8 +12,6 @@ from lilymix.errors import LilymixError
 from lilymix.hub.loaded import Rows, descriptions
 from lilymix.tours.labels.vocabulary import OBJECTS, PAPER_ROOMS, ROOMS
 from lilymix.tours.schema import ADDED_COLUMNS, FRAMES_FEATURES, UNKNOWN, UNNAMED
-
-logger = logging.getLogger(__name__)
 
 # Rows that lie this many sampling periods apart have lost one between them.
 _GAP_PERIODS = 1.5

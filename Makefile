@@ -14,7 +14,7 @@ PYTHON312 ?= $(firstword $(wildcard $(HOME)/.pyenv/versions/3.12*/bin/python) py
 LEROBOT := $(VENV)/lerobot
 LEROBOT_V21 := $(VENV)/lerobot-v2.1
 
-.PHONY: install demo test test-lowest test-all test-gpu lint cards
+.PHONY: install demo test test-lowest test-all test-gpu lint cards reference
 
 install: $(INSTALLED)
 
@@ -64,3 +64,6 @@ lint: $(INSTALLED)
 
 cards: $(INSTALLED)
 	$(BIN)/python model_cards/render.py
+
+reference: $(INSTALLED)
+	$(BIN)/python docs/reference/render.py

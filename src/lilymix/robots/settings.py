@@ -38,32 +38,43 @@ class ReadingSettings:
     """How to read sources. The lists apply to every source, or to one when written `NAME=VALUE`."""
 
     action: list[str] | None = per_source("The action's keys or patterns, in order. NAME=KEY,KEY is for one source.")
-    state: list[str] | None = per_source("Keys of the state, or 'none'. By default, the low-dimensional observations.")
-    cameras: list[str] | None = per_source("Cameras to read, the primary first, or 'none'. By default, all in colour.")
-    task: list[str] | None = per_source("Key of the task's text.")
+    state: list[str] | None = per_source(
+        "The keys of the state, or 'none'. By default, all observations of at most 256 numbers."
+    )
+    cameras: list[str] | None = per_source(
+        "The cameras to read, with the primary one first, or 'none'. By default, every colour camera."
+    )
+    task: list[str] | None = per_source("The key of the task's text, if it has no usual name.")
     episode: list[str] | None = per_source("In a table, the column that tells episodes apart.")
     dataset_config: list[str] | None = per_source("In a plain `datasets` dataset, the config to read.")
     split_by: list[str] | None = per_source(
-        "Cut into domains by: task, a column, path:REGEX, filter_keys[:A,B] or bridge_scene."
+        "Cut a source into domains by `task`, a column's name, `path:REGEX`, `filter_keys[:A,B]` or `bridge_scene`."
     )
     preset: list[str] | None = per_source("The Re-Mix paper's preprocessing of an RT-X dataset: its name, or 'auto'.")
     source_fps: list[str] | None = per_source("The frame rate of a source that does not record it.")
-    action_kind: list[str] | None = per_source("'absolute' or 'relative'. By default it is inferred from the data.")
+    action_kind: list[str] | None = per_source(
+        "'absolute' if actions are targets, 'relative' if they are changes. By default it is inferred from the data."
+    )
     jpeg_channels: list[str] | None = per_source("'bgr' if red and blue are swapped in encoded images, else 'rgb'.")
 
     robot: list[str] | None = per_source(
         "A name for the robot. Its sources share statistics and are compared as peers."
     )
     units: list[str] | None = per_source(
-        "degrees_to_radians, radians_to_degrees, mm_to_m or m_to_mm; CONVERSION:NAME,NAME for only some dimensions."
+        "Convert actions and states by degrees_to_radians, radians_to_degrees, mm_to_m or m_to_mm. "
+        "Add :NAME,NAME to convert only those dimensions."
     )
     joints: list[str] | None = per_source("The joints' names in the order to read them in, whatever their suffixes.")
-    rename_cameras: list[str] | None = per_source("OLD:NEW, as in fixed:top.")
-    rename_tasks: list[str] | None = per_source("OLD:NEW for a task's text, or *:NEW for every task.")
-    same_calibration: bool = option(False, "The sources' joints cover other ranges, but have the same zeros.")
+    rename_cameras: list[str] | None = per_source("Give a camera another name, as OLD:NEW.")
+    rename_tasks: list[str] | None = per_source("Give a task another text, as OLD:NEW, or every task, as `*:NEW`.")
+    same_calibration: bool = option(
+        False, "Declare that the sources' joints have the same zeros, although they cover different ranges."
+    )
     no_images: bool = option(False, "Read no camera.")
     fps: float | None = option(None, "Resample faster sources to this many steps a second.")
-    num_proc: int | None = option(None, "Processes. By default every core, when there is enough work.")
+    num_proc: int | None = option(
+        None, "How many processes to use. By default one for each core, when there is enough work."
+    )
 
     def __post_init__(self) -> None:
         rules = {
@@ -93,9 +104,9 @@ class RobotsSettings(ReadingSettings):
     overwrite: bool = option(False, "Remove the output's domains that this build does not make.")
     image_size: int = option(224, "Shrink each side of an image to at most this many pixels.")
     max_episodes: int | None = option(None, "Store a random sample of each domain, and record its full size.")
-    validation_fraction: float = option(0.1, "Share of episodes held out where a source has no usable split.")
+    validation_fraction: float = option(0.1, "The share of episodes to hold out where a source has no usable split.")
     normalization: str = option("gaussian", "How training scales actions: gaussian, bounds or none.")
-    seed: int = option(0, "Seed of the validation split and of the sample.")
+    seed: int = option(0, "Seeds the validation split and the sample.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

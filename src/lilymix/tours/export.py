@@ -46,10 +46,12 @@ class TourExportSettings:
     """
 
     format: Literal["messages", "navila"] = option("messages", "A `datasets` folder in chat form, or NaVILA's files.")
-    history: int = option(3, "For messages, the earlier frames in an example. NaVILA's loader picks its own.")
-    image_size: int = option(512, "The long side of a frame, at most.")
+    history: int = option(3, "How many earlier frames an example of `messages` has. NaVILA's loader picks its own.")
+    image_size: int = option(512, "Shrink a frame's longer side to at most this many pixels.")
     skip_missing: bool = option(False, "Leave out videos that are missing or have changed, instead of stopping.")
-    num_proc: int | None = option(None, "Processes. By default every core, when there is enough work.")
+    num_proc: int | None = option(
+        None, "How many processes to use. By default one for each core, when there is enough work."
+    )
 
     def __post_init__(self) -> None:
         check_names([self.format], ("messages", "navila"), "format", "tours export")

@@ -26,20 +26,32 @@ class TourSettings:
     ```
     """
 
-    fps: float = option(1.0, "Frames to sample per second.")
-    folder_fps: float | None = option(None, "The rate of a frame folder's images. By default each is a sample.")
-    encoder: str = option(DEFAULT_ENCODER, "An open_clip model: ARCHITECTURE/TAG, a Hub id or a folder.")
-    rooms: str | None = option(None, f"A file of room names, one a line (commas separate synonyms), or {PAPER!r}.")
-    room_model: str = option(DEFAULT_ROOM_MODEL, f"An open_clip model that checks each visit, or {NO_ROOM_MODEL!r}.")
-    objects: str | None = option(None, "A file of the classes of `object_probs`, one a line.")
+    fps: float = option(1.0, "How many frames to sample each second. The paper used 0.5.")
+    folder_fps: float | None = option(
+        None, "How many images of a frame folder make a second, by which cuts are judged. By default --fps."
+    )
+    encoder: str = option(
+        DEFAULT_ENCODER, "The open_clip model that makes the features, as ARCHITECTURE/TAG, a Hub id or a folder."
+    )
+    rooms: str | None = option(
+        None, f"A file with one room a line and its synonyms after commas, or {PAPER!r}. By default R2R's rooms."
+    )
+    room_model: str = option(
+        DEFAULT_ROOM_MODEL, f"An open_clip model that checks each room's name, or {NO_ROOM_MODEL!r}."
+    )
+    objects: str | None = option(
+        None, "A file with one object a line, which masked vision learns to predict. By default the paper's."
+    )
     templates: str | None = option(None, "An R2R annotation file to mine templates from, or a file of templates.")
     describer: str | None = option(None, "A vision-language model that words the instructions from the facts.")
     detector: str = option(DEFAULT_DETECTOR, f"A COCO detector that finds people and landmarks, or {NO_DETECTOR!r}.")
-    person_threshold: float = option(0.8, "The detector's score from which a frame is dropped.")
+    person_threshold: float = option(0.8, "A frame is dropped if the detector gives a person this score.")
     scene_model: str | None = option(None, "A scene classifier that finds outdoor frames in the encoder's place.")
     outdoor_labels: str | None = option(None, "A file of its outdoor classes, if they are not those of Places365.")
     outdoor_threshold: float = option(0.3, "The probability of outdoors above which a frame is dropped; 1 keeps all.")
-    actions: ActionMode = option("auto", "Track turns where possible, or use the action model alone.")
+    actions: ActionMode = option(
+        "auto", "`auto` tracks turns where it can; `model` takes all from the action model, as the paper does."
+    )
     action_model: str | None = option(None, "An inverse action model. By default, one trained on generated pictures.")
     field_of_view: float | None = option(
         None, "Degrees across a frame's longer side. By default measured in each video."

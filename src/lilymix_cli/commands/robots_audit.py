@@ -18,7 +18,7 @@ def add_check_flags(parser: CommandParser) -> None:
     others = ", ".join(name for name, check in CHECKS.items() if check.effect != "review")
     options: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "CHECK"}
     parser.add_argument("--drop", **options, help=f"Drop what these checks mark for review: {for_review}.")
-    parser.add_argument("--skip", **options, help=f"Leave out checks: any of those, or {others}.")
+    parser.add_argument("--skip", **options, help=f"Leave these checks out: any that --drop takes, or {others}.")
 
 
 def chosen_checks(args: argparse.Namespace) -> dict[str, Check]:

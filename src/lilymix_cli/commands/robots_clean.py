@@ -12,11 +12,20 @@ from lilymix_cli.pushing import add_push_arguments, pushing
 
 def main(argv: list[str]) -> None:
     parser = CommandParser("robots clean", CleanSettings)
-    parser.add_argument("sources", nargs="+", metavar="[NAME=]SOURCE", help="Anything that `robots build` takes.")
+    parser.add_argument(
+        "sources", nargs="+", metavar="[NAME=]SOURCE", help="A dataset, in any form that `robots build` takes."
+    )
     parser.add_argument("--output_dir", default="cleaned", help="The LeRobot dataset to write.")
     parser.add_argument("--report_dir", help="The folder for the audit. By default --output_dir with -audit added.")
-    parser.add_argument("--format", choices=VERSIONS, default="lerobot", help="openpi and GR00T take lerobot-v2.1.")
-    parser.add_argument("--trim", choices=TRIMS, default="ends", help="The waits to cut: pauses includes the ends.")
+    parser.add_argument(
+        "--format", choices=VERSIONS, default="lerobot", help="`lerobot` is v3.0. openpi and GR00T need v2.1."
+    )
+    parser.add_argument(
+        "--trim",
+        choices=TRIMS,
+        default="ends",
+        help="`ends` cuts the waits before and after the motion; `pauses` also what a pause has beyond a second.",
+    )
     parser.add_argument("--episodes", metavar="FILE", help="An episodes.csv whose decisions overrule the audit's.")
     add_check_flags(parser)
     add_push_arguments(parser)

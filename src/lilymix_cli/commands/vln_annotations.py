@@ -7,7 +7,7 @@ from lilymix_cli.pushing import add_push_arguments, pushing
 
 def main(argv: list[str]) -> None:
     parser = CommandParser("vln annotations")
-    parser.add_argument("task", choices=("r2r", "reverie"))
+    parser.add_argument("task", choices=("r2r", "reverie"), help="The benchmark.")
     parser.add_argument("folder", metavar="FOLDER", help="The published R2R_SPLIT.json or REVERIE_SPLIT.json files.")
     parser.add_argument("--output_dir", help="The folder to write. By default the task's name.")
     add_push_arguments(parser)

@@ -59,6 +59,13 @@ def test_excerpts_and_new_edits_join_their_original():
     ]
 
 
+def test_a_mirrored_copy_joins_its_original():
+    pictures = np.random.default_rng(0).integers(256, size=(20, 36, 64, 3), dtype=np.uint8)
+    videos = [pictures[:10], pictures[10:], np.ascontiguousarray(pictures[:10, :, ::-1])]
+    hashes = [np.array([perceptual_hash(picture) for picture in video], np.uint64) for video in videos]
+    assert group_near_duplicates(hashes) == [0, 1, 0]
+
+
 def test_a_channels_opening_does_not_join_its_tours():
     videos = [np.concatenate([film(0, 50), film(seed)]) for seed in range(1, 6)]
     assert group_near_duplicates([*videos, encoded_again(videos[2])]) == [0, 1, 2, 3, 4, 2]

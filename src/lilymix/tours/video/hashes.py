@@ -1,4 +1,4 @@
-"""Near-duplicate videos: the same footage encoded again, scaled, trimmed or saved as frames, by perceptual hashes."""
+"""Near-duplicate videos: the same footage encoded again, scaled, trimmed, mirrored or saved as frames."""
 
 from collections.abc import Sequence
 
@@ -16,6 +16,8 @@ _MIN_STD = 4.0  # grey levels; a flatter frame gets no hash
 # The 64 lowest frequencies after the DC term, lowest first.
 _DCT_TERMS = np.argsort(np.hypot(*np.indices((_SIDE, _SIDE))), axis=None, kind="stable")[1:65]
 _HALF = np.uint64(32)
+# Mirroring a picture changes the sign of each term with an odd horizontal frequency.
+_MIRROR = np.uint64(int.from_bytes(np.packbits(_DCT_TERMS % 2).tobytes()))
 
 # Two videos are near duplicates if 25% of the shorter one's hashes lie within 12 bits of one of the other's.
 # No more is asked, because a trimmed copy is sampled at other instants.
@@ -53,7 +55,11 @@ def group_near_duplicates(videos: Sequence[np.ndarray]) -> list[int]:
     """A group number for each video, given its uint64 hashes in time order. Videos of the same footage share one."""
     if len(videos) < 2:
         return [0] * len(videos)
-    pairs = [(a, b) for a, b in _candidate_pairs(videos) if overlap_ratio(videos[a], videos[b]) >= MIN_OVERLAP_RATIO]
+    pairs = [
+        (a, b)
+        for a, b in _candidate_pairs(videos)
+        if any(overlap_ratio(videos[a], other) >= MIN_OVERLAP_RATIO for other in (videos[b], videos[b] ^ _MIRROR))
+    ]
     links = coo_array((np.ones(len(pairs)), np.array(pairs, np.int64).reshape(-1, 2).T), shape=(len(videos),) * 2)
     return connected_components(links, directed=False)[1].tolist()
 
@@ -64,7 +70,8 @@ def _without_repeats(hashes: np.ndarray) -> np.ndarray:
 
 def _candidate_pairs(videos: Sequence[np.ndarray]) -> list[list[int]]:
     """Pairs that agree exactly in the coarser half of some hashes. One sort finds them among thousands of videos."""
-    entries = np.concatenate([np.unique(hashes >> _HALF) << _HALF | np.uint64(n) for n, hashes in enumerate(videos)])
+    keys = (np.unique(np.minimum(hashes, hashes ^ _MIRROR) >> _HALF) for hashes in videos)  # the same when mirrored
+    entries = np.concatenate([video_keys << _HALF | np.uint64(n) for n, video_keys in enumerate(keys)])
     entries.sort()
     # Each is paired with its next few only, so that a logo in every video does not cost all pairs of videos.
     found = []

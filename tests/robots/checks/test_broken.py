@@ -25,7 +25,6 @@ def two_takes(action, state, robot, rng):
 
 EFFECTS = {
     "late": ("drop", "out_of_step", FAULTS["late"]),
-    "early": ("drop", "out_of_step", FAULTS["early"]),
     "copy": ("drop", "copy", FAULTS["copy"]),
     "dead target": ("drop", "dead_sensor", FAULTS["stuck"]),
     "dead joint": ("drop", "dead_sensor", frozen_joint),
@@ -40,6 +39,7 @@ EFFECTS = {
     "two takes": ("drop", "reset", two_takes),
     "glitch": ("review", "jump", lambda a, s, *_: (a, s + at_step(40, s) * np.array([9, 0, 0]))),
     "offset": ("review", "offset", lambda a, s, *_: (a + np.array([3, 0, 0]), s)),
+    "early": ("review", "latency", FAULTS["early"]),
     "cut": ("review", "cut_short", FAULTS["cut"]),
     "wandering": ("review", "slow", FAULTS["wandering"]),
     "double speed": ("review", "fast", lambda a, s, *_: (a[::2], s[::2])),
@@ -141,3 +141,19 @@ def test_of_two_copies_the_one_that_will_be_trained_on_survives():
 def test_a_rounded_copy_is_dropped_and_its_original_kept():
     episodes = [tuple(np.round(values, 2) for values in ROBOT.episodes[5]), *ROBOT.episodes]
     assert with_verdict(audit(episodes), "drop") == [0]
+
+
+@pytest.mark.parametrize("steps", [np.s_[10:-10], np.s_[::2], np.r_[:30, 50:85]], ids=["trimmed", "thinned", "cut up"])
+def test_a_shortened_copy_is_dropped_and_its_original_kept(steps):
+    result = audit([tuple(values[steps] for values in ROBOT.episodes[5]), *ROBOT.episodes])
+    assert with_verdict(result, "drop") == [0]
+    assert "It repeats steps of episode 6 of lab" in result.episodes.rows[0].reasons
+
+
+def test_part_of_an_episode_is_kept_if_it_is_of_another_scene_or_the_whole_is_dropped():
+    episodes = filmed([tuple(values[5:-5] for values in ROBOT.episodes[0]), *ROBOT.episodes[:2]])
+    assert with_verdict(audit(episodes), "drop") == [0]
+    outcomes = [episode | {"success": number != 1} for number, episode in enumerate(episodes)]
+    assert with_verdict(audit(outcomes), "drop") == [1]
+    episodes[0]["images"]["top"] = 255 - episodes[0]["images"]["top"]
+    assert with_verdict(audit(episodes), "drop") == []

@@ -92,6 +92,9 @@ def frames_missing():
 
 HONEST = {
     "a piece that is missing": frames_missing,
+    "a slower arm": lambda: as_dicts(slow_arm(24, time_constant=3) + slow_arm(FEW, 1, time_constant=25), fps=30),
+    "a quicker arm": lambda: as_dicts(slow_arm(24, time_constant=25) + slow_arm(FEW, 1, time_constant=2), fps=30),
+    "a slow link": lambda: ROBOT.episodes[FEW:] + [(action[6:], state[:-6]) for action, state in ROBOT.episodes[:FEW]],
     "a gripper that few use": a_gripper_that_few_use,
     "an arm that is out of view": arm_out_of_view,
     "more objects": more_objects,
@@ -180,6 +183,17 @@ def test_a_slow_loop_shortens_a_slow_arms_lag_too_and_is_marked_as_fast():
     episodes = slow_arm(30, time_constant=12)
     result = audit(as_dicts([(action[::2], state[::2]) for action, state in episodes[:FEW]] + episodes[FEW:], fps=30))
     assert found(result, "fast") == [list(range(FEW))] and not with_verdict(result, "drop")
+
+
+def test_an_episode_that_lost_every_other_frame_earns_no_score_by_it():
+    rows = audit([(a[::2], s[::2]) for a, s in ROBOT.episodes[:FEW]] + ROBOT.episodes[FEW:]).episodes.rows
+    assert max(row.score for row in rows[:FEW]) <= 0 < max(row.score for row in rows[FEW:])
+
+
+def test_a_long_way_in_the_usual_time_is_not_called_slow():
+    (action, state), *others = pick_and_place(1, steps=120) + ROBOT.episodes[1:]
+    circling = 1.5 * np.sin(0.35 * np.arange(-2, len(action))[:, None] + [0, 1.6, 0]) * [1, 1, 0]
+    assert not found(audit([(action + circling[2:], state + circling[:-2]), *others]), "slow")
 
 
 def test_a_task_may_do_without_a_camera():

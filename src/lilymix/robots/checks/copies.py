@@ -1,6 +1,7 @@
 """Copies, which count twice and are the most predictable data there is."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -18,6 +19,7 @@ _NEARER_THAN_MOTION = 0.1  # so that episodes in which the robot hardly moves ar
 # Consecutive values of noise differ by 1.4 of its deviations, and those of two takes' smooth difference by far less.
 _NOISY = 1.0
 _OTHER_SCENE = 12  # grey levels
+_FEWEST_EXCERPTED = 20  # distinct steps; fewer can recur by chance, as a few discrete commands do
 
 
 def find_copies(peers: Peers, most_distance: float) -> Iterator[Finding]:
@@ -28,9 +30,61 @@ def find_copies(peers: Peers, most_distance: float) -> Iterator[Finding]:
         scales[episodes[0].layout.source] = np.concatenate(
             [spread([episode.action for episode in episodes]), spread([episode.state for episode in episodes])]
         )
-    for episodes in group_by(peers.episodes, lambda episode: (len(episode), episode.task)):
-        if len(episodes) > 1:
-            yield from _copies(episodes, scales, most_distance)
+    copies = [
+        finding
+        for episodes in group_by(peers.episodes, lambda episode: (len(episode), episode.task))
+        if len(episodes) > 1
+        for finding in _copies(episodes, scales, most_distance)
+    ]
+    yield from copies
+    copied = {finding.episodes[0] for finding in copies}
+    yield from _excerpts([episode for episode in peers.episodes if episode not in copied])
+
+
+def _excerpts(episodes: Sequence[AuditedEpisode]) -> Iterator[Finding]:
+    """Episodes whose every step is exactly one of another's, as after trimming it or keeping every other step."""
+    steps = [np.unique(_step_hashes(episode)) for episode in episodes]
+    counts = np.array([len(hashes) for hashes in steps])
+    hashes, owners = np.concatenate(steps), np.repeat(np.arange(len(episodes)), counts)
+    order = hashes.argsort()
+    hashes, owners = hashes[order], owners[order]
+    differs = hashes[1:] != hashes[:-1]
+    has_own_step = np.zeros(len(episodes), bool)
+    has_own_step[owners[np.append(True, differs) & np.append(differs, True)]] = True
+
+    def rank(position: int) -> tuple[int, int, int, int]:
+        return episodes[position].standing, -counts[position], len(episodes[position]), position
+
+    for position in np.flatnonzero(~has_own_step & (counts >= _FEWEST_EXCERPTED)).tolist():
+        excerpt = episodes[position]
+        starts, stops = (hashes.searchsorted(steps[position], side) for side in ("left", "right"))
+        rarest = (stops - starts).argmin()
+        for other in sorted(owners[starts[rarest] : stops[rarest]].tolist(), key=rank):
+            if other == position:
+                break
+            original = episodes[other]
+            if _same_setting(original, excerpt) and np.isin(steps[position], steps[other]).all():
+                yield Finding([excerpt], f"It repeats steps of episode {original.index} of {original.domain}.", 0.0)
+                break
+
+
+def _step_hashes(episode: AuditedEpisode) -> np.ndarray:
+    bits = _numbers(episode).astype(np.float32).view(np.uint32)
+    return bits.astype(np.uint64) @ _multipliers(bits.shape[1])
+
+
+@cache
+def _multipliers(width: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(2**64, size=width, dtype=np.uint64)
+
+
+def _same_setting(original: AuditedEpisode, excerpt: AuditedEpisode) -> bool:
+    """Their sampled frames are of different steps, so only the backgrounds are compared."""
+    for camera in original.cameras.keys() & excerpt.cameras.keys():
+        first, second = (np.median(episode.cameras[camera].samples, axis=0) for episode in (original, excerpt))
+        if np.quantile(abs(first - second), 0.75) > _OTHER_SCENE:
+            return False
+    return original.task == excerpt.task
 
 
 def _copies(episodes: Sequence[AuditedEpisode], scales: dict[str, np.ndarray], most: float) -> Iterator[Finding]:

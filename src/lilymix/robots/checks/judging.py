@@ -16,6 +16,9 @@ from lilymix.robots.checks.sessions import OTHER_UNITS, split_by_units
 
 Episodes = Sequence[AuditedEpisode]
 
+# An episode earns no score by stopping early, or by losing frames.
+_SHORT_BY_A_FAULT = ("cut_short", "fast")
+
 
 class Judgment:
     """What the `checks` find in `episodes`, which all have the same widths.
@@ -95,8 +98,8 @@ class Judgment:
         if len(peers) >= FEWEST_SCORED and len(peers.pose):
             self.scores |= zip(episodes, (score_episodes(peers).round(3) + 0).tolist(), strict=True)
             for episode in episodes:
-                if any(check.name == "cut_short" for check, _ in self.found_in.get(episode, ())):
-                    self.scores[episode] = min(self.scores[episode], 0.0)  # it earns nothing by stopping early
+                if any(check.name in _SHORT_BY_A_FAULT for check, _ in self.found_in.get(episode, ())):
+                    self.scores[episode] = min(self.scores[episode], 0.0)
 
     def _among(self, group: str) -> list[Check]:
         return [check for check in self._checks if check.among == group]

@@ -69,9 +69,9 @@ def _stands_out(pace: Pace, logarithms: np.ndarray, least_ratio: float) -> np.nd
 def find_slow(peers: Peers, least_duration: float) -> Iterator[Finding]:
     """Long alone may be a hard start. Long and slow, or long and far, is the operator."""
     pace = peers.once(measure_pace)
-    slow = _stands_out(pace, pace.time - pace.speed, least_duration**2)
-    far = _stands_out(pace, pace.time + pace.distance, least_duration**3)
-    for position in np.flatnonzero((pace.time > 0) & (slow | far)).tolist():
+    slow = (pace.time > 0) & _stands_out(pace, pace.time - pace.speed, least_duration**2)
+    far = (pace.time > np.log(least_duration)) & _stands_out(pace, pace.time + pace.distance, least_duration**3)
+    for position in np.flatnonzero(slow | far).tolist():
         time, speed, distance = np.exp([pace.time[position], pace.speed[position], pace.distance[position]]).tolist()
         reason = (
             f"The robot moves for {time:.1f} times as long as usual, at {speed:.0%} of the usual speed and over "

@@ -80,7 +80,7 @@ _TABLE = [
     ),
     Check(
         "out_of_step",
-        "Its actions are later or earlier than the motion allows.",
+        "Its motion begins before the actions that command it.",
         timing.find_out_of_step,
         "drop",
         threshold=2.5,
@@ -187,7 +187,7 @@ _TABLE = [
     ),
     Check(
         "copy",
-        "It repeats another episode, exactly or but for noise.",
+        "It repeats another episode or a part of one, exactly or but for noise.",
         copies.find_copies,
         "drop",
         threshold=0.03,

@@ -14,12 +14,8 @@ from lilymix.robots.checks.signals import LagCurve, aligned, correlations
 _MOST_SHIFT = 30
 _LEAST_GAIN = 0.25  # of what the fit lacks as recorded
 _FEWEST_STEPS = 20
-_FEWEST_COMPARED = 10
 # A motion cannot come this many steps before its command. Some recorders do log the action a step after the state.
 _IMPOSSIBLE_LAG = -1.9
-# Another arm, load or controller may answer this much sooner or later than its peers.
-_OTHER_CONTROLLER_SECONDS = (0.08, 0.3)
-_MINORITY = 0.37
 _THROUGHOUT = 0.85
 _ACTIVE = 0.25  # of the usual deviation
 
@@ -35,8 +31,6 @@ class Timing:
     """Whether the episode has enough commands or motion to be judged."""
     shifts: np.ndarray
     """By how many steps the actions are late, or 0 where moving them would not mend the fit."""
-    sped_up: np.ndarray
-    """Whether the lag is shorter just as the motion is faster, as when a loop recorded too few steps."""
 
 
 def measure_timing(peers: Peers) -> Timing:
@@ -57,25 +51,39 @@ def measure_timing(peers: Peers) -> Timing:
         usual = float(np.median(lags[possible & (abs(lags - usual) <= max(1.5, 3 * noise))].tolist() or usual))
     recorded = np.array([curve.at(usual) for curve in curves])
     mended = clear & (fits > recorded + _LEAST_GAIN * (1 - recorded)) & (abs(usual - lags) > 4 * noise)
-    speeds = np.array([np.sort(speed)[len(speed) * 9 // 10] for speed in peers.speeds])
-    faster = speeds / max(float(np.median(speeds)), 1e-9)
-    sped_up = (faster > 1.3) & (abs(lags - usual / faster.clip(1)) < 1 + 0.1 * abs(usual))
-    return Timing(curves, usual, good_fit, active, np.where(mended, usual - lags, 0), sped_up)
+    return Timing(curves, usual, good_fit, active, np.where(mended, usual - lags, 0))
 
 
-def _is_wrong(peers: Peers, timing: Timing, least_steps: float) -> np.ndarray:
-    """(N,) shifted in a way that no controller explains. Between two possible lags, only a small group can be wrong."""
-    impossible = (timing.shifts >= least_steps) & (timing.usual_lag - timing.shifts <= _IMPOSSIBLE_LAG)
-    least_late, least_early = (
-        max(least_steps + 1, peers.layout.steps(seconds)) for seconds in _OTHER_CONTROLLER_SECONDS
-    )
-    unlike = ((timing.shifts >= least_late) | (-timing.shifts >= least_early)) & ~impossible & ~timing.sped_up
-    return impossible | (unlike & (len(peers) >= _FEWEST_COMPARED) & (unlike.mean() <= _MINORITY))
+def dead_time(commands: np.ndarray, implied: np.ndarray, lags: np.ndarray) -> int:
+    """After which of `lags` the motion (T, D) begins to answer the commands (T, D).
+
+    Each step's motion is fitted by the motion before it and one command. So a sluggish arm, whose motion matches its
+    commands best at a long lag, still has a short dead time.
+    """
+
+    def unexplained(lag: int) -> float:
+        command, motions = aligned(commands[1:], np.stack([implied[1:], implied[:-1]], axis=-1), lag)
+        motion, before = motions.reshape(-1, 2).T
+        causes = np.column_stack([before, command.ravel()])
+        left = motion - causes @ np.linalg.lstsq(causes, motion)[0]
+        return float(left @ left / max(motion @ motion, 1e-9))
+
+    return min(lags.tolist(), key=unexplained)
+
+
+def _moves_before_its_commands(peers: Peers, least_steps: float) -> np.ndarray:
+    """(N,) late against its peers in a way that no other arm, controller or link explains."""
+    response, timing = response_of(peers), peers.once(measure_timing)
+    late = timing.shifts >= least_steps
+    for position in np.flatnonzero(late):
+        lags = timing.curves[position].lags
+        late[position] = dead_time(response.commands[position], response.implied[position], lags) < 0
+    return late
 
 
 def find_out_of_step(peers: Peers, least_steps: float) -> Iterator[Finding]:
     timing = peers.once(measure_timing)
-    if (wrong := _is_wrong(peers, timing, least_steps)).mean() < _THROUGHOUT:
+    if (wrong := _moves_before_its_commands(peers, least_steps)).mean() < _THROUGHOUT:
         yield from (_shifted(peers, position) for position in np.flatnonzero(wrong).tolist())
     elif response_of(peers).by_targets:  # a recorder may filter a velocity, but a target in the past is no command
         steps = float(np.median(timing.shifts[wrong]))
@@ -97,10 +105,10 @@ def _shifted(peers: Peers, position: int) -> Finding:
     timing = peers.once(measure_timing)
     shift, curve = float(timing.shifts[position]), timing.curves[position]
     reason = (
-        f"Its actions are {abs(shift):.0f} steps {'late' if shift > 0 else 'early'}: moved by that much, they match "
+        f"Its actions are {shift:.0f} steps late: moved by that much, they match "
         f"the motion with a correlation of {curve.fit:.2f}, and as recorded with {curve.at(timing.usual_lag):.2f}."
     )
-    return peers.finding(position, reason, value=abs(shift), shown_by=_busiest(peers, position))
+    return peers.finding(position, reason, value=shift, shown_by=_busiest(peers, position))
 
 
 def find_unrelated(peers: Peers, threshold: float) -> Iterator[Finding]:

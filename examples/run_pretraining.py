@@ -1,6 +1,7 @@
-"""Pre-train Lily on tour datasets, then score a stored path against its own instruction and against others.
+"""Pre-train Lily on tour datasets: load, construct, train, push.
 
     python examples/run_pretraining.py --dataset youtube-vln --output_dir lily
+    python examples/run_pretraining.py --dataset youtube-vln --output_dir lily --push_to_hub --hub_model_id you/lily
     accelerate launch --config_file examples/accelerate/multi_gpu.yaml examples/run_pretraining.py \\
         --dataset homes=you/youtube-vln offices=office-vln --learn_weights --output_dir lily
 """
@@ -8,40 +9,37 @@
 import sys
 from dataclasses import dataclass, field
 
-import torch
-from transformers import AutoModelForPreTraining, AutoProcessor, HfArgumentParser
+from transformers import HfArgumentParser
 
-from lilymix.errors import LilymixError
-from lilymix.hub.stored import open_dataset
-from lilymix.vln.domains import open_domains
-from lilymix.vln.pretrain import pretrain
-from lilymix.vln.pretraining_config import PretrainingConfig
+from lilymix import LilymixError, LilyTrainer, PretrainingConfig, TourDataset, pretrain
 
 
 @dataclass
-class DataArguments:
-    dataset: list[str] = field(metadata={"help": "[NAME=]SOURCE: folders or Hub ids that `tours build` wrote."})
+class ScriptArguments:
+    dataset: list[str] = field(metadata={"help": "A folder or Hub id from `tours build`, or several as NAME=SOURCE."})
 
 
 def main() -> None:
-    data, args = HfArgumentParser([DataArguments, PretrainingConfig]).parse_args_into_dataclasses()
-    result = pretrain(data.dataset, args)
-    if args.process_index != 0:
+    script, args = HfArgumentParser([ScriptArguments, PretrainingConfig]).parse_args_into_dataclasses()
+    if len(script.dataset) > 1:  # learning their weights trains three models in turn, which `pretrain` does
+        pretrain(script.dataset, args)
         return
-    print(f"Held-out loss {result.first_loss:.3f} -> {result.best_loss:.3f}; weights {result.weights}")
 
-    model = AutoModelForPreTraining.from_pretrained(result.output_dir)
-    processor = AutoProcessor.from_pretrained(result.output_dir)
-    domain = max(open_domains(data.dataset), key=lambda domain: result.weights[domain.name])
-    stored = open_dataset(domain.source)
-    rows = stored.load("pairs", list(stored.configs["pairs"])[-1]).shuffle(seed=0)
-    instructions = rows[:4]["instruction"]
-    with torch.no_grad():
-        scores = model(**processor(text=instructions, pairs=[rows[0]] * len(instructions)))
+    # 1. Load. The trainer also takes `load_dataset(SOURCE, "frames")`, which you can filter first.
+    tours = TourDataset(script.dataset[0])
 
-    print(f"The path goes through: {', '.join(rows[0]['rooms'])}. The first instruction is its own.")
-    for text, ranking, judgment in zip(instructions, scores.ranking_logits, scores.judgment_logits, strict=True):
-        print(f"ranking {ranking:+.2f}  judgment {judgment.sigmoid():.2f}  {text}")
+    # 2. Construct. Without --init_from, this makes a new Lily. Some videos are held out for evaluation.
+    trainer = LilyTrainer(args.init_from, args, tours)
+
+    # 3. Train.
+    trainer.train()
+    trainer.log_metrics("eval", trainer.evaluate())
+
+    # 4. Push, or only save.
+    if args.push_to_hub:
+        trainer.push_to_hub()
+    else:
+        trainer.save_model()
 
 
 if __name__ == "__main__":

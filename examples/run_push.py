@@ -8,11 +8,10 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from huggingface_hub import metadata_load
 from transformers import HfArgumentParser
 
-from lilymix.errors import LilymixError
-from lilymix.hub.push import push_folder
-from lilymix.hub.stored import read_card_header
+from lilymix import LilymixError, push_folder
 
 
 @dataclass
@@ -24,7 +23,8 @@ class PushArguments:
 
 def main() -> None:
     (args,) = HfArgumentParser(PushArguments).parse_args_into_dataclasses()
-    artefacts = [folder for folder in sorted(Path(args.folder).glob("*")) if "lilymix" in read_card_header(folder)]
+    cards = sorted(Path(args.folder).glob("*/README.md"))
+    artefacts = [card.parent for card in cards if "lilymix" in (metadata_load(card) or {})]
     if not artefacts:
         raise LilymixError(f"No subfolder of {args.folder} was written by lilymix.")
     for folder in artefacts:

@@ -6,44 +6,42 @@ accelerate launch examples/run_remix.py --dataset robots --output_dir mix --trai
 """
 
 import logging
+import sys
+from collections import Counter
 from dataclasses import dataclass, field
 
-import numpy as np
 from transformers import HfArgumentParser
 
-from lilymix.errors import LilymixError
-from lilymix.imitation.learning import learn_mixture
-from lilymix.imitation.learning_config import LearnConfig
-from lilymix.mixing.sampler import DomainSampler
-from lilymix.robots.dataset import RobotDataset
+from lilymix import LearnConfig, LilymixError, MixtureSampler, RobotDataset, learn_mixture
 
 DRAWS = 1000
 
 
 @dataclass
-class DataArguments:
+class ScriptArguments:
     dataset: str = field(metadata={"help": "The output of `lilymix robots build`: a folder or a Hub id."})
 
 
 def main() -> None:
-    data, args = HfArgumentParser([DataArguments, LearnConfig]).parse_args_into_dataclasses()
+    script, args = HfArgumentParser([ScriptArguments, LearnConfig]).parse_args_into_dataclasses()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("lilymix").setLevel(logging.INFO if args.should_log else logging.WARNING)
 
-    dataset = RobotDataset(data.dataset)
-    mixture = learn_mixture(dataset, args)
+    dataset = RobotDataset(script.dataset)
+    mixture = learn_mixture(dataset, args)  # with --push_to_hub, this publishes the weights
 
-    # In your own trainer, `rows` would index the domains' training splits laid end to end.
-    names = list(dataset.domains)
-    domains = np.repeat(np.arange(len(names)), [dataset.domains[name].size() for name in names])
-    rows = DomainSampler(domains, mixture.probabilities(names), batch_size=DRAWS, seed=args.seed).batch(step=0)
+    # In your own loop, give the sampler to a DataLoader over `ConcatDataset(parts.values())`.
+    parts = {name: dataset.rows(name) for name in dataset.domains}
+    sampler = MixtureSampler(mixture, parts, num_samples=DRAWS, seed=args.seed)
+    domain_of_row = [name for name, rows in parts.items() for _ in range(len(rows))]
+    drawn = Counter(domain_of_row[row] for row in sampler)
     if args.should_log:
-        for name, count in zip(names, np.bincount(domains[rows], minlength=len(names)), strict=True):
-            print(f"{name}: weight {mixture.weights[name]:.1%}, {count} of {DRAWS} drawn steps")
+        for name, weight in mixture.weights.items():
+            print(f"{name}: weight {weight:.1%}, {drawn[name]} of {drawn.total()} drawn steps")
 
 
 if __name__ == "__main__":
     try:
         main()
     except LilymixError as error:
-        raise SystemExit(str(error)) from None
+        sys.exit(str(error))

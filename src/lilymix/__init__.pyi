@@ -1,5 +1,6 @@
 # What `lilymix` exports. `__init__.py` reads this list, and imports each name when it is first used.
 from lilymix.adopt import adopt_dataset as adopt_dataset
+from lilymix.demo.navigation import export_navigation as export_navigation
 from lilymix.demo.run import DemoSettings as DemoSettings
 from lilymix.demo.run import run_demo as run_demo
 from lilymix.errors import LilymixError as LilymixError

@@ -69,7 +69,13 @@ def export_navigation(
     level_views_only: bool = False,
     seed: int = 0,
 ) -> NavigationFiles:
-    """Write graphs, annotations, boxes and features. A rerun with the same arguments reuses them.
+    """Write simulated houses as R2R and REVERIE tasks, with their features. A rerun reuses them.
+
+    ```python
+    from lilymix import export_navigation
+
+    print(export_navigation("houses", train_houses=[0], unseen_houses=[1], level_views_only=True).view_features)
+    ```
 
     Args:
         train_houses: seeds of the houses whose paths make `train` and `val_seen`.

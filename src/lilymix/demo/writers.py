@@ -111,8 +111,9 @@ def _summary(rows: np.ndarray) -> dict[str, list[float]]:
 def write_h264(path: Path, frames: Iterable[av.VideoFrame], shape: tuple[int, ...], fps: int, preset: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
-        # One thread makes the bytes the same on every machine.
-        stream = container.add_stream("libx264", rate=fps, options={"crf": "20", "preset": preset, "threads": "1"})
+        # One thread and code that is the same on all processors make the bytes the same in every run.
+        options = {"crf": "20", "preset": preset, "threads": "1", "x264-params": "cpu-independent=1"}
+        stream = container.add_stream("libx264", rate=fps, options=options)
         stream.height, stream.width, stream.pix_fmt = *shape, "yuv420p"
         for frame in frames:
             container.mux(stream.encode(frame))

@@ -26,6 +26,8 @@ from lilymix.workers import ordered_map
 # Training reads frames at random, so every second one is a key frame, as in LeRobot's own videos.
 ENCODER = "libx264"
 ENCODER_OPTIONS = {"crf": "18", "preset": "veryfast", "g": "2", "bf": "0", "threads": "1", "forced-idr": "1"}
+# x264's AVX-512 code reads uninitialised memory, so that the same frames would give other bytes from run to run.
+ENCODER_OPTIONS["x264-params"] = "cpu-independent=1"
 _DEPTH_ENCODER = "libx265"
 _DEPTH_OPTIONS = {"x265-params": "lossless=1:keyint=2:bframes=0:open-gop=0:log-level=none", "forced-idr": "1"}
 PART_STEPS = 1_500

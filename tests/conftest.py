@@ -13,6 +13,7 @@ from lilymix_cli.main import main
 from tests.support import processes
 from tests.support.artefacts import make_artefacts
 from tests.support.browser import browser, page  # noqa: F401 (fixtures)
+from tests.support.hosts import hosts  # noqa: F401 (a fixture)
 from tests.support.hub import LoopbackHub
 
 settings.register_profile(

@@ -45,6 +45,7 @@ from lilymix.robots.dataset import RobotDataset as RobotDataset
 from lilymix.robots.inspection import inspect_robots as inspect_robots
 from lilymix.robots.reading import open_sources as open_sources
 from lilymix.robots.settings import RobotsSettings as RobotsSettings
+from lilymix.sharing import share_work as share_work
 from lilymix.tours.build import build_tours as build_tours
 from lilymix.tours.builder import YouTubeVLNBuilder as YouTubeVLNBuilder
 from lilymix.tours.dataset import TourDataset as TourDataset

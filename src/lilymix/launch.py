@@ -1,10 +1,19 @@
 """What `accelerate launch` or `torchrun` says about this process, read without importing torch."""
 
 import os
+import re
+
+RESUME_ADVICE = "Finished work is kept: run the command again, on any number of machines, to do the rest."
+# torch reports these as plain RuntimeErrors, in the words of Gloo or NCCL.
+_LOST = re.compile(r"gloo/transport|Connection (closed|reset) by|Connection was likely closed|remote process exit")
 
 
 def is_main_process() -> bool:
     return os.environ.get("RANK", "0") == "0"
+
+
+def is_first_on_machine() -> bool:
+    return os.environ.get("LOCAL_RANK", "0") == "0"
 
 
 def process_count() -> int:
@@ -19,6 +28,11 @@ def local_process_count() -> int:
 
 def spans_machines() -> bool:
     return "LOCAL_WORLD_SIZE" in os.environ and local_process_count() != process_count()
+
+
+def is_lost_connection(error: BaseException) -> bool:
+    """Whether torch.distributed raised this because another process has gone."""
+    return process_count() > 1 and isinstance(error, RuntimeError) and bool(_LOST.search(str(error)))
 
 
 def work_alone() -> None:

@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import os
 import time
 from collections.abc import Callable, Mapping
 from datetime import timedelta
@@ -15,8 +16,9 @@ from tqdm.auto import tqdm
 
 from lilymix.devices import default_device
 from lilymix.errors import LilymixError, check_all
+from lilymix.heartbeat import Heartbeat
 from lilymix.hub.output import replace_file
-from lilymix.launch import process_count
+from lilymix.launch import process_count, spans_machines
 
 T = TypeVar("T")
 
@@ -24,14 +26,16 @@ _EXIT_PAUSE_SECONDS = 1.0
 
 
 @functools.cache
-def pause_before_exit() -> None:
-    """Have one of several launched processes idle briefly before Python shuts down.
+def guard_launch() -> None:
+    """Have one of several launched processes stop if a machine falls silent, and idle briefly before Python ends.
 
     Gloo's threads free a collective's tensors after it has returned, and abort the process if Python is shutting down
     by then. Nothing waits for them: `destroy_process_group` joins them only once no trainer is left, and another
     collective would hang beside a process that has failed.
     """
     atexit.register(time.sleep, _EXIT_PAUSE_SECONDS)
+    if spans_machines():  # on one machine, the launcher itself stops the other processes
+        Heartbeat(int(os.environ["RANK"]), process_count()).start()
 
 
 class Processes:
@@ -42,8 +46,8 @@ class Processes:
         self.count = 1
         self.device = default_device()
         if launched and process_count() > 1:
-            pause_before_exit()
             state = PartialState(cpu=self.device.type == "cpu")
+            guard_launch()
             self.rank = state.process_index
             self.count = state.num_processes
             self.device = state.device
@@ -69,6 +73,22 @@ class Processes:
         if messages := dict.fromkeys(message for _, message in outcomes if message is not None):
             raise LilymixError("\n".join(messages))
         return [result for result, _ in outcomes]
+
+    def broadcast(self, value: Any) -> Any:
+        """The main process's `value`, in every process."""
+        values = [value]
+        dist.broadcast_object_list(values, src=0, group=self._group)
+        return value if self.is_main else values[0]
+
+    def gather(self, value: T) -> list[T]:
+        """In the main process, the `value` of each. The others get an empty list."""
+        values: list = [None] * self.count if self.is_main else []
+        dist.gather_object(value, values or None, dst=0, group=self._group)
+        return values
+
+    def add(self, counter: str, amount: int) -> int:
+        """Add to a counter that all processes share, without waiting for them, and give its new value."""
+        return self._group.get_group_store().add(counter, amount)
 
     def write_missing(self, pieces: Mapping[Path, T], make: Callable[[T], str | bytes], description: str) -> None:
         """Share out the files that an earlier run did not finish, write each whole from its item, and wait for all."""

@@ -23,7 +23,7 @@ from lilymix.hub.output import CARD, OutputFolder, replace_file
 from lilymix.hub.push import push_folder
 from lilymix.hub.switch import files_in
 from lilymix.hub.upload import PushResult, check_access
-from lilymix.processes import pause_before_exit
+from lilymix.processes import guard_launch
 from lilymix.textfiles import StrPath
 
 logger = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ class RunConfig(TrainingArguments):
         super().__post_init__()
         use_one_gpu(self)
         if self.world_size > 1:
-            pause_before_exit()
+            guard_launch()
 
     @property
     def without_evaluation(self) -> dict[str, Any]:
@@ -133,8 +133,9 @@ class TrainingRun(Generic[Args]):
         self._given_checkpoint = None if str(given).lower() in ("none", "true", "false") else given
         deciding = _deciding_values(args) | _costs_at_default(args)
         trained_with = {key: value for key, value in deciding.items() if key not in applied_last}
-        training = digest(kind, trained_with, args.world_size, inputs, self._given_checkpoint)
-        self.fingerprint = digest(training, deciding)
+        trained_with["per_device_train_batch_size"] *= args.world_size  # any number of processes may share a batch
+        training = digest(kind, trained_with, inputs, self._given_checkpoint)
+        self.fingerprint = digest(training, deciding | trained_with)
         self.scratch = self.output.private / "runs" / training
         self.stage = self.output.stage
         self.finished = self._committed = False

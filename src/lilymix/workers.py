@@ -6,10 +6,14 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+from functools import partial
+from itertools import islice
 from typing import Any, TypeVar
 
 from lilymix.errors import LilymixError
@@ -20,6 +24,7 @@ Result = TypeVar("Result")
 
 _work: tuple[Callable[[Any], Any], Sequence[Any]]
 _worker_count = 1
+_DIED = "A worker process died, most likely for lack of memory. Lower --num_proc."
 
 
 def available_cores() -> int:
@@ -67,19 +72,58 @@ def ordered_map(job: Callable[[Item], Result], batches: Sequence[Item], num_proc
     if processes <= 1:
         yield from map(job, batches)
         return
+    pending: deque[Future[Result]] = deque()
+    try:
+        with _pool(job, batches, processes) as pool:
+            for index in range(len(batches)):
+                pending.append(pool.submit(_run, index))
+                if len(pending) > 2 * processes:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+    except BrokenProcessPool as error:
+        raise LilymixError(_DIED) from error
+
+
+def map_as_taken(
+    job: Callable[[Item], Result], batches: Sequence[Item], indices: Iterator[int], processes: int
+) -> Iterator[tuple[int, Result | Exception]]:
+    """Each of the `indices` with its batch's result or error, as it ends. An index is taken when a process is free."""
+    if processes == 1:
+        yield from ((index, _outcome(partial(job, batches[index]))) for index in indices)
+        return
+    running: dict[Future[Result], int] = {}
+    with _pool(job, batches, processes) as pool:
+        while True:
+            for index in islice(indices, processes - len(running)):
+                try:
+                    running[pool.submit(_run, index)] = index
+                except BrokenProcessPool:
+                    yield index, LilymixError(_DIED)
+            if not running:
+                return
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                yield running.pop(future), _outcome(future.result)
+
+
+def _outcome(work: Callable[[], Result]) -> Result | Exception:
+    try:
+        return work()
+    except BrokenProcessPool:
+        return LilymixError(_DIED)
+    except Exception as error:
+        if not isinstance(error, LilymixError):
+            error.add_note(traceback.format_exc())  # a traceback does not reach another process
+        return error
+
+
+@contextmanager
+def _pool(job: Callable[[Item], Result], batches: Sequence[Item], processes: int) -> Iterator[ProcessPoolExecutor]:
     # A fork starts at once, where a new interpreter would spend seconds on imports.
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     pool = ProcessPoolExecutor(processes, context, _start, (job, batches))
-    pending: deque[Future[Result]] = deque()
     try:
-        for index in range(len(batches)):
-            pending.append(pool.submit(_run, index))
-            if len(pending) > 2 * processes:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    except BrokenProcessPool as error:
-        raise LilymixError("A worker process died, most likely for lack of memory. Lower --num_proc.") from error
+        yield pool
     finally:
         pool.shutdown(cancel_futures=True)
 

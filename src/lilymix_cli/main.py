@@ -35,7 +35,9 @@ COMMANDS = {
     "adopt": "Make a new dataset of one whose shards you have edited",
     "push": "Publish a dataset, a model or weights on the Hub",
 }
-# These share their work among the processes of a launcher. Any other command runs in the first process alone.
+# Under a launcher, these run in the first process, which shares their episodes or videos with the others.
+SHARED = {"robots build", "robots audit", "robots clean", "mix export", "tours export"}
+# These run in every process. Any other command runs in the first process alone.
 DISTRIBUTED = {
     "tours build", "actions train", "vln pretrain", "vln features", "vln finetune", "vln predict", "mix learn",
     "policy train",
@@ -72,9 +74,9 @@ def _explain(words: list[str]) -> None:
 
 
 def _run(command: str, argv: list[str]) -> int:
-    from lilymix.launch import is_main_process, work_alone
+    from lilymix.launch import RESUME_ADVICE, is_lost_connection, is_main_process, work_alone
 
-    if command not in DISTRIBUTED:
+    if command not in DISTRIBUTED | SHARED:
         if not is_main_process():
             return 0
         work_alone()
@@ -83,13 +85,17 @@ def _run(command: str, argv: list[str]) -> int:
     handler.setFormatter(PrintableFormatter())
     try:
         from lilymix.errors import LilymixError
+        from lilymix.sharing import share_work
 
         logger.addHandler(handler)
         logger.setLevel(logging.INFO if is_main_process() else logging.WARNING)
         module = importlib.import_module(f"lilymix_cli.commands.{command.replace(' ', '_')}")
         if "transformers" in sys.modules:
             _quieten_transformers()
-        module.main(argv)
+        if command in SHARED:
+            share_work(lambda: module.main(argv))
+        else:
+            module.main(argv)
     except KeyboardInterrupt:
         print(f"\nlilymix {command}: interrupted. Run the same command again to resume.", file=sys.stderr)
         return 130
@@ -97,6 +103,10 @@ def _run(command: str, argv: list[str]) -> int:
         return _fail(command, error)
     except LilymixError as error:
         return _fail(command, error)
+    except RuntimeError as error:
+        if not is_lost_connection(error):
+            raise
+        return _fail(command, f"The connection to another process was lost; its own log may say why. {RESUME_ADVICE}")
     finally:
         logger.removeHandler(handler)
     return 0
@@ -115,6 +125,6 @@ def _quieten_transformers() -> None:
     logging.getLogger("transformers.trainer_utils").addFilter(lambda record: "mtime" not in record.getMessage())
 
 
-def _fail(command: str, error: Exception) -> int:
+def _fail(command: str, error: Exception | str) -> int:
     print(printable(f"lilymix {command}: error: {error}"), file=sys.stderr)
     return 1

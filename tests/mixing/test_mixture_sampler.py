@@ -176,8 +176,8 @@ accelerator = Accelerator(cpu=True)
 assert accelerator.num_processes == 2
 drawn = [int(index) for batch in accelerator.prepare(DataLoader(range(10000), 32, sampler=sampler)) for index in batch]
 Path(sys.argv[1], f"{accelerator.process_index}.json").write_text(json.dumps(drawn))
-from lilymix.processes import pause_before_exit
-pause_before_exit()
+from lilymix.processes import guard_launch
+guard_launch()
 """
 
 

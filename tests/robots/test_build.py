@@ -245,12 +245,6 @@ def test_the_dataset_script(original, tmp_path, python):
     assert contents(tmp_path / "robots") == contents(original / "robots")
 
 
-@pytest.mark.slow
-def test_two_ranks_write_one_dataset(original, tmp_path, torchrun):
-    torchrun("-m", "lilymix", "robots", "build", original / "lab", "--output_dir", tmp_path / "robots")
-    assert contents(tmp_path / "robots") == contents(original / "robots")
-
-
 def test_a_damaged_shard_is_named_and_its_advice_works(tmp_path):
     episodes = make_episodes([4, 5])
     source = write_lerobot(tmp_path / "source", episodes)

@@ -7,7 +7,8 @@ import os
 import shlex
 import shutil
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from types import TracebackType
@@ -30,6 +31,7 @@ logger = logging.getLogger(__name__)
 CARD = "README.md"
 _LEDGER = Path(PRIVATE, "written.json")
 _LOCK = "lock"
+_WORTH_KEEPING = 100_000_000  # bytes
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,21 @@ class OutputFolder:
                 f"No space is left on the disk of {self.path}. Its earlier output is unchanged. "
                 "Free some space and run the command again to resume."
             ) from error
+
+    @contextmanager
+    def unfinished(self, name: str) -> Iterator[Path]:
+        """A private folder for pieces of work, from which an interrupted run resumes. It goes when the block has ended.
+
+        After bad input it goes too, so that nothing is left behind, unless it holds much work.
+        """
+        folder = self.private / name
+        try:
+            yield folder
+        except LilymixError:
+            if sum(file.stat().st_size for file in files_in(folder).values()) < _WORTH_KEEPING:
+                shutil.rmtree(folder, ignore_errors=True)
+            raise
+        shutil.rmtree(folder, ignore_errors=True)
 
     def is_current(self, fingerprint: str) -> bool:
         """Whether the last commit had this fingerprint and all its files are still as they were written."""
@@ -234,14 +251,19 @@ def written_files(folder: Path) -> set[Path]:
 
 def replace_file(path: StrPath, data: str | bytes) -> None:
     """Write a file so that a reader, or a crash, finds either the old content or the new."""
-    target = Path(path)
-    temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    with replacing(path) as temporary:
+        temporary.write_bytes(data.encode() if isinstance(data, str) else data)
+
+
+@contextmanager
+def replacing(path: StrPath) -> Iterator[Path]:
+    """Where to write a file that appears at `path` once it is whole, even if two machines write it at once."""
+    temporary = Path(path).with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        with temporary.open("wb") as file:
-            file.write(data.encode() if isinstance(data, str) else data)
-            file.flush()
+        yield temporary
+        with temporary.open("rb+") as file:
             os.fsync(file.fileno())
-        temporary.replace(target)
+        temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
 

@@ -135,7 +135,7 @@ def _cuts(
     cuts = []
     for domain in domains:
         source = sources.get(domain.source) or stored_source(dataset, domain, settings.source_fps)
-        refs = source.refs if from_stored else find_episodes(dataset, domain, source, not no_images)
+        refs = source.refs if from_stored else find_episodes(dataset, domain, source, not no_images, settings.num_proc)
         shift = _check_actions(dataset, domain) and settings.shift_actions
         if shift:
             notes.append(

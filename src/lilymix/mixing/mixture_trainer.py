@@ -21,7 +21,7 @@ from lilymix.hub.locations import public_name
 from lilymix.mixing.inputs import load_model, plain_examples, robot_examples, takes_robot_steps
 from lilymix.mixing.sampler import MixtureLoader, ProcessBatches, keep_batch, training_sampler
 from lilymix.mixing.weights import MixtureWeights
-from lilymix.processes import pause_before_exit
+from lilymix.processes import guard_launch
 from lilymix.textfiles import StrPath
 from lilymix.training import changed_settings
 
@@ -103,7 +103,7 @@ class MixtureTrainer(BaseTrainer):
             **kwargs,
         )
         if args.world_size > 1:
-            pause_before_exit()
+            guard_launch()
         shares = self.domain_sizes if probabilities is None else self.per_domain(probabilities, "probabilities")
         self.sampler = training_sampler(self.domains, shares, args)
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from lilymix.errors import LilymixError, format_list
@@ -22,6 +23,7 @@ from lilymix.robots.loaded import LoadedRobots
 from lilymix.robots.reading import open_sources
 from lilymix.robots.settings import RobotsSettings
 from lilymix.robots.sources.source import Source
+from lilymix.sharing import check_shared
 from lilymix.textfiles import StrPath, check_names
 
 KIND = "robots-audit"
@@ -60,12 +62,16 @@ def audit_robots(
     decided = None if episodes is None else EpisodeTable.read_csv(episodes)
     parts = _open(dataset, replace(settings or RobotsSettings(), keep_non_finite=True))
     if output_dir is None:
-        return _audit(parts, chosen, decided, unused_domains, None)
+        return _audit(parts, chosen, decided, unused_domains, None, None)
     paths = [part.source.path for part in parts if isinstance(part, RawEpisodes)]
     paths += [part.dataset.stored.path for part in parts if isinstance(part, BuiltEpisodes) and part.is_stored]
-    with OutputFolder(output_dir, KIND, (EPISODES_FILE, REPORT_FILE), paths) as output:
+    with (
+        OutputFolder(output_dir, KIND, (EPISODES_FILE, REPORT_FILE), paths) as output,
+        output.unfinished("footage") as work,
+    ):
+        check_shared([*paths, output.private])
         report = AuditReport(output.stage)
-        result = _audit(parts, chosen, decided, unused_domains, report)
+        result = _audit(parts, chosen, decided, unused_domains, report, work)
         result.episodes.write_csv(output.stage / EPISODES_FILE)
         page = report.render(format_list(dict.fromkeys(part.name for part in parts), 3), result)
         (output.stage / REPORT_FILE).write_text(page, encoding="utf-8")
@@ -111,14 +117,15 @@ def _audit(
     decided: EpisodeTable | None,
     unused_domains: Collection[str],
     report: AuditReport | None,
+    work: Path | None,
 ) -> AuditResult:
-    """Only the episodes of one pair of widths are in memory at a time."""
+    """Only the episodes of one pair of widths are in memory at a time. An interrupted audit resumes from `work`."""
     most_film_frames = film_frames(sum(part.clips for part in parts)) if report else 0
     rows: list[list[EpisodeRow]] = [[] for _ in parts]
     findings: list[AuditFinding] = []
     notes: list[str] = []
     for numbers in group_by(range(len(parts)), lambda number: parts[number].widths):
-        read = {number: parts[number].read(most_film_frames, notes) for number in numbers}
+        read = {number: parts[number].read(most_film_frames, notes, work) for number in numbers}
         # Of equal episodes the first survives, so a curated subset goes before its whole.
         sources = group_by((episode for part in read.values() for episode in part), lambda e: e.layout.source)
         sources.sort(key=lambda episodes: (len(episodes), episodes[0].layout.source))

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import shutil
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -19,7 +18,8 @@ from lilymix.robots.dataset import KIND, RobotDataset
 from lilymix.robots.domain import SPLITS, Domain
 from lilymix.robots.likeness import note_unlike
 from lilymix.robots.planning.domains import DomainPlan, plan_sources
-from lilymix.robots.planning.rows import split_tables
+from lilymix.robots.planning.rows import RowGroup, plan_batches, write_batches
+from lilymix.robots.planning.shards import Shard, plan_shards, write_shards
 from lilymix.robots.planning.survey import survey
 from lilymix.robots.reading import open_sources
 from lilymix.robots.settings import RobotsSettings
@@ -27,13 +27,10 @@ from lilymix.robots.sources.arguments import SourceArguments
 from lilymix.robots.sources.locations import remember_sources
 from lilymix.robots.sources.source import Source
 from lilymix.robots.subsets import copy_rows
+from lilymix.sharing import check_shared, share_work
 from lilymix.textfiles import StrPath, read_json
-from lilymix.workers import on_main_process
 
 logger = logging.getLogger(__name__)
-
-# A build that bad input stops leaves nothing behind, unless it has finished more work than this.
-_WORTH_KEEPING = 100_000_000
 
 
 def build_robots(sources: SourceArguments, output_dir: StrPath, settings: RobotsSettings | None = None) -> RobotDataset:
@@ -50,9 +47,9 @@ def build_robots(sources: SourceArguments, output_dir: StrPath, settings: Robots
             A dict maps each name to a source, or to any iterable of episodes such as
             `{"action": (T, A), "state": (T, S), "images": {"top": (T, H, W, 3)}, "task": "text", "fps": 10}`.
 
-    Under `accelerate launch` the main process builds, with workers of its own, while the others wait.
+    Under `accelerate launch` every process calls it, and they share the episodes.
     """
-    on_main_process(lambda: _update(sources, output_dir, settings or RobotsSettings()))
+    share_work(lambda: _update(sources, output_dir, settings or RobotsSettings()))
     return RobotDataset(output_dir)
 
 
@@ -64,18 +61,13 @@ def _update(sources: SourceArguments, output_dir: StrPath, settings: RobotsSetti
     paths = [source.path for source in opened]
     _refuse_around(Path(output_dir).expanduser(), paths)
     with OutputFolder(output_dir, KIND, inputs=paths) as output:
-        work = output.private / "batches"
-        if output.is_current(fingerprint):
-            logger.info("%s is up to date.", output_dir)
-            _report(list(RobotDataset(output.path).domains.values()))
-        else:
-            try:
+        check_shared([output.private])
+        with output.unfinished("batches") as work:
+            if output.is_current(fingerprint):
+                logger.info("%s is up to date.", output_dir)
+                _report(list(RobotDataset(output.path).domains.values()))
+            else:
                 _build(opened, output, work, settings, fingerprint)
-            except LilymixError:
-                if sum(file.stat().st_size for file in work.rglob("*.arrow")) < _WORTH_KEEPING:
-                    shutil.rmtree(work, ignore_errors=True)
-                raise
-        shutil.rmtree(work, ignore_errors=True)
         remember_sources([source.given for source in opened], RobotDataset(output.path), output.private)
 
 
@@ -101,7 +93,6 @@ def _build(opened: list[Source], output: OutputFolder, work: Path, settings: Rob
         contents | _contents(planned)
     ):  # the splits of sources with duplicates depend on each other
         contents, planned = {}, plan_sources(opened, settings, alone)
-    plans = {plan.domain.name: plan for plan in planned}
     reused = [domain for domain in previous.domains.values() if domain.source in contents] if previous else []
     domains = note_unlike(sorted([*reused, *(plan.domain for plan in planned)], key=lambda domain: domain.source))
     _report(domains)
@@ -110,20 +101,12 @@ def _build(opened: list[Source], output: OutputFolder, work: Path, settings: Rob
     if count > 1:
         raise LilymixError(f"Two domains would be called {name!r}. Rename one of their sources, as in NAME=SOURCE.")
 
-    for file in work.glob("*.*"):
-        if not file.name.startswith(tuple(plan.fingerprint for plan in plans.values())):
-            file.unlink()
+    shards = _write_domains(planned, work, settings)
     writer = DatasetWriter(output)
     for domain in domains:
-        if domain.name in plans:
-            logger.info("Writing %s: %s steps.", domain.name, f"{domain.size() + domain.size('validation'):,}")
-            try:
-                for split in SPLITS:
-                    tables = split_tables(plans[domain.name], split, work, settings.num_proc)
-                    writer.add_tables(domain.name, split, domain.features, tables)
-            except LilymixError as error:
-                _raise_with_other_faults(error, list(plans.values()), settings)
-            del plans[domain.name]
+        if domain.name in shards:
+            for shard in shards[domain.name]:
+                writer.add_shard(domain.name, shard.split, shard.file(work))
         elif previous:
             logger.info("Reusing %s, which is unchanged.", domain.name)
             copy_rows(previous, domain, writer)
@@ -142,6 +125,30 @@ def _build(opened: list[Source], output: OutputFolder, work: Path, settings: Rob
     writer.commit(metadata=metadata, run=run, default_config=domains[0].name, fingerprint=fingerprint)
     record = {"fingerprint": fingerprint, "sources": keys, "contents": contents | _contents(planned)}
     replace_file(output.private / "reusable.json", json.dumps(record))
+
+
+def _write_domains(plans: Sequence[DomainPlan], work: Path, settings: RobotsSettings) -> dict[str, list[Shard]]:
+    """Each domain's shards, finished in `work`. They are made at once, so that small ones are shared too."""
+    current = tuple(plan.fingerprint for plan in plans)
+    for file in work.glob("*.*"):
+        if not file.name.startswith(current):
+            file.unlink()
+    groups: dict[str, dict[str, list[RowGroup]]] = {}
+    for domain in (plan.domain for plan in plans):
+        logger.info("Writing %s: %s steps.", domain.name, f"{domain.size() + domain.size('validation'):,}")
+        groups[domain.name] = {split: [] for split in SPLITS}
+    batches = [batch for plan in plans for batch in plan_batches(plan)]
+    finished = 0
+    try:
+        for batch, written in zip(batches, write_batches(batches, work, settings.num_proc), strict=True):
+            groups[batch.plan.domain.name][batch.split] += written
+            finished += 1
+    except LilymixError as error:
+        unfinished = {batch.plan.domain.name: batch.plan for batch in batches[finished:]}
+        _raise_with_other_faults(error, list(unfinished.values()), settings)
+    shards = {plan.domain.name: plan_shards(plan.domain, groups[plan.domain.name]) for plan in plans}
+    write_shards([shard for of_domain in shards.values() for shard in of_domain], work, settings.num_proc)
+    return shards
 
 
 def _peer_fingerprints(source: Source, opened: Sequence[Source]) -> list[str]:

@@ -12,7 +12,7 @@ from datasets.builder import Key
 from lilymix.errors import LilymixError
 from lilymix.robots.domain import SPLITS
 from lilymix.robots.planning.domains import plan_sources
-from lilymix.robots.planning.rows import split_tables
+from lilymix.robots.planning.rows import plan_batches, read_groups, write_batches
 from lilymix.robots.reading import open_sources
 from lilymix.robots.settings import RobotsSettings
 from lilymix.robots.sources.arguments import SourceArguments
@@ -62,5 +62,6 @@ class RobotDomainsBuilder(datasets.ArrowBasedBuilder):
 
     def _generate_tables(self, split: str) -> Iterator[tuple[Key, pa.Table]]:
         with tempfile.TemporaryDirectory() as work:
-            for number, table in enumerate(split_tables(self.plan, split, pathlib.Path(work), self.settings.num_proc)):
+            written = write_batches(plan_batches(self.plan, [split]), pathlib.Path(work), self.settings.num_proc)
+            for number, table in enumerate(table for groups in written for table in read_groups(groups)):
                 yield Key(0, number), table

@@ -15,6 +15,7 @@ from lilymix.robots.sources.arguments import RobotSource, SourceArguments, resol
 from lilymix.robots.sources.selection import describe_left_out, find_cameras
 from lilymix.robots.sources.source import Source
 from lilymix.robots.sources.unread import describe_unread, may_hold_data
+from lilymix.sharing import check_shared
 
 
 def open_sources(arguments: SourceArguments, settings: RobotsSettings | None = None) -> list[Source]:
@@ -52,6 +53,7 @@ def open_resolved(resolved: Sequence[RobotSource], settings: RobotsSettings) -> 
     for source in sources if faults.errors else ():
         source.try_each(source.refs, () if settings.no_images else source.cameras, check_frames, faults)
     faults.raise_all()
+    check_shared(file for source in sources for file in source.reader.files)
     passed_over = _passed_over(sources, list(empty))
     sources = [_describe(source, passed_over.get(source.name, []), settings) for source in sources]
     return [source.at_rate(settings.fps) if settings.fps else source for source in sources]

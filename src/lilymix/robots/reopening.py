@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -21,11 +22,15 @@ from lilymix.robots.sources.arguments import RobotSource, resolve_sources
 from lilymix.robots.sources.locations import remembered_source
 from lilymix.robots.sources.source import Source
 from lilymix.robots.sources.stored import stored_source
+from lilymix.sharing import check_shared, shared_map
 from lilymix.textfiles import StrPath
+from lilymix.workers import batched
 
 STORED_INSTEAD = "`--sources none` exports only what the build stored: the action, the state and shrunken frames."
 # A mean difference in levels of 255. Another version of a decoder or of JPEG's encoder stays below it.
 _OTHER_PICTURE = 3
+# Steps in a batch of work, without cameras and with them.
+_BATCH_STEPS = (100_000, 10_000)
 
 
 def reopen_sources(
@@ -50,38 +55,49 @@ def reopen_sources(
     return {source.name: _primary_first(source, by_source[source.name]) for source in open_resolved(resolved, settings)}
 
 
-def find_episodes(dataset: RobotDataset, domain: Domain, source: Source, check_pictures: bool) -> list[EpisodeRef]:
+def find_episodes(
+    dataset: RobotDataset, domain: Domain, source: Source, check_pictures: bool, num_proc: int | None
+) -> list[EpisodeRef]:
     """The source's episode for each of the domain's training episodes: the one with its number and its content."""
     stored = stored_source(dataset, domain)
     cameras = {column: key for key, column in camera_columns(source.cameras).items()} if check_pictures else {}
     if check_pictures and (missing := domain.cameras.keys() - cameras.keys()):
         raise _changed(source.path, f"it lacks the camera {min(missing)}")
     cameras = {column: key for column, key in cameras.items() if column in domain.cameras}
-    namesakes: dict[int, list[EpisodeRef]] = {}
-    for ref in source.refs:
-        namesakes.setdefault(ref.number, []).append(ref)
-    candidates = [
-        (position, ref) for position, kept in enumerate(stored.refs) for ref in namesakes.get(kept.number, ())
-    ]
-    refs = [ref for _, ref in candidates]
-    source.reader.fetch(refs, list(cameras.values()))
-    recorded = zip(candidates, source.read(refs, list(cameras.values())), strict=True)
-    groups = groupby(recorded, lambda pair: pair[0][0])
+    namesakes: dict[int, list[int]] = {}
+    for position, ref in enumerate(source.refs):
+        namesakes.setdefault(ref.number, []).append(position)
+    candidates = [source.refs[position] for kept in stored.refs for position in namesakes.get(kept.number, ())]
+    source.reader.fetch(candidates, list(cameras.values()))
+    check_shared([dataset.stored.path])
+    batches = batched(stored.refs, lambda ref: ref.steps or 0, _BATCH_STEPS[bool(cameras)])
+    job = partial(_find_batch, stored, source, cameras, namesakes)
+    found = shared_map(job, batches, num_proc, f"Finding {domain.name}", "episodes")
+    return [source.refs[position] for positions in found for position in positions]
+
+
+def _find_batch(
+    stored: Source, source: Source, cameras: dict[str, str], namesakes: dict[int, list[int]], kept: list[EpisodeRef]
+) -> list[int]:
+    """The position in the source of each of the `kept` episodes. `namesakes` has the positions for each number."""
+    candidates = [(place, position) for place, ref in enumerate(kept) for position in namesakes.get(ref.number, ())]
+    recorded = source.read([source.refs[position] for _, position in candidates], list(cameras.values()))
+    groups = groupby(zip(candidates, recorded, strict=True), lambda pair: pair[0][0])
     found = []
-    for episode in stored.read(cameras=list(cameras)):
+    for episode in stored.read(kept, list(cameras)):
         group = next(groups)[1] if episode.number in namesakes else iter(())
-        found.append(_first_match(episode, ((ref, now) for (_, ref), now in group), source, cameras))
+        found.append(_first_match(episode, ((position, now) for (_, position), now in group), source, cameras))
     return found
 
 
 def _first_match(
-    then: Episode, candidates: Iterator[tuple[EpisodeRef, Episode]], source: Source, cameras: Mapping[str, str]
-) -> EpisodeRef:
+    then: Episode, candidates: Iterator[tuple[int, Episode]], source: Source, cameras: Mapping[str, str]
+) -> int:
     how = f"episode {then.number} is missing or has other steps"
-    for ref, now in candidates:
+    for position, now in candidates:
         if _same_numbers(then, now, source):
             if not (other := [key for column, key in cameras.items() if not _same_picture(then, now, column, key)]):
-                return ref
+                return position
             how = f"the camera {other[0]!r} shows something else in episode {then.number}"
     raise _changed(source.path, how)
 

@@ -19,6 +19,7 @@ from lilymix.hub.dataset_writer import DatasetWriter
 from lilymix.hub.output import CARD, OutputFolder
 from lilymix.hub.push import PushableFolder
 from lilymix.options import option
+from lilymix.sharing import check_shared, shared_map
 from lilymix.textfiles import StrPath, check_names
 from lilymix.tours.dataset import TourDataset
 from lilymix.tours.exports.episodes import video_episodes
@@ -27,7 +28,6 @@ from lilymix.tours.exports.messages import MESSAGES_FEATURES, message_tables
 from lilymix.tours.exports.navila import ANNOTATIONS, write_navila
 from lilymix.tours.schema import UNKNOWN
 from lilymix.tours.video.sources import find_sources
-from lilymix.workers import ordered_map
 
 logger = logging.getLogger(__name__)
 
@@ -106,8 +106,14 @@ def export_tours(
             result = _count(output.path, steps, skipped)
         else:
             write = partial(write_frames, built["fps"], built["folder_fps"], settings.image_size)
-            causes = tqdm(ordered_map(write, [*jobs.values()], settings.num_proc), "Decoding", len(jobs), disable=None)
-            changed = {name: cause for name, cause in zip(jobs, causes, strict=True) if cause}
+            check_shared([output.private, *(file for job in jobs.values() for file in job.source.files())])
+            # The longest go first, so that no process is left alone with one at the end.
+            order = sorted(jobs, key=lambda name: -max(jobs[name].rows))
+            done = shared_map(
+                write, [jobs[name] for name in order], settings.num_proc, "Decoding", "videos", lambda _: 1
+            )
+            causes = dict(zip(order, done, strict=True))
+            changed = {name: cause for name in jobs if (cause := causes[name])}
             _check(tours, len(jobs) > len(changed), changed, settings)
             result = _count(output.path, steps, skipped | changed)
             folders = {name: job.folder for name, job in jobs.items() if name not in changed}

@@ -5,14 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
+from pathlib import Path
 
 import cv2
 import numpy as np
-from tqdm.auto import tqdm
 
 from lilymix.errors import Faults, LilymixError
 from lilymix.robots.checks.episodes import AuditedEpisode, Layout
 from lilymix.robots.checks.footage import Footage
+from lilymix.robots.checks.saved_footage import saved_footage
 from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.domain import SPLITS, Domain
 from lilymix.robots.episode import Episode
@@ -22,7 +23,8 @@ from lilymix.robots.readers.frames import Frames
 from lilymix.robots.settings import RobotsSettings
 from lilymix.robots.sources.source import Source
 from lilymix.robots.stored_frames import cells
-from lilymix.workers import batched, ordered_map
+from lilymix.sharing import shared_map
+from lilymix.workers import batched
 
 _FRAME_SIDE = 160
 _FILM_FPS = 5
@@ -70,7 +72,8 @@ class RawEpisodes:
     def clips(self) -> int:
         return len(self.positions) * len(self.cameras)
 
-    def read(self, most_film_frames: int, notes: list[str]) -> list[AuditedEpisode]:
+    def read(self, most_film_frames: int, notes: list[str], work: Path | None) -> list[AuditedEpisode]:
+        """`work` is where the footage of finished batches is kept."""
         source, positions = self.source, self.positions
         layout = Layout(
             source.name,
@@ -85,12 +88,10 @@ class RawEpisodes:
         batches = batched(positions, lambda at: source.refs[at].steps or 100, _BATCH_STEPS[bool(self.cameras)])
         episodes: list[AuditedEpisode] = []
         faults = Faults()
-        work = partial(self._read_batch, layout, most_film_frames)
-        with tqdm(total=len(positions), desc=f"Reading {source.name}", unit=" episodes", disable=None, delay=1) as bar:
-            for batch, (read, errors) in zip(batches, ordered_map(work, batches, self.settings.num_proc), strict=True):
-                episodes += read
-                faults.errors += errors
-                bar.update(len(batch))
+        job = partial(self._read_batch, layout, most_film_frames, work)
+        for read, errors in shared_map(job, batches, self.settings.num_proc, f"Reading {source.name}", "episodes"):
+            episodes += read
+            faults.errors += errors
         faults.raise_all()
         if not episodes:
             raise LilymixError(f"{source.path} has no episode to audit: all are empty, or left out by its preset.")
@@ -120,7 +121,7 @@ class RawEpisodes:
             yield f"Episodes without a row, since they are empty or its preset leaves them out: {empty:,}."
 
     def _read_batch(
-        self, layout: Layout, most_film_frames: int, positions: list[int]
+        self, layout: Layout, most_film_frames: int, work: Path | None, positions: list[int]
     ) -> tuple[list[AuditedEpisode], list[LilymixError]]:
         sizes: dict[str, tuple[int, int]] = {}
 
@@ -148,12 +149,24 @@ class RawEpisodes:
                 episode.state,
                 episode.held_out,
                 episode.success,
-                {camera: footage(episode, camera) for camera in self.cameras},
+                {camera: footage(episode, camera) for camera in undecoded},
             )
 
         faults = Faults()
-        read = self.source.try_each([self.source.refs[at] for at in positions], self.cameras, convert, faults)
-        return [replace(episode, index=positions[at]) for at, episode in read.items() if episode], faults.errors
+        refs = [self.source.refs[at] for at in positions]
+        with saved_footage(work, self.source.fingerprint, most_film_frames, positions) as saved:
+            finished = {camera for _, camera in saved}
+            undecoded = [camera for camera in self.cameras if camera not in finished]
+            read = self.source.try_each(refs, undecoded, convert, faults)
+            episodes = [replace(episode, index=positions[at]) for at, episode in read.items() if episode]
+            for camera in undecoded:
+                # A fault may pass, as when a download is finished, so a camera that has one is read again.
+                if not faults.errors and not any(episode.cameras[camera].error for episode in episodes):
+                    saved |= {(episode.index, camera): episode.cameras[camera] for episode in episodes}
+        for episode in episodes:
+            decoded = episode.cameras
+            episode.cameras = {camera: decoded.get(camera) or saved[episode.index, camera] for camera in self.cameras}
+        return episodes, faults.errors
 
 
 def _small_size(frames: Frames) -> tuple[int, int]:
@@ -186,7 +199,8 @@ class BuiltEpisodes:
     def clips(self) -> int:
         return sum(map(len, self.domain.episodes.values())) * len(self.domain.cameras)
 
-    def read(self, most_film_frames: int, notes: list[str]) -> list[AuditedEpisode]:
+    def read(self, most_film_frames: int, notes: list[str], work: Path | None) -> list[AuditedEpisode]:
+        """`work` is where the footage of finished batches is kept."""
         domain = self.domain
         layout = Layout(
             domain.source,
@@ -203,7 +217,7 @@ class BuiltEpisodes:
             listed = domain.episodes[split]
             tasks = cells(self.dataset, domain, split, "task", listed.starts)
             steps = self.dataset.episodes(domain.name, split)
-            footage = self._footage(split, layout, most_film_frames)
+            footage = self._footage(split, layout, most_film_frames, work)
             for index, number, task, (action, state), cameras in zip(
                 listed.index, listed.source, tasks, steps, footage, strict=True
             ):
@@ -213,30 +227,31 @@ class BuiltEpisodes:
                 episodes.append(AuditedEpisode(layout, *facts, action, state, split != "train", success, cameras))
         return sorted(episodes, key=lambda episode: episode.index)
 
-    def _footage(self, split: str, layout: Layout, most_film_frames: int) -> Iterator[dict[str, Footage]]:
+    def _footage(
+        self, split: str, layout: Layout, most_film_frames: int, work: Path | None
+    ) -> Iterator[dict[str, Footage]]:
         steps = self.domain.episodes[split].steps
         if not self.domain.cameras:
             yield from ({} for _ in steps)
             return
         batches = batched(range(len(steps)), steps.__getitem__, _BATCH_STEPS[True])
-        work = partial(self._read_batch, split, layout, most_film_frames)
-        with tqdm(total=len(steps), desc=f"Reading {self.domain.name}", unit=" episodes", disable=None, delay=1) as bar:
-            for batch in ordered_map(work, batches, self.num_proc):
-                yield from batch
-                bar.update(len(batch))
+        job = partial(self._read_batch, split, layout, most_film_frames, work if self.is_stored else None)
+        for batch in shared_map(job, batches, self.num_proc, f"Reading {self.domain.name}", "episodes"):
+            yield from batch
 
     def _read_batch(
-        self, split: str, layout: Layout, most_film_frames: int, positions: list[int]
+        self, split: str, layout: Layout, most_film_frames: int, work: Path | None, positions: list[int]
     ) -> list[dict[str, Footage]]:
         listed = self.domain.episodes[split].at(positions)
-        episodes: list[dict[str, Footage]] = [{} for _ in positions]
-        for camera, size in self.domain.cameras.items():
-            tables = self.dataset.tables(self.domain.name, split, [camera], listed)
-            frames = (_decode(image["bytes"], size) for table in tables for image in table[camera].to_pylist())
-            for cameras, steps in zip(episodes, listed.steps, strict=True):
-                shown = _frames_to_show(steps, layout, most_film_frames)
-                cameras[camera] = Footage.of(islice(frames, steps), steps, shown)
-        return episodes
+        identity = work and self.dataset.digest, self.domain.name, split, most_film_frames, listed
+        with saved_footage(work, identity) as saved:
+            for camera, size in () if saved else self.domain.cameras.items():
+                tables = self.dataset.tables(self.domain.name, split, [camera], listed)
+                frames = (_decode(image["bytes"], size) for table in tables for image in table[camera].to_pylist())
+                for position, steps in zip(positions, listed.steps, strict=True):
+                    shown = _frames_to_show(steps, layout, most_film_frames)
+                    saved[position, camera] = Footage.of(islice(frames, steps), steps, shown)
+        return [{camera: saved[position, camera] for camera in self.domain.cameras} for position in positions]
 
 
 def _decode(jpeg: bytes, size: tuple[int, int]) -> np.ndarray:

@@ -1,63 +1,104 @@
 """Turn a domain's episodes into Arrow rows. Each finished batch is a file, from which a killed build resumes."""
 
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from tqdm.auto import tqdm
 
 from lilymix.errors import LilymixError
+from lilymix.hub.output import replacing
+from lilymix.robots.domain import SPLITS
 from lilymix.robots.episode import Episode
 from lilymix.robots.planning.domains import DomainPlan
-from lilymix.workers import batched, ordered_map
+from lilymix.sharing import shared_map
+from lilymix.workers import batched
 
 # Steps in a batch of work, and in a row group, without images and with them.
 _BATCH_STEPS = (50_000, 2_000)
 _GROUP_STEPS = (10_000, 250)
 
 
-def split_tables(plan: DomainPlan, split: str, work_dir: Path, num_proc: int | None) -> Iterator[pa.Table]:
-    """The split's rows in order, one table for each row group. The tables do not depend on `num_proc`."""
-    steps = plan.domain.episodes[split].steps
-    batches = batched(range(len(steps)), steps.__getitem__, _BATCH_STEPS[bool(plan.cameras)])
-    plan.source.reader.fetch(plan.refs[split], list(plan.cameras.values()))
-    work_dir.mkdir(parents=True, exist_ok=True)
-    with tqdm(total=sum(steps), desc=f"Writing {plan.domain.name}", unit=" steps", disable=None, delay=1) as progress:
-        for path in ordered_map(partial(_write_batch, plan, split, work_dir), batches, num_proc):
-            with pa.OSFile(str(path)) as file:
-                for batch in pa.ipc.open_stream(file):
-                    yield pa.Table.from_batches([batch])
-                    progress.update(len(batch))
+@dataclass(frozen=True)
+class Batch:
+    """Some consecutive episodes of a split. The batches do not depend on the number of processes."""
+
+    plan: DomainPlan
+    split: str
+    positions: list[int]
+
+    @property
+    def steps(self) -> int:
+        return sum(self.plan.domain.episodes[self.split].steps[position] for position in self.positions)
 
 
-def _write_batch(plan: DomainPlan, split: str, folder: Path, positions: list[int]) -> Path:
-    path = folder / f"{plan.fingerprint}-{split}-{positions[0]}-{positions[-1]}.arrow"
-    if path.exists():
-        return path
+@dataclass(frozen=True, slots=True)
+class RowGroup:
+    """One of the tables in a batch's file."""
+
+    file: Path
+    number: int
+    size: int
+    """In bytes."""
+
+
+def plan_batches(plan: DomainPlan, splits: Sequence[str] = SPLITS) -> list[Batch]:
+    """It also downloads the videos that they need."""
+    batches = []
+    for split in splits:
+        steps = plan.domain.episodes[split].steps
+        plan.source.reader.fetch(plan.refs[split], list(plan.cameras.values()))
+        parts = batched(range(len(steps)), steps.__getitem__, _BATCH_STEPS[bool(plan.cameras)])
+        batches += [Batch(plan, split, positions) for positions in parts]
+    return batches
+
+
+def write_batches(batches: Sequence[Batch], folder: Path, num_proc: int | None) -> Iterator[list[RowGroup]]:
+    """The row groups of each batch, which is written unless an earlier run has finished it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    return shared_map(partial(_finish_batch, folder), batches, num_proc, "Converting", "steps", attrgetter("steps"))
+
+
+def read_groups(groups: Sequence[RowGroup]) -> Iterator[pa.Table]:
+    """`groups` must be consecutive."""
+    for path, of_file in groupby(groups, attrgetter("file")):
+        numbers = [group.number for group in of_file]
+        with pa.OSFile(str(path)) as file:
+            for rows in islice(pa.ipc.open_stream(file), numbers[0], numbers[-1] + 1):
+                yield pa.Table.from_batches([rows])
+
+
+def _finish_batch(folder: Path, batch: Batch) -> list[RowGroup]:
+    path = folder / f"{batch.plan.fingerprint}-{batch.split}-{batch.positions[0]}-{batch.positions[-1]}.arrow"
+    if not path.exists():
+        with replacing(path) as unfinished:
+            _write_batch(batch, unfinished)
+    with pa.memory_map(str(path)) as file:
+        return [RowGroup(path, number, rows.nbytes) for number, rows in enumerate(pa.ipc.open_stream(file))]
+
+
+def _write_batch(batch: Batch, path: Path) -> None:
+    plan = batch.plan
     schema, size = plan.domain.features.arrow_schema, _GROUP_STEPS[bool(plan.cameras)]
-    listed, refs = plan.domain.episodes[split], [plan.refs[split][position] for position in positions]
-    unfinished = path.with_suffix(".part")
-    with unfinished.open("wb") as file:
-        with pa.ipc.new_stream(file, schema) as writer:
-            waiting: list[pa.RecordBatch] = []
-            episodes = plan.source.read(refs, list(plan.cameras.values()))
-            for episode, ref, position in zip(episodes, refs, positions, strict=True):
-                if len(episode) != listed.steps[position]:
-                    raise LilymixError(f"{plan.source.reader.where(ref)} changed during the build. Run it again.")
-                for rows in _episode_rows(plan, episode, listed.index[position], ref.number, schema, size):
-                    waiting.append(rows)
-                    if sum(map(len, waiting)) >= size:
-                        writer.write_batch(pa.concat_batches(waiting))
-                        waiting.clear()
-            if waiting:
-                writer.write_batch(pa.concat_batches(waiting))
-        file.flush()
-        os.fsync(file.fileno())
-    return unfinished.replace(path)
+    listed = plan.domain.episodes[batch.split]
+    refs = [plan.refs[batch.split][position] for position in batch.positions]
+    with path.open("wb") as file, pa.ipc.new_stream(file, schema) as writer:
+        waiting: list[pa.RecordBatch] = []
+        episodes = plan.source.read(refs, list(plan.cameras.values()))
+        for episode, ref, position in zip(episodes, refs, batch.positions, strict=True):
+            if len(episode) != listed.steps[position]:
+                raise LilymixError(f"{plan.source.reader.where(ref)} changed during the build. Run it again.")
+            for rows in _episode_rows(plan, episode, listed.index[position], ref.number, schema, size):
+                waiting.append(rows)
+                if sum(map(len, waiting)) >= size:
+                    writer.write_batch(pa.concat_batches(waiting))
+                    waiting.clear()
+        if waiting:
+            writer.write_batch(pa.concat_batches(waiting))
 
 
 def _episode_rows(

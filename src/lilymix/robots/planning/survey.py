@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from lilymix.errors import Faults, LilymixError
 from lilymix.robots.episode import Episode
@@ -14,7 +13,8 @@ from lilymix.robots.planning.duplicates import numbers_digest
 from lilymix.robots.readers.base import EpisodeRef
 from lilymix.robots.sources.source import Source
 from lilymix.robots.statistics import Moments
-from lilymix.workers import batched, ordered_map
+from lilymix.sharing import shared_map
+from lilymix.workers import batched
 
 _BATCH_STEPS = 20_000
 _USUAL_STEPS = 200  # stands in for a length that only reading will tell
@@ -56,15 +56,15 @@ def survey(
     """Faulty episodes are left out, and noted in `faults`. With `decode`, damage within any frame is found too."""
     batches = batched(refs, lambda ref: ref.steps or _USUAL_STEPS, _BATCH_STEPS)
     episodes, recorded = [], 0
-    with tqdm(total=len(refs), desc=f"Checking {name}", unit=" episodes", disable=None, delay=1) as progress:
-        results = ordered_map(partial(_summarise, source, cameras, decode), batches, num_proc)
-        for (result, errors), batch in zip(results, batches, strict=True):
-            faults.errors += errors
-            for position, (steps, facts) in result.items():
-                recorded += steps
-                if facts:
-                    episodes.append(EpisodeSummary(batch[position], *facts))
-            progress.update(len(batch))
+    results = shared_map(
+        partial(_summarise, source, cameras, decode), batches, num_proc, f"Checking {name}", "episodes"
+    )
+    for (result, errors), batch in zip(results, batches, strict=True):
+        faults.errors += errors
+        for position, (steps, facts) in result.items():
+            recorded += steps
+            if facts:
+                episodes.append(EpisodeSummary(batch[position], *facts))
     return Survey(episodes, recorded, len(refs) - len(episodes))
 
 

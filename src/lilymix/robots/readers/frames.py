@@ -44,6 +44,8 @@ class Stretch:
     steps: int
     delay: int
     """The most places by which a frame is decoded later than it is shown."""
+    size: int
+    """Of its packets, in bytes."""
 
 
 class Frames(ABC):

@@ -27,7 +27,9 @@ from lilymix.robots.writer.settings import VERSIONS, WriterSettings
 from lilymix.robots.writer.survey import survey_cuts
 from lilymix.robots.writer.v21 import write_v21
 from lilymix.robots.writer.v30 import write_v30
+from lilymix.robots.writer.video_files import VideoFile, write_videos
 from lilymix.robots.writer.videos import find_stretches
+from lilymix.sharing import check_shared
 from lilymix.textfiles import StrPath, check_names
 
 logger = logging.getLogger(__name__)
@@ -78,13 +80,18 @@ def write_lerobot(
     listed = [(c.source.name, c.ref.label, c.ranges, c.repeats, c.split, c.shift_actions, c.origin) for c in cuts]
     described = [source.fingerprint for source in sources], replace(settings, num_proc=None), purpose.run, purpose.card
     with OutputFolder(output_dir, LEROBOT_KIND, _ALWAYS_WRITTEN) as output:
+        check_shared([output.private, *purpose.inputs])
         work = output.private / "parts"
         fingerprint = digest(format, listed, described, output.name)
         if output.is_current(fingerprint):
             logger.info("%s is up to date.", output_dir)
         else:
             stretches = find_stretches(layout, surveys, work, settings.num_proc)
-            _write_episodes(EpisodeStream(layout, cuts, surveys, stretches), output.stage)
+            videos = _write_episodes(EpisodeStream(layout, cuts, surveys, stretches), output.stage)
+            write_videos(videos, layout.fps, work / fingerprint, settings.num_proc)
+            for name in (video.name for video in videos):
+                (output.stage / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(work / fingerprint / name, output.stage / name)
             for name, content in files.items():
                 (output.stage / name).write_bytes(content)
             write_origins(cuts, output.stage / ORIGINS_FILE)
@@ -94,15 +101,16 @@ def write_lerobot(
     return output.path, layout
 
 
-def _write_episodes(stream: EpisodeStream, folder: Path) -> None:
+def _write_episodes(stream: EpisodeStream, folder: Path) -> list[VideoFile]:
+    """Write all but the videos, which are returned."""
     layout = stream.layout
     stretches = stream.stretches.values()
     with tqdm(stream, "Writing", stream.episodes, unit=" episodes", disable=None, delay=1) as episodes:
         if layout.version == "v2.1":
-            paths = write_v21(folder, layout, episodes)
+            paths, videos = write_v21(folder, layout, episodes)
         else:
             delays = {key: max(each[key].delay for each in stretches) for key in layout.videos}
-            paths = write_v30(folder, layout, episodes, delays, list(stream.notes.values()))
+            paths, videos = write_v30(folder, layout, episodes, delays, list(stream.notes.values()))
     splits, start = {}, 0
     for split, cuts in groupby(stream.cuts, lambda cut: cut.split):
         stop = start + sum(cut.repeats for cut in cuts)
@@ -121,6 +129,7 @@ def _write_episodes(stream: EpisodeStream, folder: Path) -> None:
     }
     for name, content in (INFO, info), (_STATS, stream.statistics.total()):
         (folder / name).write_text(json.dumps(content, indent=4), encoding="utf-8")
+    return videos
 
 
 def _write_card(output: OutputFolder, layout: Layout, purpose: Purpose) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from tqdm.auto import tqdm
 
 from lilymix.errors import LilymixError
 from lilymix.robots.episode import Episode
@@ -18,7 +17,7 @@ from lilymix.robots.statistics import Moments
 from lilymix.robots.writer.columns import written_cameras, written_columns
 from lilymix.robots.writer.cuts import Cut, in_batches, read_cuts
 from lilymix.robots.writer.settings import WriterSettings
-from lilymix.workers import ordered_map
+from lilymix.sharing import shared_map
 
 _BATCH_STEPS = 20_000
 _SAMPLED_FRAMES, _SAMPLED_PIXELS = 4, 64
@@ -63,17 +62,15 @@ def survey_cuts(cuts: Sequence[Cut], settings: WriterSettings) -> list[SourceSur
     for source, survey in surveys.items():
         source.reader.fetch([cut.ref for cut in cuts if cut.source is source], list(survey.cameras.values()))
     batches = in_batches(cuts, _BATCH_STEPS)
-    results = ordered_map(partial(_survey_batch, settings), batches, settings.num_proc)
-    with tqdm(total=len(cuts), desc="Checking", unit=" episodes", disable=None, delay=1) as progress:
-        for batch, (types, tasks, footage, notes, moments) in zip(batches, results, strict=True):
-            survey = surveys[batch[0].source]
-            survey.add(types)
-            survey.tasks |= tasks
-            survey.footage += footage
-            survey.notes += notes
-            survey.cuts += batch
-            survey.moments.append(moments)
-            progress.update(len(batch))
+    results = shared_map(partial(_survey_batch, settings), batches, settings.num_proc, "Checking", "episodes")
+    for batch, (types, tasks, footage, notes, moments) in zip(batches, results, strict=True):
+        survey = surveys[batch[0].source]
+        survey.add(types)
+        survey.tasks |= tasks
+        survey.footage += footage
+        survey.notes += notes
+        survey.cuts += batch
+        survey.moments.append(moments)
     return list(surveys.values())
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from lilymix.robots.readers.frames import Stretch
 from lilymix.robots.writer.layout import Layout
 from lilymix.robots.writer.rows import WrittenEpisode
-from lilymix.robots.writer.videos import VideoFile
+from lilymix.robots.writer.video_files import VideoFile
 
 CHUNK_FILES = 1000
 DATA_MB, VIDEO_MB = 100, 200
@@ -31,12 +31,14 @@ def write_v30(
     episodes: Iterable[WrittenEpisode],
     delays: Mapping[str, int],
     notes: Sequence[Mapping[str, Any]],
-) -> dict[str, Any]:
-    """Returns the entries of meta/info.json that are this version's. `notes` are those of all episodes."""
-    with ExitStack() as stack:
-        data = stack.enter_context(closing(_Tables(folder, _DATA_PATH)))
-        index = stack.enter_context(closing(_Index(folder, notes)))
-        videos = {key: stack.enter_context(closing(_Videos(folder, key, layout.fps, delays[key]))) for key in delays}
+) -> tuple[dict[str, Any], list[VideoFile]]:
+    """Returns the entries of meta/info.json that are this version's, and the videos that are still to be written.
+
+    Args:
+        notes: Those of all episodes.
+    """
+    videos = {key: _Videos(key, layout.fps, delay) for key, delay in delays.items()}
+    with closing(_Tables(folder, _DATA_PATH)) as data, closing(_Index(folder, notes)) as index:
         for episode in episodes:
             entry = episode.entry | _prefixed("data", data.add(episode.rows))
             entry |= {
@@ -50,13 +52,14 @@ def write_v30(
             index.add(entry | _prefixed("meta/episodes", _place(0)), episode.notes)
     tasks = pd.DataFrame({"task_index": layout.tasks.values()}, pd.Index(layout.tasks, name="task"))
     tasks.to_parquet(folder / "meta/tasks.parquet")
-    return {
+    info = {
         "chunks_size": CHUNK_FILES,
         "data_files_size_in_mb": DATA_MB,
         "video_files_size_in_mb": VIDEO_MB,
         "data_path": _DATA_PATH,
         "video_path": _VIDEO_PATH if layout.videos else None,
     }
+    return info, [file for camera in videos.values() for file in camera.files]
 
 
 class _Tables:
@@ -138,24 +141,17 @@ class _Index:
 class _Videos:
     """One camera's numbered files, in which each episode has a stretch to itself."""
 
-    def __init__(self, folder: Path, key: str, fps: float, delay: int) -> None:
-        self._folder, self._key, self._fps, self._delay = folder, key, fps, delay
-        self._number = -1
-        self._file: VideoFile | None = None
+    def __init__(self, key: str, fps: float, delay: int) -> None:
+        self._key, self._fps, self._delay = key, fps, delay
+        self.files: list[VideoFile] = []
 
     def add(self, stretch: Stretch) -> dict[str, float]:
-        if self._file is None or self._file.bytes >= VIDEO_MB * 2**20:
-            self.close()
-            self._number += 1
-            path = self._folder / _VIDEO_PATH.format(video_key=self._key, **_place(self._number))
-            self._file = VideoFile(path, self._fps, self._delay)
-        first = self._file.add(stretch)
+        if not self.files or self.files[-1].size >= VIDEO_MB * 2**20:
+            name = _VIDEO_PATH.format(video_key=self._key, **_place(len(self.files)))
+            self.files.append(VideoFile(name, self._delay))
+        first = self.files[-1].add(stretch)
         times = {"from_timestamp": first / self._fps, "to_timestamp": (first + stretch.steps) / self._fps}
-        return _place(self._number) | times
-
-    def close(self) -> None:
-        if self._file is not None:
-            self._file.close()
+        return _place(len(self.files) - 1) | times
 
 
 def _common_type(values: list[Any]) -> pa.DataType | None:

@@ -97,12 +97,12 @@ class VideoCursor:
             self._stream = stream = self._container.streams.video[0]
             check_resolution((stream.height, stream.width), str(path))
             packets = [
-                (packet.dts if packet.pts is None else packet.pts, packet.is_keyframe, packet.is_discard)
+                (packet.dts if packet.pts is None else packet.pts, packet.is_keyframe, packet.is_discard, packet.size)
                 for packet in self._container.demux(stream)
                 if packet.size
             ]
-        table = np.array(packets, dtype=np.int64).reshape(-1, 3)
-        pts, is_keyframe, _ = table[table[:, 2] == 0].T
+        table = np.array(packets, dtype=np.int64).reshape(-1, 4)
+        pts, is_keyframe, _, self._sizes = table[table[:, 2] == 0].T
         order = np.argsort(pts, kind="stable")
         self._pts = pts[order]
         self.keyframes = np.flatnonzero(is_keyframe[order])
@@ -155,7 +155,8 @@ class VideoCursor:
         codec = Codec(name, context.format.name, (context.height, context.width), context.extradata or b"")
         first_pts = int(self._pts[within.start + first])
         assert self.path is not None
-        return Stretch(self.path, codec, first_pts, stop - first, start - first, len(frames), int(lateness.max()))
+        size = int(self._sizes[within.start + first : within.start + stop].sum())
+        return Stretch(self.path, codec, first_pts, stop - first, start - first, len(frames), int(lateness.max()), size)
 
     def _restart(self, keyframe: int) -> None:
         self._container.seek(int(self._pts[keyframe]) if keyframe else min(0, int(self._pts[0])), stream=self._stream)

@@ -50,7 +50,7 @@ test-lowest: $(INSTALLED)
 
 # Everything: the tests above, then the install, example and fault tests.
 test-all: test test-lowest $(LEROBOT_V21)/.installed
-	$(PYTEST) -m slow
+	$(PYTEST) -m "slow and not guides"
 
 # Each command that uses a model, on the accelerator against the CPU.
 test-gpu: $(INSTALLED)

@@ -123,4 +123,6 @@ def hub(tmp_path_factory, monkeypatch):
 @pytest.fixture(scope="session")
 def artefacts(tmp_path_factory):
     """A folder with a tiny artefact of every kind, and their sources. Do not write to it."""
+    if made := os.environ.get("LILYMIX_TEST_ARTEFACTS"):  # by the test that started this run of pytest
+        return Path(made)
     return make_artefacts(tmp_path_factory.mktemp("artefacts"))

@@ -1,9 +1,14 @@
-"""The commands and the Python of the quick start and of each guide, run on tiny data."""
+"""The commands and the Python of the README, the quick start and each guide, run on tiny data.
 
+`make test-all` runs these through test_install.py, in an installed package and not in the checkout.
+"""
+
+import ast
 import json
 import re
 import shlex
 import shutil
+from functools import partial
 
 import pytest
 
@@ -14,9 +19,15 @@ from tests.support.probe import python_snippets
 from tests.support.processes import ROOT
 from tests.support.robot_formats import write_robomimic
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.guides]
 
-PAGES = [ROOT / "docs/quickstart.md", *sorted((ROOT / "docs/guides").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "docs/quickstart.md", *sorted((ROOT / "docs/guides").glob("*.md"))]
+# Replacements that make a snippet quick.
+SHORTER_PYTHON = {
+    "max_steps=300": "max_steps=2, eval_samples=2",
+    'SFTConfig("vlm"': "SFTConfig(\"vlm\", max_steps=1, per_device_train_batch_size=1, save_strategy='no'",
+    "do_image_splitting=False": "do_image_splitting=False, image_seq_len=1, max_image_size={'longest_edge': 64}",
+}
 
 
 def shorter(artefacts):
@@ -52,18 +63,29 @@ def test_the_page_works_as_written(page, inputs, artefacts, cli, tmp_path, monke
     text = page.read_text(encoding="utf-8").replace("\\\n", "").replace("you/", f"{USER}/")
     for name, value in re.findall(r'(?m)^([A-Z]+)="(.*)"', text):
         text = text.replace(f"${name}", value)
-    commands = [shlex.split(line, comments=True) for line in re.findall(r"(?m)^lilymix (.*)", text)]
+    shell = "".join(re.findall(r"(?ms)^```(?:bash|sh)\n(.*?)^```", text))
+    commands = [shlex.split(line, comments=True) for line in re.findall(r"(?m)^lilymix (.*)", shell)]
     assert commands
 
     def run(words):
         result = cli(*words, *shorter(artefacts).get(" ".join(words[:2]), []))
         assert result.code == 0, (words, result.err)
 
+    # Pushes come last, since the test's Hub hides the one that has the models.
+    pushes = [partial(run, words) for words in commands if words[0] == "push"]
     for words in (words for words in commands if words[0] != "push"):
         run(words)
     for snippet in python_snippets(text):
-        if "SFTTrainer" not in snippet:  # an epoch is too long; tests/tours/test_export.py takes two steps
-            exec(snippet, {})
-    for words in (words for words in commands if words[0] == "push"):
-        request.getfixturevalue("hub")  # last, since it hides the Hub that has the models
-        run(words)
+        for slow, quick in SHORTER_PYTHON.items():
+            snippet = snippet.replace(slow, quick)
+        names = {}
+        for statement in map(ast.unparse, ast.parse(snippet).body):
+            if ".push_to_hub(" in statement:
+                pushes.append(partial(exec, statement, names))
+            else:
+                exec(statement, names)
+    for push in pushes:
+        hub = request.getfixturevalue("hub")
+        before = len(hub.repos)
+        push()
+        assert len(hub.repos) == before + 1

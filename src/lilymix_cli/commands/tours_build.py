@@ -20,7 +20,7 @@ def main(argv: list[str]) -> None:
         say(f"Skipped: {video}")
     say(
         f"Wrote {built.path}: {totals.pairs} pairs and {totals.frames} frames ({totals.kept} kept) from "
-        f"{totals.videos} videos ({built.reused} reused, {len(built.skipped)} skipped)."
+        f"{totals.videos} video{'s' * (totals.videos != 1)} ({built.reused} reused, {len(built.skipped)} skipped)."
     )
     if settings.describer and totals.pairs:
         rejected = sum(totals.rejections.values())

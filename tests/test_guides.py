@@ -52,6 +52,7 @@ def inputs(artefacts, tmp_path_factory):
         captions = {node["image_id"]: ["a room"] * 36 for node in json.loads(graph.read_text())}
         (folder / "captions" / graph.name.replace("_connectivity", "")).write_text(json.dumps(captions))
     write_demonstrations(folder / "demos", episodes=12)
+    write_demonstrations(folder / "more-demos", seed=1, episodes=12, operators=["careful"])
     for seed, name in enumerate(["human", "other_goal", "my-task"]):
         write_robomimic(folder / f"{name}.hdf5", [episode | {"images": {}} for episode in steer(12, 0.1, seed)])
     return folder

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 import pytest
-from datasets import concatenate_datasets, load_dataset
+from datasets import Dataset, concatenate_datasets, load_dataset
 
 from lilymix import LilymixError, LilyTrainer, PretrainingConfig, PretrainingDataset, TourDataset
+from lilymix.hub.loaded import describe_config
 from lilymix.hub.stored import StoredDataset
 from tests.support.hub import USER
 
@@ -99,3 +100,12 @@ def test_held_out_footage_is_never_learned_from(frames, args):
     trainer = LilyTrainer(RELEASED / "lily", args, {"train": first, "validation": second})
     assert trainer.train_dataset.domains[0].held_out == ("house_1",)
     assert trainer.evaluate(second)["eval_loss"] > 0
+
+
+@pytest.mark.parametrize("worded_by", ["template", "describer"])
+def test_rows_say_that_they_lack_a_describers_texts(frames, worded_by):
+    metadata = TourDataset(RELEASED / "youtube-vln").metadata | {"totals": {"instruction_sources": {worded_by: 3}}}
+    info = frames.info.copy()
+    info.description = describe_config(metadata, "frames", "tours", "digest")
+    notes = TourDataset(Dataset(frames.data, info=info)).notes
+    assert any("describer's texts" in note for note in notes) == (worded_by == "describer")

@@ -30,6 +30,8 @@ def describe_config(metadata: Mapping[str, Any], config: str, name: str, digest:
     facts |= {key: metadata[key] for key in ("encoder", "rooms", "objects", "normalization") if key in metadata}
     if "templates" in metadata:
         facts |= {"fps": metadata["settings"]["fps"], "templates": len(metadata["templates"])}
+    if "describer" in metadata.get("totals", {}).get("instruction_sources", ()):
+        facts["described"] = True
     for domain in metadata.get("domains", ()):
         if domain["name"] == config:
             facts |= {key: domain[key] for key in _OF_A_DOMAIN}

@@ -41,6 +41,8 @@ def describe_frames(parts: Sequence[datasets.Dataset], rows: Rows, name: str) ->
     notes = []
     if any(facts["templates"] for facts in known):
         notes.append(f"Loaded rows do not carry the templates of {name}. To train with them, give its folder or id.")
+    if any(facts.get("described") for facts in known):
+        notes.append(f"Loaded rows lack the describer's texts of {name}. To train with them, give its folder or id.")
     if known:
         facts = {what: known[0][what] for what in ("encoder", "rooms", "objects")}
         facts["fps"] = min(each["fps"] for each in known)

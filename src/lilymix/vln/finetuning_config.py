@@ -28,28 +28,37 @@ class FinetuningConfig(RunConfig):
     ```
     """
 
-    head: str = option("navigation", "Choose one step at a time, or rank candidate paths.", choices=HEADS)
+    head: str = option(
+        "navigation",
+        "`navigation` walks one step at a time, and `ranking` chooses among candidate paths.",
+        choices=HEADS,
+    )
     model_name_or_path: str | None = option(None, "The Lily to start from. By default a new one, not pre-trained.")
     model_size: str | None = option(
-        None, "Of a new model. By default base on a GPU, else small.", choices=("small", "base")
+        None, "The size of a new model. By default base on a GPU, else small.", choices=("small", "base")
     )
     text_model: str | None = option(None, "The BERT that a new model takes its words from.")
-    use_map: bool = option(True, "Navigation: attend to whole panoramas, keep a map, and go back where that helps.")
-    rollout_share: float = option(0.5, "Navigation: the share of batches that also learn from the agent's own walks.")
-    feature_dropout: float = option(0.4, "Navigation: the share of feature channels that an episode goes without.")
-    max_walk_steps: int = option(15, "Navigation: the most moves in a walk.")
+    use_map: bool = option(True, "The agent attends to whole panoramas, keeps a map, and goes back where that helps.")
+    rollout_share: float = option(0.5, "The share of batches in which the agent also learns from its own walks.")
+    feature_dropout: float = option(
+        0.4, "The share of the features' channels that are hidden from the agent in a training episode."
+    )
+    max_walk_steps: int = option(15, "The most moves that the agent makes in one walk.")
     masked_share: float | None = option(
-        None, "Steps with the masked losses first, as a share of the main steps. By default 0.25 for ranking, else 0."
+        None,
+        "First train on masked words and views, for this share of the main steps. By default 0.25 for ranking, else 0.",
     )
     views_per_node: int | None = option(
-        None, "Ranking: views or regions at a viewpoint. By default 100 on a GPU, else 3."
+        None, "How many views or regions of a viewpoint the ranker sees. By default 100 on a GPU, else 3."
     )
     num_train_epochs: float | None = option(
-        None, "By default 30, and on a CPU at most 4,000 steps, or 3,000 for ranking."
+        None, "Passes over the instructions. By default 30, which a CPU cuts to 4,000 steps, or to 3,000 for ranking."
     )
-    learning_rate: float | None = option(None, "By default 1e-5; under 256 wide, 3e-3, or 1e-3 for ranking.")
+    learning_rate: float | None = option(
+        None, "By default 1e-5. A model narrower than 256 gets 3e-3 for navigation and 1e-3 for ranking."
+    )
     per_device_train_batch_size: int | None = option(
-        None, "Instructions in a batch. By default 32; for ranking 16, or 4 on a GPU."
+        None, "Instructions in a batch. By default 32 for navigation. Ranking takes 4 on a GPU, else 16."
     )
     per_device_eval_batch_size: int = option(64, "Instructions evaluated together.")
     warmup_steps: float = option(0.05, "Steps of warm-up, or their share if under 1.")

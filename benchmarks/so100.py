@@ -38,7 +38,12 @@ from lilymix import (
 from lilymix.hub.output import replace_file
 from lilymix.imitation.rollouts import Evaluation, load_policy, roll_out
 
-METHODS = ("size", "equal", "audit", "audit and paper", "default", "ssp")
+METHODS = ("size", "equal", "audit", "audit and paper", "default", "default at random", "ssp")
+SUBSETS = {"default": "cover", "ssp": "ssp"}  # the other methods draw a subset's episodes at random
+# With all the steps, these choose nothing that the other method does not.
+SAME_WHEN_WHOLE = {"ssp": "size", "default at random": "default"}
+# Half the default width, in bfloat16, trains three times as fast on a CPU that computes in it.
+POLICY = {"hidden_size": 128, "bf16": True, "use_cpu": True, "save_strategy": "no", "disable_tqdm": True}
 STARTS = ("usual", "wide")
 ENVIRONMENTS = 25
 
@@ -72,13 +77,13 @@ class Benchmark:
         if method == "audit":
             return "size", self.audited
         paper = {"method": "paper", "episodes": self.audited} if method == "audit and paper" else {}
-        folder = str(self.folder / f"{method}-{seed}")
+        folder = str(self.folder / f"{'paper' if paper else 'default'}-{seed}")
         learn_mixture(self.dataset, LearnConfig(folder, seed=seed, disable_tqdm=True, **paper))
         return folder, None
 
     def cell(self, method: str, fraction: float, seed: int, run: bool) -> dict | None:
-        """A cell's weights and rollouts from each start. SSP with all the steps is the same as everything by size."""
-        method = "size" if method == "ssp" and fraction == 1 else method
+        """A cell's weights and rollouts from each start."""
+        method = SAME_WHEN_WHOLE.get(method, method) if fraction == 1 else method
         file = self.folder / "cells" / f"{method}-{fraction:g}-{seed}-{self.updates}-{self.rollouts}.json"
         if run and not file.exists():
             start = time.process_time()
@@ -95,12 +100,10 @@ class Benchmark:
             dataset = self.dataset
             flags = {"weights": weights, "episodes": episodes}
             if fraction < 1:
-                how = "ssp" if method == "ssp" else "random"
+                how = SUBSETS.get(method, "random")
                 make_subset(self.dataset, weights, fraction, dataset := Path(temporary, "subset"), seed, episodes, how)
                 flags = {}  # a subset carries its weights
-            args = PolicyTrainingConfig(
-                f"{temporary}/policy", max_steps=self.updates, seed=seed, save_strategy="no", disable_tqdm=True, **flags
-            )
+            args = PolicyTrainingConfig(f"{temporary}/policy", max_steps=self.updates, seed=seed, **POLICY, **flags)
             trained = train_policy(dataset, args)
             policy = load_policy(trained.path)
         # All methods meet the same starts, and each seed other ones.

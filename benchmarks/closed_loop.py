@@ -85,32 +85,39 @@ class Benchmark:
         if (weights := self.weights(scenario, method, seed, run)) is None:
             return None
         selection, shares = resolve_mixture(self.dataset(scenario), weights)
+        how = "cover" if method == "default" else "random"
         if fraction == 1:
             episodes = {
                 name: domain.episodes["train"] for name, domain in selection.kept.domains.items() if shares[name]
             }
         else:
-            episodes = {name: kept for name, kept in choose_episodes(selection, shares, fraction, seed).items() if kept}
+            episodes = {
+                name: kept for name, kept in choose_episodes(selection, shares, fraction, seed, how).items() if kept
+            }
         limit = SCENARIOS[scenario].time_limit
-        key = digest(episodes, shares, seed, POLICY, OPTIMISER, limit, self.updates, self.rollouts)
+        key = digest(
+            episodes, shares, selection.episode_weights, seed, POLICY, OPTIMISER, limit, self.updates, self.rollouts
+        )
         file = self.folder / scenario / "cells" / f"{key}.json"
         if not file.exists():
             if not run:
                 return None
             start = time.process_time()
-            result = self._measure(scenario, weights, fraction, seed)
+            result = self._measure(scenario, weights, fraction, how, seed)
             file.parent.mkdir(exist_ok=True)
             replace_file(file, json.dumps(vars(result)))
             cost = time.process_time() - start
             print(f"{scenario} {fraction:.0%} {method} seed {seed}: {result.success_rate:.0%} in {cost:.0f} CPU s")
         return Evaluation(*map(tuple, json.loads(file.read_text()).values()))
 
-    def _measure(self, scenario: str, weights: MixtureWeights, fraction: float, seed: int) -> Evaluation:
+    def _measure(self, scenario: str, weights: MixtureWeights, fraction: float, how: str, seed: int) -> Evaluation:
         with tempfile.TemporaryDirectory() as temporary, contextlib.redirect_stdout(io.StringIO()):
             scratch, source = Path(temporary), self.folder / scenario / "robots"
             (scratch / WEIGHTS_FILE).write_text(json.dumps(weights.to_dict()))
             if fraction < 1:
-                source = make_subset(source, weights, fraction, scratch / "subset", seed).dataset.stored.path
+                source = make_subset(
+                    source, weights, fraction, scratch / "subset", seed, method=how
+                ).dataset.stored.path
             args = PolicyTrainingConfig(
                 output_dir=str(scratch / "policy"),
                 weights=str(scratch / WEIGHTS_FILE),

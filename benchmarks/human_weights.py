@@ -57,8 +57,7 @@ def main() -> None:
                 mixture = learn_mixture(dataset, args)
                 about = mixture.domains.values()
                 print(
-                    f"  seed {seed}: {' '.join(f'{weight:.1%}' for weight in mixture.weights.values())}; Group DRO "
-                    f"alone {' '.join(format(each.get('proxy_weight', 0), '.1%') for each in about)}; signal "
+                    f"  seed {seed}: {' '.join(f'{weight:.1%}' for weight in mixture.weights.values())}; signal "
                     f"{' '.join(format(each.get('signal', np.nan), '.1f') for each in about)}",
                     flush=True,
                 )

@@ -34,7 +34,7 @@ from lilymix.robots.episode_table import EpisodeTable
 ENVIRONMENT = "gym_pusht:gym_pusht/PushT-v0"
 FOLDER = OUTPUT / "pusht"
 TARGET_EPISODES = 10
-STRICT = ("cut_short", "slow", "pause")
+STRICT = ("cut_short", "slow", "pause", "latency")
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,9 @@ EXPERIMENTS: dict[str, dict[str, Method]] = {
         "waits": Cell.with_waits,
         "all episodes": partial(Cell.everything, share=0),
     },
-    "subsets": {method: partial(Cell.subset, share=0, method=method, fraction=0.6) for method in ("score", "random")},
+    "subsets": {
+        method: partial(Cell.subset, share=0, method=method, fraction=0.6) for method in ("cover", "score", "random")
+    },
     "target": {"target": partial(Cell.two_goals, targeted=True), "size": partial(Cell.two_goals, targeted=False)},
 }
 

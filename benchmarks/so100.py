@@ -108,7 +108,7 @@ class Benchmark:
             policy = load_policy(trained.path)
         # All methods meet the same starts, and each seed other ones.
         count = self.rollouts // len(STARTS)
-        settings = RolloutSettings(episodes=count, seed=100_000 + seed * count, state_keys=list(STATE_KEYS))
+        settings = RolloutSettings(episodes=count, seed=100_000 + 1000 * seed, state_keys=list(STATE_KEYS))
         result = {"weights": trained.weights}
         for start in STARTS:
             envs = [CubeTransfer(wide=start == "wide") for _ in range(min(ENVIRONMENTS, count))]

@@ -83,6 +83,7 @@ def test_the_report_explains_every_domain_and_needs_no_other_file(mix, mixture):
     page = Page()
     page.feed((mix / "report.html").read_text("utf-8"))
     assert all(about["reason"] in page.text for about in mixture.domains.values())
+    assert all(step in page.text for step in ("1. Recorded", "2. Kept", "3. Without junk", "4. Learned"))
     assert page.sources == ("data:image/png",) * 2
 
 
@@ -228,16 +229,15 @@ def test_without_signal_no_weights_are_written(tmp_path):
     assert not list(tmp_path.glob("mix/[!.]*"))
 
 
-@pytest.mark.slow
-def test_a_small_domain_is_cross_validated_before_it_is_dropped(tmp_path):
+def test_junk_is_found_in_a_domain_of_few_episodes(tmp_path):
     dataset = built_dataset(tmp_path, {"good": steer(24, 0.1, seed=0), "junk": steer(8, None, seed=1, steps=150)})
     mixture = learn(dataset, tmp_path / "mix", episodes="all")  # the audit would drop these long walks
-    assert (mixture.weights["junk"], mixture.domains["junk"]["held_out_episodes"]) == (0, 6)
+    assert (mixture.weights["junk"], mixture.domains["junk"]["held_out_episodes"]) == (0, 2)
 
 
 def test_a_camera_that_was_left_out_is_no_evidence(cameras, tmp_path):
     mixture = learn(cameras, tmp_path, images=False)
-    assert mixture.domains["watched"]["finding"] == "camera_left_out"
+    assert mixture.domains["watched"]["finding"] == "not_judged"
     assert mixture.weights["watched"] > 0.35
 
 
@@ -265,7 +265,7 @@ def test_defaults_grow_with_the_data(operators, monkeypatch):
     monkeypatch.setattr(type(operators.domains["tiny"]), "size", lambda self, split="train": 2_000_000)
     large = LearnConfig().resolved(operators)
     assert (small.max_steps, small.hidden_size, small.backbone) == (400, 128, None)
-    assert (large.max_steps, large.hidden_size) == (2 * 10_000_000 // 256, 512)
+    assert (large.max_steps, large.hidden_size) == (round(10_000_000 / 256), 256)
 
 
 @pytest.mark.slow

@@ -3,9 +3,11 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from benchmarks.planted_faults import FAULTS, Robot
+from lilymix import LeRobotSettings, export_lerobot
 from lilymix.errors import LilymixError
 from lilymix.imitation.export import export_mixture
 from lilymix.imitation.policy_config import PolicyTrainingConfig
@@ -56,8 +58,9 @@ def test_the_prior_counts_kept_steps_and_the_reasons_say_what_was_left_out(datas
         "good": dataset.domains["good"].size(),
         "mixed": -1 + sum(len(a) for a, _ in ROBOT.episodes[6:20]),
     }
-    assert mixture.weights == pytest.approx({name: steps / sum(kept.values()) for name, steps in kept.items()})
-    assert "no difference shown" in mixture.domains["good"]["reason"]
+    shares = {name: steps / sum(kept.values()) for name, steps in kept.items()}
+    assert {name: about["prior"] for name, about in mixture.domains.items()} == pytest.approx(shares)
+    assert mixture.weights == pytest.approx(shares, abs=0.05)
     assert "Left out: 6 of 20 episodes (5 out of step, 1 wild value" in mixture.domains["mixed"]["reason"]
     assert "none of its training episodes is kept" in mixture.domains["copies"]["reason"]
     assert "steps late" in (mix / "report.html").read_text()
@@ -73,7 +76,7 @@ def test_a_policy_follows_the_weights_episodes_unless_told_otherwise(dataset, mi
 def test_subsets_and_exports_follow_them_too(dataset, mix, tmp_path):
     kept = tuple(range(6, 20))
     assert make_subset(dataset.stored.path, mix, 1, tmp_path).dataset.domains["mixed"].episodes["train"].index == kept
-    assert set(export_mixture(mix, "lerobot", dataset.stored.path)["mixed"]["episodes"]) == set(kept)
+    assert set(export_mixture(mix, "lerobot", dataset.stored.path, fraction=1)["mixed"]["episodes"]) == set(kept)
     assert export_mixture(mix, "datasets")["left_out_episodes"] == {"mixed": [*LATE, WILD]}
     assert "left_out_episodes" not in export_mixture(mix, "datasets", episodes="all")
 
@@ -137,6 +140,20 @@ def test_training_reads_no_skipped_step_and_each_frame_is_still_its_steps(tmp_pa
 def test_a_subset_carries_the_steps_to_skip(dataset, mix, tmp_path):
     subset = make_subset(dataset.stored.path, mix, 1, tmp_path).dataset
     assert subset.domains["mixed"].size() - len(RobotSteps(subset, domains=["mixed"])) == 20
+
+
+@pytest.mark.parametrize(("trim", "cut"), [("pauses", np.r_[:16, 45:60]), ("ends", np.r_[:16]), ("none", [])])
+def test_an_export_writes_the_steps_that_training_reads(tmp_path, trim, cut):
+    plain = pick_and_place(3, steps=40)
+    paused = waiting(waiting(plain[1], 20, 25), 0, 15)
+    dataset = built_dataset(tmp_path, {"a": as_episodes([plain[0], paused, plain[2]])}, validation_fraction=0)
+    audit_robots(dataset, tmp_path / "audit")
+    settings = LeRobotSettings(trim=trim, environment_state=True, shift_actions=False)
+    result = export_lerobot("size", dataset.stored.path, tmp_path / "out", settings, tmp_path / "audit")
+    table = pd.read_parquet(result.path / "data")
+    written = np.stack(table[table["episode_index"] == 1]["observation.state"])
+    np.testing.assert_array_equal(written, np.delete(paused[1], cut, 0))
+    assert result.steps == {"a": len(table)}
 
 
 @pytest.mark.parametrize("edited", [False, True])

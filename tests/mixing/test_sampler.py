@@ -49,3 +49,15 @@ def test_domains_are_numbered_in_the_order_of_their_names():
     assert number_domains(np.array(["b", "a", "b"]), ["b", "c", "a"])[1].tolist() == [0, 2, 0]
     with pytest.raises(LilymixError, match="unknown domain 'd'"):
         number_domains(np.array(["d"]), ["b"])
+
+
+def test_examples_are_drawn_by_their_weights_within_their_domain():
+    sampler = DomainSampler([1, 0, 1, 0], [0.5, 0.5], 100, example_weights=[30, 1, 10, 1])
+    drawn = np.concatenate([sampler.batch(step) for step in range(200)])
+    assert np.bincount(drawn) / len(drawn) == pytest.approx([0.375, 0.25, 0.125, 0.25], abs=0.01)
+
+
+@pytest.mark.parametrize("weights", [[1], [1, 0], [1, np.nan]])
+def test_bad_example_weights_are_refused(weights):
+    with pytest.raises(LilymixError, match="example_weights"):
+        DomainSampler([0, 1], [1, 1], 4, example_weights=weights)

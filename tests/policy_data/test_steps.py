@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lilymix.policy_data.deltas import delta_encoding, roughness
-from lilymix.policy_data.holdout import fold_episodes, split_steps
+from lilymix.policy_data.deltas import delta_encoding
+from lilymix.policy_data.holdout import held_out_episodes, split_steps
 from lilymix.policy_data.steps import RobotSteps
 from tests.support.operators import steer
 from tests.support.robots import built_dataset, frame_code, frame_number, make_episodes
@@ -62,14 +62,6 @@ def test_every_encoding_of_one_dataset_has_the_same_statistics(encodings):
     encoding = delta_encoding(steps)
     assert encoding["action_origins"] == [[-1, -1], [0, 1], [0, 1], [0, 1]]
     np.testing.assert_allclose(encoding["action_statistics"]["scale"][:3], 0.071, rtol=0.1)
-    assert (roughness(steps, encoding) > 0.4).tolist() == [False, False, False, True]
-
-
-def test_a_sample_of_a_large_domain_still_tells_smooth_from_rough(encodings, monkeypatch):
-    monkeypatch.setattr("lilymix.policy_data.deltas.SAMPLE_RUNS", 2)
-    monkeypatch.setattr("lilymix.policy_data.deltas.RUN_LENGTH", 40)
-    steps = RobotSteps(encodings, BOTH, ["targets", "noise"])
-    assert (roughness(steps, delta_encoding(steps)) > 0.4).tolist() == [False, True]
 
 
 def test_statistics_ignore_held_out_episodes(encodings):
@@ -118,8 +110,6 @@ def test_the_end_of_a_lone_episode_is_held_out(numbered):
     assert (training.rows.tolist(), held_out.rows.tolist()) == (list(range(8)), [8, 9])
 
 
-@pytest.mark.parametrize(("count", "sizes"), [(2, [1, 1, 0]), (10, [2, 2, 2]), (27, [6, 6, 6]), (500, [20, 20, 20])])
-def test_folds_start_with_the_validation_split_and_do_not_overlap(count, sizes):
-    folds = [fold_episodes(np.arange(1), np.arange(1, count), fold, extend=True) for fold in range(3)]
-    assert list(map(len, folds)) == sizes
-    assert np.concatenate(folds).tolist() == list(range(sum(sizes)))
+@pytest.mark.parametrize(("count", "held"), [(2, 1), (10, 2), (27, 6), (500, 20)])
+def test_the_held_out_episodes_start_with_the_validation_split(count, held):
+    assert held_out_episodes(np.arange(1), np.arange(1, count), extend=True).tolist() == list(range(held))

@@ -79,3 +79,8 @@ def _check_details(parts: dict[str, Any], where: object) -> None:
         size = about.get("size", 0) if isinstance(about, Mapping) else None
         if not isinstance(size, int) or size < 0:
             raise LilymixError(f'{where}: under "domains", {name!r} needs a mapping such as {{"size": 1200}}.')
+        within = about.get("episode_weights", {})
+        if not isinstance(within, Mapping) or not all(
+            isinstance(weight, int | float) and 0 < weight < math.inf for weight in within.values()
+        ):
+            raise LilymixError(f"{where}: the episode_weights of {name!r} must be numbers above 0. Or delete them.")

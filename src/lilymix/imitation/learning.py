@@ -13,7 +13,9 @@ from lilymix.hub.cards import RunRecord
 from lilymix.hub.locations import downloading, public_name
 from lilymix.hub.output import CARD
 from lilymix.hub.weights_file import KIND, WEIGHTS_FILE
+from lilymix.imitation.episode_weights import weigh_episodes
 from lilymix.imitation.learning_config import LearnConfig, read_bounds
+from lilymix.imitation.methods import METHODS
 from lilymix.imitation.named_weights import resolve_weights
 from lilymix.imitation.remix.frozen_features import encode_frames
 from lilymix.imitation.remix.report import REPORT_FILE, mixture_report
@@ -60,7 +62,7 @@ def learn_mixture(dataset: StrPath | RobotDataset, args: LearnConfig | None = No
     floors, caps = read_bounds(args, list(robots.domains), prior)
     args.resolved(robots)  # refuses settings under which the policies would see nothing
     target = open_target(args.target, robots) if args.target else None
-    table = None if args.episodes is None and args.method == "default" else episode_table(args.episodes)
+    table = None if args.episodes is None and METHODS[args.method].audits else episode_table(args.episodes)
     unused = [name for name, share in zip(robots.domains, prior * caps, strict=True) if not share]
     inputs = {
         "dataset": robots.digest,
@@ -92,9 +94,11 @@ def learn_mixture(dataset: StrPath | RobotDataset, args: LearnConfig | None = No
         if given_prior:
             settings["prior"] = public_name(args.prior)
         data = {"dataset": robots.name, "digest": robots.digest} | ({"target": target.name} if target else {})
-        mixture = summarize(
-            problem, outcomes, selection, (floors[kept], caps[kept]), RunRecord(data, settings, notes=notes)
-        )
+        within = {}
+        if args.weigh_episodes and METHODS[args.method].weighs_episodes:
+            within = {name: weigh_episodes(selection, name, args.review_weight) for name in selection.kept.domains}
+        record = RunRecord(data, settings, notes=notes)
+        mixture = summarize(problem, outcomes, selection, within, (floors[kept], caps[kept]), record)
         if run.is_main:
             mixture.write_files(run.stage, run.output.name)
             (run.stage / REPORT_FILE).write_text(
@@ -133,7 +137,7 @@ def _read(
             scratch=run.scratch,
             goal=args.goal and args.images,
             augment=bool(args.augment),
-            shift_copies=args.method == "default",
+            shift_copies=METHODS[args.method].shifts_copies,
             seed=args.seed,
         )
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from lilymix.errors import LilymixError
 from lilymix.hub.weights_file import read_shares
+from lilymix.imitation.methods import METHODS
 from lilymix.imitation.selection import EPISODES_HELP
 from lilymix.mixing.bounds import bound_weights
 from lilymix.mixing.group_dro_config import check_update_settings
@@ -18,7 +19,6 @@ from lilymix.robots.dataset import RobotDataset
 from lilymix.textfiles import check_names
 from lilymix.training import RunConfig
 
-METHODS = ("default", "paper")
 # Below this many steps a backbone that is trained learns the episodes by heart, whatever the machine.
 LARGE_DATASET = 200_000
 
@@ -34,7 +34,11 @@ class LearnConfig(RunConfig):
     ```
     """
 
-    method: str = option("default", "`paper` is Re-Mix as published; `default` also weighs signal.", choices=METHODS)
+    method: str = option(
+        "default",
+        "`paper` is Re-Mix as published. `default` adds the audit, a guard against junk, and weights for episodes.",
+        choices=tuple(METHODS),
+    )
     episodes: str | None = option(None, f"{EPISODES_HELP} By default the dataset is audited, unless --method paper.")
     target: str | None = option(None, "A robot dataset with a few demonstrations of the task to find weights for.")
     seeds: int = option(1, "Repeat everything with this many seeds, and report the mean and the spread.")
@@ -42,7 +46,9 @@ class LearnConfig(RunConfig):
     floor: list[str] | None = option(None, "The least weight: SHARE for all, or NAME=SHARE.")
     cap: list[str] | None = option(None, "The most weight: SHARE for all, or NAME=SHARE.")
     signal_power: float = option(3.0, "How steeply a domain with less signal than its peers is lowered. 0: not at all.")
-    dro_step_size: float | None = option(None, "The weight update's step. By default 0.2, divided by the best signal.")
+    weigh_episodes: bool = option(True, "Within a domain, draw slow episodes less often and rare states more often.")
+    review_weight: float = option(0.25, "The factor on an episode that the audit marked for review.")
+    dro_step_size: float | None = option(None, "The weight update's step. By default 0.03, or the paper's 0.2.")
     dro_smoothing: float = option(0.05, "The share of the prior that is mixed back into the weights at each step.")
 
     state: bool = option(True, "Show the policies the state.")
@@ -53,7 +59,9 @@ class LearnConfig(RunConfig):
     train_backbone: bool | None = option(None, "Train the backbone. By default, on a GPU from 200,000 steps.")
     augment: bool | None = option(None, "Crop and recolour frames at random. It needs, and follows, train_backbone.")
     image_size: int | None = option(None, "The side of a frame. By default 96, or 224 for a trained timm backbone.")
-    hidden_size: int | None = option(None, "The width of the policies. By default 128, or 512 from 200,000 steps.")
+    hidden_size: int | None = option(
+        None, "The width of the policies. By default 128; from 200,000 steps 256, or 512 with a trained backbone."
+    )
     num_bins: int = option(100, "The bins into which each action dimension is cut. The paper has 128 for Bridge.")
     live_reference: bool = option(False, "Run the reference at each proxy step, instead of storing its losses.")
 
@@ -79,6 +87,11 @@ class LearnConfig(RunConfig):
             raise LilymixError(f"--num_bins is {self.num_bins}; it must be at least 2.")
         if not 0 <= self.signal_power < math.inf:
             raise LilymixError(f"--signal_power is {self.signal_power}; it must be a finite number of at least 0.")
+        if not 0 < self.review_weight <= 1:
+            raise LilymixError(
+                f"--review_weight is {self.review_weight}; it must be above 0 and at most 1. To leave those episodes "
+                "out, audit with --drop."
+            )
         if self.train_backbone is False and (self.augment or self.backbone == "small"):
             raise LilymixError(
                 "--augment and `--backbone small` need a trained backbone. Drop `--train_backbone false`."
@@ -115,7 +128,8 @@ class LearnConfig(RunConfig):
             augment=trained and _given(self.augment, True),
             backbone=_given(self.backbone, "resnet50.a1_in1k" if trained else "resnet18.a1_in1k") if images else None,
             image_size=_given(self.image_size, 224 if heavy else 96),
-            hidden_size=_given(self.hidden_size, 512 if large else 128),
+            hidden_size=_given(self.hidden_size, (512 if trained else 256) if large else 128),
+            dro_step_size=_given(self.dro_step_size, METHODS[self.method].step_size),
             learning_rate=_given(self.learning_rate, 3e-4 if heavy else 3e-3),
             max_steps=self.max_steps if self.max_steps > 0 else self._default_steps(size, trained),
             dataloader_num_workers=self.dataloader_num_workers or workers,
@@ -125,8 +139,10 @@ class LearnConfig(RunConfig):
         epoch = size / global_batch_size(self)
         if self.num_train_epochs > 0:
             return math.ceil(self.num_train_epochs * epoch)
-        # Small datasets need many epochs and large ones few. A backbone and the paper's free logits learn more slowly.
-        return round(max(400, 4 * math.sqrt(size), 2 * epoch) * (2 if trained or self.method == "paper" else 1))
+        # Small datasets need many epochs and large ones few. A backbone learns more slowly.
+        if trained:
+            return round(2 * max(400, 4 * math.sqrt(size), 2 * epoch))
+        return round(METHODS[self.method].length * max(400, 4 * math.sqrt(size), epoch))
 
 
 def read_bounds(args: LearnConfig, names: list[str], prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

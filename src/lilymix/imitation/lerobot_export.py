@@ -19,6 +19,7 @@ from lilymix.mixing.weights import percent
 from lilymix.robots.action_kinds import Steps, copied_state
 from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.domain import Domain
+from lilymix.robots.episode_row import Ranges
 from lilymix.robots.reopening import find_episodes, reopen_sources
 from lilymix.robots.sources.stored import stored_source
 from lilymix.robots.writer.cuts import Cut
@@ -61,7 +62,8 @@ def export_lerobot(
     print(export_lerobot("mix", "robots", "mixed").steps)
     ```
 
-    Each episode is read from its source, with all its columns and cameras. An interrupted export resumes.
+    Each episode is read from its source, with all its columns and cameras, and without the waits that the audit
+    marked. An interrupted export resumes.
 
     Args:
         episodes: An episodes.csv, or `all`. By default those that the weights carry.
@@ -76,11 +78,17 @@ def export_lerobot(
     shares = {name: share for name, share in shares.items() if share}
     domains = [selection.kept.domains[name] for name in shares]
     total = sum(domain.size() for domain in whole.domains.values())
-    repeats = choose_repeats(selection.kept, shares, total, settings.fraction, settings.seed)
-    steps = {domain.name: int(repeats[domain.name] @ domain.episodes["train"].steps) for domain in domains}
+    ranges = {domain.name: _written_ranges(selection.kept, domain, settings.trim) for domain in domains}
+    lengths = {name: np.array([np.diff(spans).sum() for spans in each]) for name, each in ranges.items()}
+    within = {name: selection.weights_of(name) for name in shares}
+    repeats = choose_repeats(lengths, within, shares, total, settings.fraction, settings.seed)
+    steps = {name: int(repeats[name] @ lengths[name]) for name in shares}
 
     notes = _describe_absent(whole, shares, steps)
-    cuts = _cuts(selection.kept, [domain for domain in domains if steps[domain.name]], repeats, settings, notes)
+    if trimmed := sum(domain.size() - int(lengths[domain.name].sum()) for domain in domains):
+        notes.append(f"{trimmed:,} steps that the audit marked as waits are left out. `--trim none` writes them.")
+    written = [domain for domain in domains if steps[domain.name]]
+    cuts = _cuts(selection.kept, written, ranges, repeats, settings, notes)
     for note in notes:
         logger.warning("%s", note)
     data = {"dataset": whole.name} | {domain.source: domain.source_id for domain in domains}
@@ -90,6 +98,17 @@ def export_lerobot(
         settings = replace(settings, same_calibration=True)
     path, layout = write_lerobot(cuts, output_dir, format, settings, purpose)
     return LeRobotExport(path, layout, shares, steps, repeats)
+
+
+def _written_ranges(dataset: RobotDataset, domain: Domain, trim: str) -> list[Ranges]:
+    """For each training episode, the starts and stops of the steps that remain after the trim."""
+    episodes = np.split(dataset.trained_rows(domain.name), domain.episodes["train"].starts[1:])
+    written = []
+    for trained in episodes:
+        edges = np.flatnonzero(np.diff(trained, prepend=False, append=False)).tolist()
+        edges = {"none": [0, len(trained)], "ends": [edges[0], edges[-1]], "pauses": edges}[trim]
+        written.append(tuple(zip(edges[::2], edges[1::2], strict=True)))
+    return written
 
 
 def _describe_absent(dataset: RobotDataset, weights: Mapping[str, float], steps: Mapping[str, int]) -> list[str]:
@@ -120,6 +139,7 @@ def _describe_absent(dataset: RobotDataset, weights: Mapping[str, float], steps:
 def _cuts(
     dataset: RobotDataset,
     domains: Sequence[Domain],
+    ranges: Mapping[str, Sequence[Ranges]],
     repeats: Mapping[str, np.ndarray],
     settings: LeRobotSettings,
     notes: list[str],
@@ -143,12 +163,12 @@ def _cuts(
                 "--no_shift_actions writes them as recorded."
             )
         listed = domain.episodes["train"]
-        for ref, index, steps, times in zip(
-            refs, listed.index, listed.steps, repeats[domain.name].tolist(), strict=True
+        for ref, index, spans, times in zip(
+            refs, listed.index, ranges[domain.name], repeats[domain.name].tolist(), strict=True
         ):
             origin = {"domain": domain.name, "domain_episode": index}
             if times:
-                cuts.append(Cut(source, ref, ((0, steps),), times, shift_actions=shift, origin=origin))
+                cuts.append(Cut(source, ref, spans, times, shift_actions=shift, origin=origin))
     in_order = (ref for source in dict.fromkeys(cut.source for cut in cuts) for ref in source.refs)
     places = {id(ref): place for place, ref in enumerate(in_order)}
     return sorted(cuts, key=lambda cut: places[id(cut.ref)])

@@ -1,6 +1,7 @@
 """The weights that a command was told to use on a robot dataset."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 from lilymix.errors import LilymixError
@@ -25,6 +26,7 @@ def resolve_mixture(
     """The episodes to use, and a probability for each domain, which is 0 for one that keeps none."""
     mixture = _load(dataset, weights)
     selection = select_episodes(dataset, episode_table(episodes, mixture))
+    selection = replace(selection, episode_weights={name: mixture.episode_weights(name) for name in dataset.domains})
     shares = resolve_weights(dataset, mixture)
     if weights == "size" or (weights is None and dataset.weights is None):
         shares = {name: share * selection.kept_share(name) for name, share in shares.items()}
@@ -45,7 +47,8 @@ def _load(dataset: RobotDataset, weights: Weights) -> MixtureWeights:
     if isinstance(weights, MixtureWeights):
         mixture = weights
     elif weights is None and dataset.weights is not None:
-        mixture = MixtureWeights(dataset.weights)
+        carried = (dataset.metadata.get("subset") or {}).get("episode_weights", {})
+        mixture = MixtureWeights(dataset.weights, {name: {"episode_weights": each} for name, each in carried.items()})
     elif weights is None or weights == "size":
         mixture = MixtureWeights({name: domain.full_size for name, domain in dataset.domains.items()})
     elif weights == "equal":

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +11,13 @@ import torch
 from transformers import set_seed
 
 from lilymix.errors import LilymixError
+from lilymix.fingerprints import digest
 from lilymix.hub.cards import RunRecord
 from lilymix.hub.locations import downloading
 from lilymix.imitation.diffusion_trainer import DiffusionTrainer
 from lilymix.imitation.named_weights import resolve_mixture, resolve_weights
 from lilymix.imitation.policy_config import PolicyTrainingConfig
+from lilymix.imitation.selection import EpisodeSelection
 from lilymix.mixing.sampler import keep_batch
 from lilymix.models.policy.configuration_diffusion import DiffusionPolicyConfig
 from lilymix.models.policy.modeling_diffusion import DiffusionPolicy
@@ -56,9 +58,11 @@ def train_policy(dataset: StrPath, args: PolicyTrainingConfig) -> TrainedPolicy:
     train_policy("robots", PolicyTrainingConfig(output_dir="trained", weights="mix", max_steps=20))
     ```
     """
-    robots, weights, target = _mixture(dataset, args)
+    selection, robots, weights, target = _mixture(dataset, args)
     image_size = _image_size([robots.domains[name] for name in weights], args)
     inputs = {"dataset": robots.digest, "weights": weights, "device": args.device.type}
+    if within := {name: each for name, each in selection.episode_weights.items() if each}:
+        inputs["episode weights"] = digest(within)
     reads = [robots.stored.path, *([target.stored.path] if target else [])]
     with TrainingRun(args, DiffusionPolicyConfig.model_type, inputs, reads) as run:
         if not run.finished:
@@ -67,7 +71,7 @@ def train_policy(dataset: StrPath, args: PolicyTrainingConfig) -> TrainedPolicy:
                 steps, [name for name in weights if name in (target or robots).domains], image_size, args
             )
             updates = _count_updates(len(steps), args)
-            _fit(model, steps, held_out, list(weights.values()), updates, run)
+            _fit(model, steps, held_out, list(weights.values()), _step_weights(steps, selection), updates, run)
             episodes = {record.name: len(record.episodes["train"]) for record in steps.records}
             data = {"dataset": robots.name, "digest": robots.digest, "weights": weights, "training episodes": episodes}
             if target:
@@ -85,6 +89,7 @@ def _fit(
     steps: RobotSteps,
     held_out: RobotSteps,
     probabilities: list[float],
+    step_weights: np.ndarray,
     updates: int,
     run: TrainingRun[PolicyTrainingConfig],
 ) -> None:
@@ -109,6 +114,7 @@ def _fit(
         domains=steps.domains,
         domain_names=steps.names,
         probabilities=probabilities,
+        example_weights=step_weights,
         data_collator=keep_batch,
         eval_dataset=held_out,
     )
@@ -118,24 +124,33 @@ def _fit(
     refuse_diverged(model, "policy", rate)
 
 
-def _mixture(source: StrPath, args: PolicyTrainingConfig) -> tuple[RobotDataset, dict[str, float], RobotDataset | None]:
-    """The kept episodes with the target task's, the weights that are positive, and the target task's dataset."""
+def _mixture(
+    source: StrPath, args: PolicyTrainingConfig
+) -> tuple[EpisodeSelection, RobotDataset, dict[str, float], RobotDataset | None]:
+    """The selection, its kept episodes with the target task's, the positive weights, and the target task's dataset."""
     selection, shares = resolve_mixture(RobotDataset(source), args.weights, args.episodes)
     weights = {name: share for name, share in shares.items() if share > 0}
     if not args.cotrain:
-        return selection.kept, weights, None
+        return selection, selection.kept, weights, None
     target = RobotDataset(args.cotrain)
+    selection = replace(selection, episode_weights={name: selection.episode_weights[name] for name in weights})
     of_target = {name: args.cotrain_share * share for name, share in resolve_weights(target).items() if share > 0}
     if shared := sorted(weights.keys() & target.domains.keys()):
         raise LilymixError(
             f"{source} and {args.cotrain} both have a domain named {shared[0]!r}. "
             "Build the target task under another name, as in `lilymix robots build target=SOURCE`."
         )
-    return (
-        selection.kept.join(target),
-        {n: (1 - args.cotrain_share) * p for n, p in weights.items()} | of_target,
-        target,
-    )
+    weights = {name: (1 - args.cotrain_share) * share for name, share in weights.items()} | of_target
+    return selection, selection.kept.join(target), weights, target
+
+
+def _step_weights(steps: RobotSteps, selection: EpisodeSelection) -> np.ndarray:
+    """(N,) each step has the weight of its episode. Those of a target task have 1."""
+    by_episode = np.ones(len(steps.episode_domains))
+    for domain, name in enumerate(steps.names):
+        if selection.episode_weights.get(name):
+            by_episode[(steps.episode_domains == domain) & steps.episode_is_training] = selection.weights_of(name)
+    return by_episode[steps.row_episodes[steps.rows]]
 
 
 def _image_size(records: Sequence[Domain], args: PolicyTrainingConfig) -> int | None:

@@ -1,7 +1,10 @@
 """The episodes that a command was told to use: all, those of an episodes.csv, or those that the weights carry."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from lilymix.errors import LilymixError
 from lilymix.mixing.weights import MixtureWeights
@@ -17,11 +20,26 @@ EPISODES_HELP = "An audit's episodes.csv, whose `keep` and steps to skip are fol
 
 @dataclass(frozen=True)
 class EpisodeSelection:
-    """`kept` is a view of the `whole` dataset. `table` has the rows that were applied, numbered as they are there."""
+    """`kept` is a view of the `whole` dataset. `table` has the rows that were applied, numbered as they are there.
+
+    `episode_weights` are those that came with the mixture, by domain and digest.
+    """
 
     whole: RobotDataset
     kept: RobotDataset
     table: EpisodeTable
+    episode_weights: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+
+    def weights_of(self, name: str) -> np.ndarray:
+        """(E,) the weight of each kept training episode within its domain."""
+        if not (by_digest := self.episode_weights.get(name)):
+            return np.ones(len(self.kept.domains[name].episodes["train"]))
+        return np.array([by_digest.get(action_digest(action), 1.0) for action, _ in self.kept.episodes(name)])
+
+    def trained_steps(self, name: str) -> np.ndarray:
+        """(E,) the steps of each kept training episode that are not skipped."""
+        starts = self.kept.domains[name].episodes["train"].starts
+        return np.add.reduceat(self.kept.trained_rows(name), starts, dtype=np.int64)
 
     def kept_share(self, name: str) -> float:
         """Of the domain's training steps, those that are neither left out nor skipped."""

@@ -12,6 +12,7 @@ from lilymix.errors import LilymixError
 from lilymix.fingerprints import stable_seed
 from lilymix.hub.cards import RunRecord
 from lilymix.hub.weights_file import normalize_weights
+from lilymix.imitation.episode_weights import cover_scores
 from lilymix.imitation.named_weights import Weights, resolve_mixture
 from lilymix.imitation.selection import EpisodeSelection
 from lilymix.imitation.ssp import prune_prototypes
@@ -24,7 +25,7 @@ from lilymix.workers import on_main_process
 
 logger = logging.getLogger(__name__)
 
-METHODS = ("random", "score", "ssp")
+METHODS = ("cover", "random", "score", "ssp")
 
 
 @dataclass(frozen=True)
@@ -62,8 +63,8 @@ def make_subset(
 
     Args:
         episodes: An episodes.csv, or `all`. By default those that the weights carry.
-        method: Which of a domain's episodes go first: `random` ones or those of the best `score`. `ssp` is the Re-Mix
-            paper's baseline, which takes no weights.
+        method: Which of a domain's episodes go first: those that `cover` its states in the fewest steps, `random`
+            ones, or those of the best `score`. `ssp` is the Re-Mix paper's baseline, which takes no weights.
     """
     check_names([method], METHODS, "method", "--method")
     if method == "ssp" and weights is not None:
@@ -81,8 +82,9 @@ def make_subset(
         settings={"fraction": fraction, "seed": seed, "method": method, "weights": probabilities},
         results={f"training steps kept of {name}": f"{kept[name]} of {size}" for name, size in sizes.items()},
     )
-    how = {"fraction": fraction, "seed": seed, "cut_from": cut_from(source, chosen)}
+    how: dict[str, object] = {"fraction": fraction, "seed": seed, "cut_from": cut_from(source, chosen)}
     how["kept_ranges"] = {name: list(ranges.items()) for name, ranges in selection.kept.kept_ranges.items()}
+    how["episode_weights"] = {name: each for name, each in selection.episode_weights.items() if each and kept[name]}
     on_main_process(lambda: write_episodes(selection.kept, chosen, output_dir, probabilities, record, how).name)
     return Subset(RobotDataset(Path(output_dir)), probabilities, sizes, kept)
 
@@ -116,13 +118,22 @@ def choose_episodes(
     chosen = {}
     for name, quota in allocate(weights, sizes, fraction * total).items():
         episodes = dataset.domains[name].episodes["train"]
-        scored = selection.scores(name) if method == "score" else {}
-        scores = [scored.get(index, 0.0) for index in episodes.index]
+        scores = _scores(selection, name, method, seed) if 0 < quota < sizes[name] else None
         places = draw_episodes(episodes.steps, quota, np.random.default_rng(stable_seed(seed, name)), scores)
         chosen[name] = episodes.only({episodes.index[place] for place in places})
         if len(places) == 1 and quota < chosen[name].steps[0]:
             chosen[name] = replace(chosen[name], steps=(math.ceil(quota),))
     return chosen
+
+
+def _scores(selection: EpisodeSelection, name: str, method: str, seed: int) -> np.ndarray | None:
+    """(E,) higher for the training episodes that go first. Chance decides between equals."""
+    if method == "cover":
+        return cover_scores(selection, name, stable_seed(seed, name) % 2**32)
+    if method == "score":
+        scored = selection.scores(name)
+        return np.array([scored.get(index, 0.0) for index in selection.kept.domains[name].episodes["train"].index])
+    return None
 
 
 def cut_from(dataset: RobotDataset, chosen: Mapping[str, EpisodeList]) -> dict[str, int]:

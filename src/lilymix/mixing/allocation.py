@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 
 def allocate(weights: Mapping[str, float], sizes: Mapping[str, int], budget: float) -> dict[str, float]:
@@ -23,16 +24,22 @@ def allocate(weights: Mapping[str, float], sizes: Mapping[str, int], budget: flo
     return quotas
 
 
-def repeat_episodes(lengths: np.ndarray, quota: float, rng: np.random.Generator) -> np.ndarray:
-    """How often to take each episode so that their steps come nearest to `quota`. No two differ by more than one."""
-    rounds, rest = divmod(quota, lengths.sum())
-    repeats, drawn = np.full(len(lengths), int(rounds)), draw_episodes(lengths, rest, rng)
-    repeats[drawn] += not rounds or lengths[drawn].sum() < 2 * rest
-    return repeats
+def repeat_episodes(lengths: np.ndarray, weights: np.ndarray, quota: float, rng: np.random.Generator) -> np.ndarray:
+    """How often to take each episode, in proportion to its weight, so that their steps come nearest to `quota`.
+
+    Copies are dealt out as Sainte-Laguë deals seats, and chance decides between equals.
+    """
+    most = np.ceil(weights * quota / (weights @ lengths)).astype(int) + 1
+    episodes = rng.permutation(len(lengths))
+    copies = np.repeat(episodes, most[episodes])
+    earlier = np.concatenate([np.arange(count) for count in most[episodes]])
+    dealt = copies[np.argsort((earlier + 0.5) / weights[copies], kind="stable")]
+    taken = np.argmin(np.abs(np.cumsum(lengths[dealt]) - quota)) + 1
+    return np.bincount(dealt[:taken], minlength=len(lengths))
 
 
 def draw_episodes(
-    lengths: Sequence[int] | np.ndarray, quota: float, rng: np.random.Generator, scores: Sequence[float] | None = None
+    lengths: Sequence[int] | np.ndarray, quota: float, rng: np.random.Generator, scores: ArrayLike | None = None
 ) -> np.ndarray:
     """Sorted positions in `lengths` of whole episodes, drawn at random until their steps come nearest to `quota`.
 

@@ -39,7 +39,7 @@ class MixtureSampler(torch.utils.data.Sampler[int]):
 
     An episode is recognised by its actions, so a source may have been renumbered since the weights were learned.
     Validation episodes are never drawn, nor those of another domain that was cut from the same source, nor the steps
-    that the audit marked to be skipped.
+    that the audit marked to be skipped. Within a domain, episodes are drawn by their own weights.
 
     Each process of `torch.distributed` gets its own draws, and each epoch new ones. To resume, call `set_epoch`. In a
     program that has an `Accelerator`, the epoch is left whole for `accelerator.prepare` to split.
@@ -73,16 +73,16 @@ class MixtureSampler(torch.utils.data.Sampler[int]):
         keep_all = episodes == "all"
         table = EpisodeTable.read_csv(episodes) if isinstance(episodes, str | PathLike) and not keep_all else None
         self.kept: dict[str, np.ndarray] = {}
-        domains = []
+        domains, example_weights = [], []
         for index, (name, dataset) in enumerate(datasets.items()):
-            kept = np.zeros(0, np.int64)
+            within = np.zeros(len(dataset))
             if shares[index]:
-                kept = _kept_examples(mixture, name, datasets, numbers.get(name), table, keep_all)
-                if not len(kept):
+                within = _example_weights(mixture, name, datasets, numbers.get(name), table, keep_all)
+                if not within.any():
                     raise LilymixError(f"{name} has weight, but no example in a training episode that is kept.")
-            self.kept[name] = kept
-            domains.append(np.full(len(dataset), len(shares)))
-            domains[-1][kept] = index
+            self.kept[name] = np.flatnonzero(within)
+            domains.append(np.where(within > 0, index, len(shares)))  # the rest form a domain that is never drawn
+            example_weights.append(np.where(within > 0, within, 1))
         self.actions_copy_state = [
             name
             for name, kept in self.kept.items()
@@ -94,7 +94,9 @@ class MixtureSampler(torch.utils.data.Sampler[int]):
                 "on the next step's action, as `lilymix policy train` does.",
                 format_list(self.actions_copy_state),
             )
-        self.draws = DomainSampler(np.concatenate(domains), np.append(shares, 0), _BLOCK, seed)
+        self.draws = DomainSampler(
+            np.concatenate(domains), np.append(shares, 0), _BLOCK, seed, np.concatenate(example_weights)
+        )
         self.num_samples = num_samples or sum(map(len, self.kept.values()))
         self.epoch = 0
 
@@ -121,7 +123,7 @@ def _rank_and_count() -> tuple[int, int]:
     return (torch.distributed.get_rank(), torch.distributed.get_world_size()) if launched else (0, 1)
 
 
-def _kept_examples(
+def _example_weights(
     mixture: MixtureWeights,
     name: str,
     datasets: Mapping[str, Any],
@@ -129,6 +131,7 @@ def _kept_examples(
     table: EpisodeTable | None,
     keep_all: bool,
 ) -> np.ndarray:
+    """(N,) how likely each of a domain's examples is, and 0 for those that are never drawn."""
     dataset = datasets[name]
     if isinstance(dataset, Mapping):
         raise LilymixError(f"{name} is given as all its splits. Load it with split='train'.")
@@ -152,14 +155,18 @@ def _kept_examples(
                 f"The weights leave out episodes of {name}, and its examples do not say which episode they are of. "
                 f"Pass episodes={{{name!r}: one number for each example}}, or episodes='all'."
             )
-        return np.arange(len(dataset))
+        return np.ones(len(dataset))
     matches = identify(found, known, name)
     if unknown := sum(match is None for match in matches):
         fate = "are left out, as they may be of another domain" if is_source else "are drawn unaudited"
         logger.warning("%s episodes of %s are new to the weights, and %s.", f"{unknown:,}", name, fate)
-    kept = [
-        match.trained_rows(episode.rows) if match and not keep_all else episode.rows
-        for episode, match in zip(found, matches, strict=True)
-        if (match.domain == name and not match.held_out and (match.keep or keep_all) if match else not is_source)
-    ]
-    return np.sort(np.concatenate([np.zeros(0, np.int64), *kept]))
+    weights = np.zeros(len(dataset))
+    by_digest = mixture.episode_weights(name)
+    for episode, match in zip(found, matches, strict=True):
+        if match is None:
+            weights[episode.rows] = not is_source
+        elif match.domain == name and not match.held_out and (match.keep or keep_all):
+            weights[episode.rows if keep_all else match.trained_rows(episode.rows)] = by_digest.get(
+                match.digest or "", 1
+            )
+    return weights

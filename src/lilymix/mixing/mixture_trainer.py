@@ -18,7 +18,7 @@ from lilymix.devices import use_one_gpu
 from lilymix.errors import LilymixError
 from lilymix.hub.cards import RunRecord
 from lilymix.hub.locations import public_name
-from lilymix.mixing.inputs import load_model, plain_examples, robot_examples, takes_robot_steps
+from lilymix.mixing.inputs import load_model, per_example, plain_examples, robot_examples, takes_robot_steps
 from lilymix.mixing.sampler import MixtureLoader, ProcessBatches, keep_batch, training_sampler
 from lilymix.mixing.weights import MixtureWeights
 from lilymix.processes import guard_launch
@@ -51,6 +51,8 @@ class MixtureTrainer(BaseTrainer):
         domain_names: The domains in order. By default, the keys of the dict or the sorted values of `domains`.
         probabilities: The chance of drawing an example from each domain, in that order or by name. By default, its
             share of the examples.
+        example_weights: How likely each training example is within its domain, as numbers above 0 or the name of a
+            column that holds them. By default, all alike.
 
     Other arguments are `Trainer`'s. Evaluation uses the data's validation split unless there is an `eval_dataset`.
     """
@@ -64,6 +66,7 @@ class MixtureTrainer(BaseTrainer):
         domains: ArrayLike | str | None = None,
         domain_names: Sequence[str] | None = None,
         probabilities: ArrayLike | Mapping[str, float] | None = None,
+        example_weights: ArrayLike | str | None = None,
         eval_dataset: Any = None,
         record: RunRecord | None = None,
         **kwargs: Any,
@@ -105,7 +108,9 @@ class MixtureTrainer(BaseTrainer):
         if args.world_size > 1:
             guard_launch()
         shares = self.domain_sizes if probabilities is None else self.per_domain(probabilities, "probabilities")
-        self.sampler = training_sampler(self.domains, shares, args)
+        if example_weights is not None:
+            example_weights = per_example(self.train_dataset, example_weights, "example_weights")
+        self.sampler = training_sampler(self.domains, shares, args, example_weights)
 
     def per_domain(self, values: ArrayLike | Mapping[str, float], what: str) -> np.ndarray:
         """Check that `values` are one share for each domain, and scale them to sum to 1."""

@@ -17,10 +17,17 @@ class DomainSampler:
     """The examples of each optimiser step, as a pure function of the seed and the step.
 
     Domains are drawn systematically: one with probability p fills floor(p B) or ceil(p B) of the B slots.
-    Within a domain, examples are drawn uniformly with replacement.
+    Within a domain, examples are drawn with replacement, uniformly or by their `example_weights` (N,).
     """
 
-    def __init__(self, domains: ArrayLike, probabilities: ArrayLike, batch_size: int, seed: int = 0) -> None:
+    def __init__(
+        self,
+        domains: ArrayLike,
+        probabilities: ArrayLike,
+        batch_size: int,
+        seed: int = 0,
+        example_weights: ArrayLike | None = None,
+    ) -> None:
         """`domains` (N,) is each example's domain, an index into `probabilities` (D,)."""
         self.domains = np.asarray(domains)
         shares = np.asarray(probabilities, dtype=np.float64)
@@ -38,6 +45,13 @@ class DomainSampler:
         self._starts = np.cumsum(self.sizes) - self.sizes
         self._drawn = np.flatnonzero(shares)
         self._edges = np.cumsum(self.probabilities[self._drawn])[:-1]
+        self._totals = None  # the weight of all members before each
+        if example_weights is not None:
+            weights = np.asarray(example_weights, dtype=np.float64)
+            if weights.shape != self.domains.shape or not (np.isfinite(weights) & (weights > 0)).all():
+                raise LilymixError(f"`example_weights` needs a finite number above 0 for each of {len(self.domains)}.")
+            if np.ptp(weights):
+                self._totals = np.append(0, np.cumsum(weights[self._members]))
 
     @property
     def presence(self) -> np.ndarray:
@@ -49,17 +63,23 @@ class DomainSampler:
         rng = np.random.default_rng([self.seed, step])
         points = (rng.permutation(self.batch_size) + rng.random()) / self.batch_size
         domains = self._drawn[np.searchsorted(self._edges, points, side="right")]
-        return self._members[self._starts[domains] + rng.integers(self.sizes[domains])]
+        starts, sizes = self._starts[domains], self.sizes[domains]
+        if self._totals is None:
+            return self._members[starts + rng.integers(sizes)]
+        draws = rng.uniform(self._totals[starts], self._totals[starts + sizes])
+        return self._members[np.minimum(np.searchsorted(self._totals, draws, side="right"), starts + sizes) - 1]
 
 
 def global_batch_size(args: TrainingArguments) -> int:
     return args.train_batch_size * args.gradient_accumulation_steps * args.world_size
 
 
-def training_sampler(domains: ArrayLike, probabilities: ArrayLike, args: TrainingArguments) -> DomainSampler:
+def training_sampler(
+    domains: ArrayLike, probabilities: ArrayLike, args: TrainingArguments, example_weights: ArrayLike | None = None
+) -> DomainSampler:
     """The sampler of a run with these arguments, which tells in advance what the run will draw."""
     seed = args.seed if args.data_seed is None else args.data_seed
-    return DomainSampler(domains, probabilities, global_batch_size(args), seed)
+    return DomainSampler(domains, probabilities, global_batch_size(args), seed, example_weights)
 
 
 class ProcessBatches:

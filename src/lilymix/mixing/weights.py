@@ -55,6 +55,10 @@ class MixtureWeights:
         """The number of training examples of each domain that records one."""
         return {name: about["size"] for name, about in self.domains.items() if "size" in about}
 
+    def episode_weights(self, name: str) -> dict[str, float]:
+        """How likely the steps of a domain's episodes are, by the digest of their actions. Any other counts as 1."""
+        return self.domains.get(name, {}).get("episode_weights", {})
+
     def probabilities(self, names: Sequence[str], left_out: Iterable[str] = ()) -> np.ndarray:
         """(D,) the weights in the order of `names`. A name that only one side has is an error.
 

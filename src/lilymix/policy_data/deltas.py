@@ -18,13 +18,6 @@ OUTLIER_SHARE = 0.005
 ROUNDING = 1e-5
 
 
-def centre_episodes(values: np.ndarray, episodes: np.ndarray) -> np.ndarray:
-    """`values` (N, W) minus the mean of their episode. An episode's rows are contiguous."""
-    _, starts, counts = np.unique(episodes, return_index=True, return_counts=True)
-    means = np.add.reduceat(values.astype(np.float64), starts) / counts[:, None]
-    return values - np.repeat(means, counts, axis=0)
-
-
 def subtract_origins(actions: np.ndarray, states: np.ndarray, origins: np.ndarray) -> np.ndarray:
     deltas, origins = actions.astype(np.float64), origins[: actions.shape[1]]
     deltas[:, origins >= 0] -= states[:, origins[origins >= 0]]
@@ -56,27 +49,6 @@ def delta_encoding(steps: RobotSteps) -> dict[str, Any]:
         "action_origins": np.array(origins).tolist(),
         "action_statistics": as_config(affines),
     }
-
-
-def roughness(steps: RobotSteps, encoding: dict[str, Any]) -> np.ndarray:
-    """(D,) one minus the correlation of consecutive encoded actions: near 0 if they are smooth, 1 for white noise."""
-    result = np.zeros(len(steps.names))
-    origins = encoding.get("action_origins") or np.full((len(result), steps.actions.width), -1)
-    for domain in range(len(result)):
-        rows = sample_runs(steps.domain_rows(domain))
-        rows = rows[rows + 1 < steps.episode_ends[steps.row_episodes[rows]]]
-        if not len(rows):
-            continue
-        now, later = (
-            subtract_origins(*steps.domain_values(domain, at), np.array(origins[domain])) for at in (rows, rows + 1)
-        )
-        variance = centre_episodes(now, steps.row_episodes[rows]).var(0)
-        moving = np.array(encoding["action_statistics"]["mask"][domain][: now.shape[1]]) & (
-            variance > ROUNDING**2 * now.var(0)
-        )
-        if moving.any():
-            result[domain] = np.minimum(((later - now) ** 2).mean(0)[moving] / (2 * variance[moving]), 1).mean()
-    return result
 
 
 def sample_runs(rows: np.ndarray) -> np.ndarray:

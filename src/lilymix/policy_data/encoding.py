@@ -26,6 +26,12 @@ def stored_encoding(steps: RobotSteps) -> dict[str, Any]:
     }
 
 
+def published_encoding(steps: RobotSteps) -> dict[str, Any]:
+    """`DiscretePolicyConfig` fields of Re-Mix as published: a free logit for each bin, and no word of the domain."""
+    binning = "uniform" if steps.dataset.normalization == "bounds" else "gaussian"
+    return stored_encoding(steps) | {"head": "free", "domain_embedding": False, "binning": binning}
+
+
 def diffusion_encoding(steps: RobotSteps) -> dict[str, Any]:
     """`DiffusionPolicyConfig` fields. Domains with equal statistics count as one robot."""
     records, encoding = steps.records, stored_encoding(steps)

@@ -9,25 +9,21 @@ from lilymix.robots.planning.duplicates import Key, duplicate_keys
 
 FEWEST_EPISODES = 6
 MOST_EPISODES = 20
-MOST_FOLDS = 3
 SCORED_STEPS = 2000
 TAIL_SHARE = 0.2
 
 
-def fold_episodes(validation: np.ndarray, training: np.ndarray, fold: int, extend: bool) -> np.ndarray:
-    """The episodes of one domain that a fold holds out. Folds do not overlap, and the first has all of `validation`.
+def held_out_episodes(validation: np.ndarray, training: np.ndarray, extend: bool) -> np.ndarray:
+    """The episodes of one domain that are held out: all of `validation`, and at least one.
 
-    A verdict needs several episodes. With `extend`, the first of `training` make up their number, but never more than
-    a quarter of the domain at once: a small domain is cross-validated over several folds instead.
+    Signal needs several. With `extend`, the first of `training` make up their number, up to a quarter of the domain.
     """
     count = len(validation) + len(training)
     wanted = min(max(FEWEST_EPISODES, min(MOST_EPISODES, count // 6)), max(1, count // 4)) if extend else 1
-    first = max(wanted, len(validation))
-    start, end = (0, first) if fold == 0 else (first + (fold - 1) * wanted, first + fold * wanted)
-    return np.concatenate([validation, training])[start:end]
+    return np.concatenate([validation, training])[: max(wanted, len(validation))]
 
 
-def split_steps(steps: RobotSteps, seed: int, fold: int = 0, extend: bool = True) -> tuple[RobotSteps, RobotSteps]:
+def split_steps(steps: RobotSteps, seed: int, extend: bool = True) -> tuple[RobotSteps, RobotSteps]:
     """The steps to train on, and an even sample of those held out. Of a lone episode, the end is held out."""
     held = np.zeros(len(steps), bool)
     for domain in range(len(steps.names)):
@@ -35,9 +31,9 @@ def split_steps(steps: RobotSteps, seed: int, fold: int = 0, extend: bool = True
         if len(episodes) > 1:
             training = steps.episode_is_training[episodes]
             shuffled = np.random.default_rng([seed, domain]).permutation(episodes[training])
-            rows = rows[np.isin(steps.row_episodes[rows], fold_episodes(episodes[~training], shuffled, fold, extend))]
+            rows = rows[np.isin(steps.row_episodes[rows], held_out_episodes(episodes[~training], shuffled, extend))]
         else:
-            rows = rows[len(rows) - int(TAIL_SHARE * len(rows)) :] if fold == 0 else rows[:0]
+            rows = rows[len(rows) - int(TAIL_SHARE * len(rows)) :]
         held[rows] = True
     align_duplicates(steps, held)
     scored = [evenly_spaced(rows[held[rows]], SCORED_STEPS) for rows in map(steps.domain_rows, range(len(steps.names)))]

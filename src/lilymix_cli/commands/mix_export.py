@@ -20,11 +20,17 @@ def main(argv: list[str]) -> None:
         "--format",
         choices=list(dict.fromkeys([*FORMATS, *VERSIONS])),
         required=True,
-        help="The trainer. OpenVLA takes octo; openpi and GR00T take lerobot-v2.1.",
+        help="The trainer to export for. OpenVLA takes `octo`, and openpi and GR00T take `lerobot-v2.1`.",
     )
-    parser.add_argument("--dataset", help="The robot dataset that the weights are for. lerobot needs it.")
-    parser.add_argument("--output_dir", help="For lerobot, the dataset to write. Without it, episodes are listed.")
-    parser.add_argument("--sizes", metavar="JSON_FILE", help="For octo, its own `num_transitions` of each dataset.")
+    parser.add_argument("--dataset", help="The robot dataset that the weights are for. The LeRobot formats need it.")
+    parser.add_argument(
+        "--output_dir", help="Where to write a LeRobot dataset. Without it, the episodes to take are printed."
+    )
+    parser.add_argument(
+        "--sizes",
+        metavar="JSON_FILE",
+        help="For `--format octo`, a JSON file of the steps that Octo counts in each dataset.",
+    )
     parser.add_argument("--episodes", metavar="FILE", help=f"{EPISODES_HELP} By default those that the weights carry.")
     settings, args = parser.parse(argv)
     if args.weights is None and args.dataset is None:

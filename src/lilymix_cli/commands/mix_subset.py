@@ -14,7 +14,13 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--output_dir", required=True, help="Where to write the subset.")
     parser.add_argument("--seed", type=int, default=0, help="Decides which episodes are drawn.")
     parser.add_argument("--episodes", metavar="FILE", help=f"{EPISODES_HELP} By default those that the weights carry.")
-    parser.add_argument("--method", choices=METHODS, default=METHODS[0], help="Which episodes go first.")
+    parser.add_argument(
+        "--method",
+        choices=METHODS,
+        default=METHODS[0],
+        help="Which of a domain's episodes go first: those that `cover` its states in the fewest steps, `random` ones, "
+        "or those of the audit's best `score`. `ssp` is the Re-Mix paper's baseline.",
+    )
     (args,) = parser.parse(argv)
     if args.weights is None and args.method != "ssp":
         parser.error("give --weights, such as the output of `mix learn`, or `size`.")

@@ -43,9 +43,9 @@ def test_adding_or_removing_a_source_with_twins_gives_what_a_fresh_build_gives(t
         assert contents(tmp_path / "again") == contents(tmp_path / str(step))
 
 
-@pytest.mark.parametrize("fold", range(3))
-def test_no_fold_of_mix_learn_trains_on_a_twin_of_what_it_scores(dataset, fold):
-    training, held_out = split_steps(RobotSteps(dataset, SPLITS), seed=1, fold=fold)
+@pytest.mark.parametrize("seed", range(3))
+def test_mix_learn_trains_on_no_twin_of_what_it_scores(dataset, seed):
+    training, held_out = split_steps(RobotSteps(dataset, SPLITS), seed)
     assert not rows_of(training.actions[training.rows]) & rows_of(held_out.actions[held_out.rows])
     assert set(training.domains) == set(held_out.domains) == {0, 1, 2}
 
@@ -53,7 +53,7 @@ def test_no_fold_of_mix_learn_trains_on_a_twin_of_what_it_scores(dataset, fold):
 def test_cotraining_keeps_the_targets_validation_out_of_the_mixture(tmp_path):
     prior, target = (built_dataset(tmp_path / name, {name: DOMAINS[name]}) for name in ("all", "best"))
     args = PolicyTrainingConfig(output_dir=str(tmp_path / "policy"), cotrain=str(target.stored.path))
-    joined, weights, _ = policy_training._mixture(prior.stored.path, args)
+    _, joined, weights, _ = policy_training._mixture(prior.stored.path, args)
     parts = policy_training._read(joined, list(weights), None, args, tmp_path)
     trained, scored = (rows_of(steps.actions[steps.rows]) for steps in parts)
     assert not trained & scored and scored >= rows_of(target.arrays("best", "validation")[0])

@@ -27,6 +27,10 @@ def export_episode_lists(
     whole = weights is None and fraction is None
     listed = _uncut(robots, _listed_episodes(selection, shares, fraction, seed, whole))
     _warn_of_missed_weights(listed, shares)
+    if any(selection.kept.kept_ranges.get(name) for name, chosen in listed.items() if chosen):
+        logger.warning(
+            "A list of episodes cannot skip the waits that the audit marked. With --output_dir they are cut."
+        )
     return lerobot_episodes(selection.kept, listed)
 
 

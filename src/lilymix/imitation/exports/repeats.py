@@ -7,7 +7,6 @@ import numpy as np
 from lilymix.errors import LilymixError, format_list
 from lilymix.fingerprints import stable_seed
 from lilymix.mixing.allocation import repeat_episodes
-from lilymix.robots.dataset import RobotDataset
 
 # A share may miss its weight by two points, or by a tenth of the weight if that is less.
 TOLERANCE, _RELATIVE_TOLERANCE = 0.02, 0.1
@@ -16,16 +15,24 @@ _GROWTH = 1.25
 
 
 def choose_repeats(
-    dataset: RobotDataset, weights: Mapping[str, float], total: int, fraction: float | None, seed: int
+    steps: Mapping[str, np.ndarray],
+    within: Mapping[str, np.ndarray],
+    weights: Mapping[str, float],
+    total: int,
+    fraction: float | None,
+    seed: int,
 ) -> dict[str, np.ndarray]:
-    """By domain, how often each training episode is written. `fraction` is of `total` steps.
+    """By domain, how often each episode is written, given their `steps` and their weights `within` the domain.
 
-    By default the size is that of the kept steps, or as much more as whole episodes need to give the weights.
+    `fraction` is of `total` steps. By default the size is that of the episodes, or as much more as whole episodes need
+    to give the weights.
     """
-    steps = {name: np.array(dataset.domains[name].episodes["train"].steps) for name in weights}
 
     def draw(budget: float) -> tuple[dict[str, np.ndarray], dict[str, float]]:
-        repeats = {name: _repeat(steps[name], weights[name] * budget, stable_seed(seed, name)) for name in weights}
+        repeats = {
+            name: _repeat(steps[name], within[name], weights[name] * budget, stable_seed(seed, name))
+            for name in weights
+        }
         sizes = {name: int(repeats[name] @ steps[name]) for name in weights}
         shares = {name: size / max(1, sum(sizes.values())) for name, size in sizes.items()}
         return repeats, {name: share for name, share in shares.items() if abs(share - weights[name]) > tolerances[name]}
@@ -46,7 +53,7 @@ def choose_repeats(
     return repeats
 
 
-def _repeat(lengths: np.ndarray, quota: float, seed: int) -> np.ndarray:
+def _repeat(lengths: np.ndarray, weights: np.ndarray, quota: float, seed: int) -> np.ndarray:
     """None at all, where that is nearer to the quota than one episode is."""
-    repeats = repeat_episodes(lengths, quota, np.random.default_rng(seed))
+    repeats = repeat_episodes(lengths, weights, quota, np.random.default_rng(seed))
     return repeats * (repeats @ lengths < 2 * quota)

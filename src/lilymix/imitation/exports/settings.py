@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from lilymix.errors import LilymixError
 from lilymix.options import option
+from lilymix.robots.episode_row import TRIMS
 from lilymix.robots.writer.settings import WriterSettings
+from lilymix.textfiles import check_names
 
 
 @dataclass
@@ -21,19 +23,26 @@ class LeRobotSettings(WriterSettings):
 
     fraction: float | None = option(
         None,
-        "For lerobot, the size as a share of the training steps. By default a written dataset has as many steps as are "
-        "kept, and may have more than 1; a list has the most whose shares are the weights.",
+        "The size of a LeRobot export, as a share of the training steps. A written dataset may have more than 1, and "
+        "by default has as many steps as are kept. A list of episodes is by default the longest that fits the weights.",
     )
-    seed: int = option(0, "For lerobot, decides which episodes are drawn.")
+    seed: int = option(0, "Decides which episodes a LeRobot export draws.")
     domains: list[str] | None = option(None, "Write only these domains, in the proportions of their weights.")
     sources: list[str] | None = option(
-        None, "[NAME=]SOURCE for a source that has moved, or `none` for only what `robots build` stored."
+        None, "Where a source is now, as [NAME=]PATH, if it has moved. `none` writes only what `robots build` stored."
     )
     source_fps: float | None = option(None, "The frame rate of domains that do not record theirs.")
     shift_actions: bool = option(True, "Where actions only copy the state, give each step the next one's.")
+    trim: str = option(
+        "pauses",
+        "Which of the audit's waits a written dataset leaves out: `none`, those at the `ends` of an episode, or the "
+        "`pauses` in between as well, as `policy train` does.",
+        choices=TRIMS,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_names([self.trim], TRIMS, "trim", "--trim")
         for name in ("fraction", "source_fps"):
             if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise LilymixError(f"--{name} is {value:g}. It must be above 0.")

@@ -16,7 +16,7 @@ from lilymix.training import TrainingRun
 
 @dataclass(frozen=True)
 class Trial:
-    """One seed's policies on one fold. `args` are resolved, and `shares` (D,) is how batches are drawn."""
+    """One seed's policies. `args` are resolved, and `shares` (D,) is how batches are drawn."""
 
     run: TrainingRun
     args: LearnConfig

@@ -2,31 +2,25 @@
 
 import json
 from dataclasses import asdict, dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
 from lilymix.imitation.learning_config import LearnConfig
-from lilymix.imitation.remix.cuts import cut_domains, sure_moves
 from lilymix.imitation.remix.reference import Reference
 from lilymix.imitation.remix.scoring import Batch, map_batches, training_precision
 from lilymix.mixing.group_dro_trainer import GroupDROTrainer
-from lilymix.mixing.sampler import DomainSampler, global_batch_size, keep_batch, training_sampler
+from lilymix.mixing.sampler import DomainSampler, keep_batch, training_sampler
 from lilymix.models.policy import DiscretePolicy
 from lilymix.policy_data.steps import RobotSteps
 
 
 @dataclass(frozen=True)
 class ProxyResult:
-    """By domain (D,): Group DRO's mean `weights`, the log factors that count as `moves`, and mean losses.
-
-    `history` (T, D) holds the weights at `steps`.
-    """
+    """By domain (D,): Group DRO's mean `weights` and mean losses. `history` (T, D) holds the weights at `steps`."""
 
     weights: np.ndarray
-    moves: np.ndarray
     losses: np.ndarray
     excess_losses: np.ndarray
     steps: list[int]
@@ -48,34 +42,27 @@ class DomainReferences(nn.Module):
 
 
 def train_proxy(
-    reference: Reference, checkpoints: np.ndarray, prior: np.ndarray, scales: np.ndarray, steps: int, step_size: float
+    reference: Reference, checkpoints: np.ndarray, prior: np.ndarray, may_move: np.ndarray, steps: int
 ) -> ProxyResult:
     """Run Group DRO for `steps` from `prior` (D,), against each domain's checkpoint (D,) of the reference.
 
-    `scales` (D,) are the trainer's `score_scales`.
+    A domain keeps its prior where `may_move` (D,) is false.
     """
-    trial, count = reference.trial, len(prior)
-    args = trial.arguments("proxy", max_steps=steps, dro_step_size=step_size)
-    parts, owners = trial.training.domains, np.arange(count)
-    if args.method != "paper":
-        parts, owners = cut_domains(parts, count, global_batch_size(args))
-    of_domain = np.bincount(parts) / np.bincount(trial.training.domains)[owners]
-    start, shares = prior[owners] * of_domain, (trial.shares * (prior > 0))[owners] * of_domain
+    trial = reference.trial
+    args = trial.arguments("proxy", max_steps=steps)
+    domains = trial.training.domains
+    shares = trial.shares * (prior > 0)
 
     def train() -> bytes:
         trainer = GroupDROTrainer(
             trial.new_policy(args.seed + 1),
             args,  # type: ignore[arg-type]
             trial.training,
-            domains=parts,
-            domain_names=[
-                trial.config.domains[owner]
-                + ("" if args.method == "paper" else f"/{part - owners.searchsorted(owner)}")
-                for part, owner in enumerate(owners)
-            ],
+            domains=domains,
+            domain_names=trial.config.domains,
             probabilities=shares,
-            prior=start,
-            score_scales=scales[owners],
+            prior=prior,
+            score_scales=np.where(may_move, 1.0, np.nan),
             reference=DomainReferences(reference, checkpoints) if args.live_reference else stored_losses(),
             data_collator=keep_batch,
         )
@@ -83,28 +70,21 @@ def train_proxy(
         return json.dumps(asdict(trainer.mixture_weights())).encode()
 
     def stored_losses() -> np.ndarray:
-        sampler, file = training_sampler(parts, shares, args), trial.run.scratch / trial.name / "reference-losses.bin"
+        sampler, file = training_sampler(domains, shares, args), trial.run.scratch / trial.name / "reference-losses.bin"
         stored = trial.run.compute_once(
             file, lambda: _reference_losses(reference, checkpoints, sampler, args).tobytes()
         )
         return np.frombuffer(stored, np.float32)
 
-    def by_domain(values: Any) -> np.ndarray:
-        return np.bincount(owners, np.array(list(values), float), count)
-
     result = json.loads(trial.run.compute_once(trial.run.scratch / trial.name / "dro.json", train))
-    learned = np.array(list(result["weights"].values()))
-    moves = (
-        sure_moves(start, learned, owners)
-        if args.method != "paper"
-        else np.log(learned / start, where=start > 0, out=0 * start)
+    about = result["domains"].values()
+    return ProxyResult(
+        weights=np.array(list(result["weights"].values())),
+        losses=np.array([domain["proxy_loss"] for domain in about], float),
+        excess_losses=np.array([domain["excess_loss"] for domain in about], float),
+        steps=result["history"]["steps"],
+        history=np.array(list(result["history"]["weights"].values())).T,
     )
-    losses = [
-        by_domain(of_domain * np.array([part[key] for part in result["domains"].values()], float))
-        for key in ("proxy_loss", "excess_loss")
-    ]
-    history = np.array([by_domain(row) for row in zip(*result["history"]["weights"].values(), strict=True)])
-    return ProxyResult(by_domain(learned), moves, losses[0], losses[1], result["history"]["steps"], history)
 
 
 def _reference_losses(

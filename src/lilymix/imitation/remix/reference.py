@@ -20,7 +20,7 @@ from lilymix.models.policy import DiscretePolicy
 from lilymix.policy_data.new_policy import action_bins
 
 CHECKPOINTS = 12
-SHUFFLES = 3
+SWAPS = 2
 HELD_OUT = "held_out_losses"
 
 
@@ -30,16 +30,17 @@ class Reference:
 
     Args:
         losses: (C, N).
-        shuffled: (C, N) the losses of actions from other steps of the same episode.
+        swapped: (2, N) the last checkpoint's losses of actions from other steps of the same episode. The first row
+            swaps actions as they were recorded, and the second as they are scored, which differs for absolute targets.
         blind: (N,) the losses of a guess from the domain's action histogram.
-        moved: (N,) the share of live dimensions whose bin that shuffle changes.
+        moved: (N,) the share of live dimensions whose bin a swap changes.
         histograms: (D, A, bins) probabilities.
     """
 
     trial: Trial
     steps: list[int]
     losses: np.ndarray
-    shuffled: np.ndarray
+    swapped: np.ndarray
     blind: np.ndarray
     moved: np.ndarray
     histograms: np.ndarray
@@ -75,7 +76,7 @@ def train_reference(trial: Trial) -> Reference:
     histograms = policy.log_histograms.clone()
     log_chances = histograms[domains[:, None], torch.arange(live.shape[1]), labels[0]]
     blind = -(log_chances * live).sum(1) / live.sum(1).clamp(min=1) * policy.config.loss_dimensions
-    moved = ((labels[1] != labels[0]) & live).sum(1) / live.sum(1).clamp(min=1)
+    moved = ((labels[-1] != labels[0]) & live).sum(1) / live.sum(1).clamp(min=1)
 
     def train() -> bytes:
         trainer = MixtureTrainer(
@@ -97,8 +98,9 @@ def train_reference(trial: Trial) -> Reference:
     for step in steps:
         with safetensors.safe_open(_snapshot(trial, step), "numpy") as file:
             scores.append(file.get_tensor(HELD_OUT))
-    losses, shuffled = np.stack(scores).transpose(2, 0, 1)
-    return Reference(trial, steps, losses, shuffled, blind.numpy(), moved.numpy(), histograms.exp().numpy())
+    losses = np.stack(scores)[..., 0]
+    swapped = scores[-1][:, 1:].reshape(-1, 2, SWAPS).mean(2).T
+    return Reference(trial, steps, losses, swapped, blind.numpy(), moved.numpy(), histograms.exp().numpy())
 
 
 class _Snapshots(TrainerCallback):
@@ -112,7 +114,7 @@ class _Snapshots(TrainerCallback):
             return
         held = self.trial.held_out
         with evaluating(self.policy), training_precision(args):
-            losses = map_batches(self._score, held, len(held), 2, args)
+            losses = map_batches(self._score, held, len(held), len(self.labels), args)
         if not np.isfinite(losses).all():
             raise LilymixError(
                 f"The reference's loss is not finite at step {state.global_step}. Lower --learning_rate."
@@ -125,16 +127,18 @@ class _Snapshots(TrainerCallback):
 
     def _score(self, batch: Batch, indices: np.ndarray) -> torch.Tensor:
         logits = self.policy(**batch | {"actions": None}).logits
-        true, *others = (self.policy.bin_losses(logits, bins, batch["domain_ids"]) for bins in self.labels[:, indices])
-        return torch.stack([true, torch.stack(others).mean(0)], 1)
+        return torch.stack(
+            [self.policy.bin_losses(logits, bins, batch["domain_ids"]) for bins in self.labels[:, indices]], 1
+        )
 
 
 def _held_out_labels(policy: DiscretePolicy, trial: Trial) -> torch.Tensor:
-    """(1 + SHUFFLES, N, A) the true bins, and then those of actions from random steps of the same episode."""
+    """(1 + 2 SWAPS, N, A) the true bins, and then those of actions from random steps of the same episode."""
     held, rng = trial.held_out, np.random.default_rng(trial.args.seed)
     episodes = held.row_episodes[held.rows]
-    orders = rng.integers(held.episode_starts[episodes], held.episode_ends[episodes], (SHUFFLES, len(held)))
-    return torch.stack([action_bins(policy, held, held.rows, rows) for rows in (held.rows, *orders)])
+    orders = rng.integers(held.episode_starts[episodes], held.episode_ends[episodes], (SWAPS, len(held)))
+    as_recorded = [action_bins(policy, held, held.rows, rows) for rows in (held.rows, *orders)]
+    return torch.stack(as_recorded + [action_bins(policy, held, rows) for rows in orders])
 
 
 def _snapshot(trial: Trial, step: int) -> Path:

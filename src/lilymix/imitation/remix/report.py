@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lilymix.imitation.methods import METHODS
 from lilymix.imitation.remix.run import SeedResult
 from lilymix.mixing.weights import MixtureWeights, percent
 from lilymix.reports import figure_uri, render_report
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 REPORT_FILE = "report.html"
+LISTED_EPISODES = 5
 COLOURS = ("#2563b0", "#e07b00", "#2e8b57", "#c23b3b", "#7d55b5", "#8a5a44", "#d15fa8", "#5f6b7a", "#9a9a12", "#149aab")
 
 
@@ -42,16 +44,32 @@ def mixture_report(mixture: MixtureWeights, outcome: SeedResult, table: EpisodeT
         "lilymix.imitation.remix",
         "mixture_report.html.jinja",
         run=mixture.run,
+        method=METHODS[reference.trial.args.method],
+        drawn=_unusually_drawn(mixture),
         domains=domains,
         percent=percent,
         widest=max(max(domain["weight"], domain["share"]) for domain in domains),
         left_out=[row for row in table.rows if not row.keep],
-        weights_figure=proxy and figure_uri(_lines(proxy.steps, 100 * proxy.history, "Proxy step", "Weight (%)")),
+        weights_figure=proxy
+        and figure_uri(_lines(proxy.steps, 100 * proxy.history, "Update of the proxy", "Weight (%)")),
         reference_figure=figure_uri(
-            _lines(reference.steps, gains, "Reference step", "Gain over the histogram (nats)", outcome.checkpoints)
+            _lines(reference.steps, gains, "Update of the reference", "Gain over a blind guess", outcome.checkpoints)
         ),
         saved_step=reference.steps[outcome.common_checkpoint],
     )
+
+
+def _unusually_drawn(mixture: MixtureWeights) -> list[dict[str, Any]]:
+    """For each domain that has weight and whose episodes have their own, those that are drawn least and most."""
+    rows = []
+    for name, about in mixture.domains.items():
+        if mixture.weights[name] and (by_digest := mixture.episode_weights(name)):
+            listed = zip(about["contents"]["digest"], about["contents"]["episode_index"], strict=True)
+            ranked = sorted((by_digest[digest], index) for digest, index in listed if digest in by_digest)
+            least = [episode for episode in ranked[:LISTED_EPISODES] if episode[0] < 1]
+            most = [episode for episode in ranked[::-1][:LISTED_EPISODES] if episode[0] > 1]
+            rows.append({"name": name, "least": least, "most": most})
+    return rows
 
 
 def _lines(

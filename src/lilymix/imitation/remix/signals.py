@@ -1,8 +1,9 @@
-"""Measure a domain's signal: how many nats the reference gains on held-out steps over a guess that sees nothing."""
+"""The guard against junk: a domain's signal, and the factor that it puts on the domain's weight."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 
 import numpy as np
 import scipy.stats
@@ -10,11 +11,23 @@ import scipy.stats
 from lilymix.imitation.remix.reference import Reference
 
 CONFIDENCE = 0.95
-# Less than this many nats is no signal, however certain.
-NEGLIGIBLE = 0.02
 FEWEST_GROUPS = 4
-# The shuffle tells nothing about actions that stay the same through an episode.
+# Of fewer steps than this, the reference may learn nothing that holds for other episodes, however good they are.
+FEWEST_STEPS = 800
+# Swapping actions tells nothing about those that stay the same through an episode.
 LEAST_MOVED = 0.1
+# In nats. Less than the first is no signal, however certain. Honest demonstrations have several times the second.
+NEGLIGIBLE, CLEAR = 0.02, 1.0
+# A competent operator with four times a peer's tremor has half its signal, so only less than this share counts.
+PEER_MARGIN = 0.4
+LEAST_FACTOR = 0.01
+
+
+class Finding(StrEnum):
+    SIGNAL = "signal"
+    WEAK_SIGNAL = "weak_signal"
+    NO_SIGNAL = "no_signal"
+    NOT_JUDGED = "not_judged"
 
 
 @dataclass(frozen=True)
@@ -28,19 +41,31 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Signal:
-    """`nats` is the signal. `timing` is how much the last checkpoint prefers each action at its own step to elsewhere.
+    """How many `nats` better the reference predicts a domain's held-out actions than those of other steps.
 
-    A reference that has overfitted can lose to the blind guess and still show by `timing` that there is something
-    to learn.
+    Args:
+        episodes: How many were held out.
+        is_measured: False if the domain is too small, or its actions too steady, for the number to mean anything.
+        sees_all: Whether the policies saw what its demonstrator saw.
+        robot: Equal for domains whose signals compare: the same action and state widths, rate and sight.
     """
 
+    name: str
     nats: Estimate
-    timing: Estimate
     episodes: int
+    is_measured: bool
+    sees_all: bool
+    robot: tuple
+    tasks: frozenset[str]
 
-    @property
-    def is_shown(self) -> bool:
-        return max(self.nats.low, self.timing.low) > NEGLIGIBLE
+
+@dataclass(frozen=True)
+class Verdict:
+    """`factor` multiplies the prior. A weak signal was measured against that of the `peer`."""
+
+    finding: Finding
+    factor: float = 1.0
+    peer: Signal | None = None
 
 
 def estimate(values: np.ndarray, episodes: np.ndarray) -> Estimate:
@@ -60,22 +85,43 @@ def estimate(values: np.ndarray, episodes: np.ndarray) -> Estimate:
     return Estimate(mean, mean - margin, mean + margin)
 
 
-def measure_signal(folds: Sequence[Reference], domain: int) -> Signal:
-    """Pool the held-out steps of all folds, each scored by the domain's best checkpoint of that fold.
+def measure_signal(reference: Reference, domain: int, tasks: frozenset[str]) -> Signal:
+    """Compare each held-out action with actions from elsewhere in its episode, under the last checkpoint.
 
-    There are two blind guesses, and the signal is the lesser gain. One is the domain's action histogram. The other
-    is an action from elsewhere in the same episode, which gives no credit for merely recognising the episode.
+    That gives no credit for recognising the episode, and it still shows in a reference that has overfitted.
     """
-    columns = []
-    for fold in folds:
-        held = fold.trial.held_out
-        own = held.domains == domain
-        losses, shuffled = fold.losses[:, own], fold.shuffled[:, own]
-        best = losses.sum(1).argmin()
-        gains = fold.blind[own] - losses[best], shuffled[best] - losses[best], shuffled[-1] - losses[-1]
-        columns.append((*gains, fold.moved[own], held.row_episodes[held.rows[own]]))
-    over_histogram, over_shuffle, timing, moved, episodes = map(np.concatenate, zip(*columns, strict=True))
-    nats = estimate(over_histogram, episodes)
-    if len(moved) and moved.mean() >= LEAST_MOVED:
-        nats = min(nats, estimate(over_shuffle, episodes), key=lambda gain: gain.value)
-    return Signal(nats, estimate(timing, episodes), len(np.unique(episodes)))
+    args, held = reference.trial.args, reference.trial.held_out
+    record = held.records[domain]
+    in_domain = held.domains == domain
+    episodes = held.row_episodes[held.rows[in_domain]]
+    gains = (reference.swapped - reference.losses[-1])[:, in_domain]
+    moves = in_domain.any() and reference.moved[in_domain].mean() >= LEAST_MOVED
+    sees_state = args.state and record.state_width > 0
+    sees_camera = args.images and record.primary_camera is not None
+    has_camera = bool(record.cameras or record.cameras_left_out)
+    # The few features of a frozen camera are enough only beside a state.
+    sees_all = bool(sees_state or args.train_backbone) if sees_camera else sees_state and not has_camera
+    return Signal(
+        record.name,
+        estimate(min(gains, key=np.sum), episodes),
+        len(np.unique(episodes)),
+        is_measured=bool(moves) and record.size() >= FEWEST_STEPS,
+        sees_all=sees_all,
+        robot=(record.robot, record.action_width, record.state_width, round(record.fps or 0), sees_camera, sees_all),
+        tasks=tasks or frozenset([f"of {record.robot}"] if record.robot else []),
+    )
+
+
+def guard_against_junk(domain: Signal, domains: Sequence[Signal], power: float) -> Verdict:
+    """Doubt counts for the domain: it is judged by the top of its interval, and its best peer by the bottom of its."""
+    if not domain.is_measured:
+        return Verdict(Finding.NOT_JUDGED)
+    peers = [other for other in domains if other.robot == domain.robot and other.tasks & domain.tasks]
+    best = max(peers, key=lambda peer: peer.nats.low, default=domain)
+    is_learnable = best.nats.low >= CLEAR
+    is_shown = domain.nats.low > NEGLIGIBLE
+    if not is_shown and domain.nats.high < CLEAR and (domain.sees_all or is_learnable):
+        return Verdict(Finding.NO_SIGNAL, 0.0)
+    if is_learnable and (factor := min(1, domain.nats.high / (PEER_MARGIN * best.nats.low)) ** power) < 1:
+        return Verdict(Finding.WEAK_SIGNAL, max(factor, LEAST_FACTOR), best)
+    return Verdict(Finding.SIGNAL if is_shown else Finding.NOT_JUDGED)

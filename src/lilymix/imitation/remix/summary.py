@@ -1,6 +1,7 @@
 """Join the outcomes of all seeds into the content of weights.json."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from lilymix.errors import LilymixError
 from lilymix.hub.cards import RunRecord
 from lilymix.imitation.exports.octo import recorded_steps
-from lilymix.imitation.remix.reasons import explain, proxy_cause, signal_cause, target_cause
+from lilymix.imitation.remix.reasons import explain
 from lilymix.imitation.remix.run import RemixInputs, SeedResult
 from lilymix.imitation.selection import EpisodeSelection
 from lilymix.mixing.bounds import bound_weights
@@ -20,13 +21,17 @@ def summarize(
     problem: RemixInputs,
     outcomes: list[SeedResult],
     selection: EpisodeSelection,
+    within: Mapping[str, Mapping[str, float]],
     bounds: tuple[np.ndarray, np.ndarray],
     record: RunRecord,
 ) -> MixtureWeights:
-    """The weights are the mean over seeds, within the floors and caps. Histories are the first seed's."""
-    names, factors = problem.steps.names, _agreed_factors(outcomes, problem.args.method)
-    learned = factors * [outcome.start for outcome in outcomes]
-    learned /= learned.sum(1, keepdims=True)
+    """The weights are the mean over seeds, within the floors and caps. Histories are the first seed's.
+
+    `within` holds the weights of each domain's episodes.
+    """
+    names = problem.steps.names
+    starts = np.mean([outcome.start for outcome in outcomes], 0)
+    learned = np.array([outcome.weights for outcome in outcomes])
     try:
         bounded = np.array([bound_weights(row, *bounds) for row in learned])
     except LilymixError as error:
@@ -38,21 +43,14 @@ def summarize(
     for index, name in enumerate(names):
         # Seeds can disagree, so a domain is described by the one that is most like the result.
         differs = abs(bounded[:, index] - weights[index]) + ((bounded[:, index] > 0) != (weights[index] > 0))
-        outcome, factor = outcomes[typical := int(differs.argmin())], factors[typical, index]
-        verdict = outcome.verdicts[index]
-        peer_signal = next((other.signal.nats.value for other in outcome.evidence if other.name == verdict.peer), 0.0)
-        difference = target_cause(outcome.fits[index]) if outcome.fits else proxy_cause(math.log(factor))
-        reason = explain(
-            signal_cause(outcome.evidence[index], verdict, peer_signal),
-            difference if verdict.factor == 1 or factor != 1 else "",
-            problem.prior[index],
-            learned[:, index].mean(),
-            weights[index],
-            verdict.factor * factor,
-        )
+        outcome = outcomes[differs.argmin()]
+        way = problem.prior[index], starts[index], learned[:, index].mean(), weights[index]
         about = domains[name]
-        about |= {"prior": float(problem.prior[index]), "reason": f"{reason} {about['reason']}".strip()}
+        about["reason"] = f"{explain(outcome, index, *way)} {about['reason']}".strip()
+        about |= dict(zip(("prior", "guarded_weight", "learned_weight"), map(float, way[:3]), strict=True))
         about |= _describe(outcome, index)
+        if within.get(name):
+            about["episode_weights"] = dict(within[name])
         if len(outcomes) > 1:
             about |= {"seed_weights": bounded[:, index].tolist(), "weight_std": float(bounded[:, index].std(ddof=1))}
 
@@ -67,13 +65,6 @@ def summarize(
     return MixtureWeights(shares, domains, history, record.public())
 
 
-def _agreed_factors(outcomes: list[SeedResult], method: str) -> np.ndarray:
-    """(seeds, D) on each start. By default a move counts only if no seed goes the other way or nowhere."""
-    factors = np.array([np.exp(o.proxy.moves) if o.proxy else [fit.factor for fit in o.fits] for o in outcomes])
-    agreed = (factors > 1).all(0) | (factors < 1).all(0) | (method == "paper")
-    return np.where(agreed, factors, 1.0)
-
-
 def _describe_selection(selection: EpisodeSelection) -> dict[str, dict[str, Any]]:
     domains, recorded = {}, recorded_steps(selection.whole)
     for name, domain in selection.whole.domains.items():
@@ -82,7 +73,7 @@ def _describe_selection(selection: EpisodeSelection) -> dict[str, dict[str, Any]
         domains[name] = {
             "source": domain.source,
             "size": domain.full_size,
-            "kept_size": kept.full_size if kept else 0,
+            "kept_size": round(domain.full_size * selection.kept_share(name)),
             "all_steps": round(recorded[name]),
             "prior": 0.0,
             "finding": "no_episodes",
@@ -93,7 +84,7 @@ def _describe_selection(selection: EpisodeSelection) -> dict[str, dict[str, Any]
 
 
 def _describe(outcome: SeedResult, index: int) -> dict[str, Any]:
-    reference, signal = outcome.reference, outcome.evidence[index].signal
+    reference, signal = outcome.reference, outcome.signals[index]
     checkpoint, origins = outcome.checkpoints[index], reference.trial.config.action_origins
     about = {
         "finding": outcome.verdicts[index].finding.value,
@@ -101,7 +92,6 @@ def _describe(outcome: SeedResult, index: int) -> dict[str, Any]:
         "signal_interval": [_number(signal.nats.low), _number(signal.nats.high)],
         "signal_factor": outcome.verdicts[index].factor,
         "held_out_episodes": signal.episodes,
-        "roughness": outcome.evidence[index].roughness,
         "delta_dimensions": sum(origin >= 0 for origin in origins[index]) if origins else 0,
         "reference_step": reference.steps[checkpoint],
         "blind_loss": _number(reference.by_domain(reference.blind)[index]),

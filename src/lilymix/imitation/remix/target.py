@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from lilymix.errors import LilymixError, many_faults
-from lilymix.imitation.remix.checkpoints import best_checkpoints
+from lilymix.imitation.checkpoints import best_checkpoints
 from lilymix.imitation.remix.phases import Trial
 from lilymix.imitation.remix.reference import train_reference
 from lilymix.imitation.remix.scoring import Batch, map_batches, training_precision

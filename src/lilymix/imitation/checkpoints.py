@@ -6,11 +6,12 @@ import numpy as np
 TOLERANCE = 0.1
 
 
-def last_before_overfitting(curves: np.ndarray) -> int:
-    """Re-Mix's choice: the last checkpoint before any domain's loss has risen, never to come back down."""
+def last_before_overfitting(curves: np.ndarray, shares: np.ndarray) -> tuple[int, np.ndarray]:
+    """Re-Mix's choice, and (D,) the same for each domain: the last checkpoint before any loss has risen for good."""
     curves = np.nan_to_num(curves)
     near_best = curves <= curves.min(0) + TOLERANCE
-    return int((len(curves) - 1 - near_best[::-1].argmax(0)).min())
+    last = int((len(curves) - 1 - near_best[::-1].argmax(0)).min())
+    return last, np.full(len(shares), last)
 
 
 def best_checkpoints(curves: np.ndarray, shares: np.ndarray) -> tuple[int, np.ndarray]:

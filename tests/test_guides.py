@@ -1,6 +1,6 @@
 """The commands and the Python of the README, the quick start and each guide, run on tiny data.
 
-`make test-all` runs these through test_install.py, in an installed package and not in the checkout.
+`make test-all` runs these through test_installed_guides.py, in an installed package and not in the checkout.
 """
 
 import ast

@@ -34,6 +34,7 @@ from lilymix.robots.episode_table import EpisodeTable
 ENVIRONMENT = "gym_pusht:gym_pusht/PushT-v0"
 FOLDER = OUTPUT / "pusht"
 TARGET_EPISODES = 10
+POLICY = {"bf16": True, "use_cpu": True, "save_strategy": "no", "disable_tqdm": True}
 STRICT = ("cut_short", "slow", "pause", "latency")
 
 
@@ -119,9 +120,7 @@ EXPERIMENTS: dict[str, dict[str, Method]] = {
 def measure(method: Method, seed: int, updates: int, rollouts: int) -> dict:
     with tempfile.TemporaryDirectory() as temporary, contextlib.redirect_stdout(io.StringIO()):
         dataset, flags = method(Cell(Path(temporary), seed))
-        args = PolicyTrainingConfig(
-            f"{temporary}/policy", max_steps=updates, seed=seed, save_strategy="no", disable_tqdm=True, **flags
-        )
+        args = PolicyTrainingConfig(f"{temporary}/policy", max_steps=updates, seed=seed, **POLICY, **flags)
         trained = train_policy(dataset, args)
         # All methods meet the same starts, and each seed other ones.
         settings = RolloutSettings(episodes=rollouts, seed=100_000 + seed * rollouts, num_envs=50)

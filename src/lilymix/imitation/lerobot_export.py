@@ -87,6 +87,10 @@ def export_lerobot(
     notes = _describe_absent(whole, shares, steps)
     if trimmed := sum(domain.size() - int(lengths[domain.name].sum()) for domain in domains):
         notes.append(f"{trimmed:,} steps that the audit marked as waits are left out. `--trim none` writes them.")
+    if unwritten := sum(int((times == 0).sum()) for times in repeats.values()):
+        notes.append(
+            f"{unwritten:,} kept episodes are not written at this size. A larger --fraction holds more of them."
+        )
     written = [domain for domain in domains if steps[domain.name]]
     cuts = _cuts(selection.kept, written, ranges, repeats, settings, notes)
     for note in notes:

@@ -29,7 +29,7 @@ def test_the_interval_counts_episodes_and_not_steps():
         ({"nats": nats(0, 0.3), "sees_all": False, "robot": (6,)}, Finding.NOT_JUDGED, 1),
         ({"nats": nats(0, 0.3), "sees_all": False}, Finding.NO_SIGNAL, 0),  # its peer shows that this sight suffices
         ({"nats": nats(5)}, Finding.SIGNAL, 1),  # noisier, and competent
-        ({"nats": nats(2)}, Finding.WEAK_SIGNAL, 0.125),
+        ({"nats": nats(2.5)}, Finding.WEAK_SIGNAL, 0.125),
         ({"nats": nats(0.2)}, Finding.WEAK_SIGNAL, 0.01),
         ({"nats": nats(2), "tasks": frozenset({"fold"})}, Finding.SIGNAL, 1),
         ({"nats": nats(0.5), "robot": (6,)}, Finding.SIGNAL, 1),

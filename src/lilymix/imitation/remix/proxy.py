@@ -42,11 +42,11 @@ class DomainReferences(nn.Module):
 
 
 def train_proxy(
-    reference: Reference, checkpoints: np.ndarray, prior: np.ndarray, may_move: np.ndarray, steps: int
+    reference: Reference, checkpoints: np.ndarray, prior: np.ndarray, lag_scales: np.ndarray, steps: int
 ) -> ProxyResult:
     """Run Group DRO for `steps` from `prior` (D,), against each domain's checkpoint (D,) of the reference.
 
-    A domain keeps its prior where `may_move` (D,) is false.
+    `lag_scales` (D,) multiply the excess losses. A domain keeps its prior where that is NaN.
     """
     trial = reference.trial
     args = trial.arguments("proxy", max_steps=steps)
@@ -62,7 +62,7 @@ def train_proxy(
             domain_names=trial.config.domains,
             probabilities=shares,
             prior=prior,
-            score_scales=np.where(may_move, 1.0, np.nan),
+            score_scales=lag_scales,
             reference=DomainReferences(reference, checkpoints) if args.live_reference else stored_losses(),
             data_collator=keep_batch,
         )

@@ -15,7 +15,7 @@ def explain(outcome: SeedResult, domain: int, prior: float, guarded: float, lear
         return "Its prior is zero" + (f", and its floor holds it at {percent(final)}." if final > 0 else ".")
     verdict = outcome.verdicts[domain]
     causes = [_signal_cause(outcome.signals[domain], verdict)]
-    if verdict.factor == 1 and guarded > prior * LEVEL:
+    if guarded > prior * LEVEL:
         causes.append("it takes over weight from domains with less signal")
     if outcome.fits and guarded > 0:
         causes.append(_target_cause(outcome.fits[domain]))

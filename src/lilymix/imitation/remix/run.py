@@ -66,11 +66,10 @@ def remix(problem: RemixInputs, seed: int) -> SeedResult:
 
     signals = [measure_signal(reference, domain, tasks) for domain, tasks in enumerate(problem.tasks)]
     verdicts = [Verdict(Finding.NOT_JUDGED)] * len(signals)
-    may_move = np.ones(len(signals), bool)
+    lag_scales = np.ones(len(signals))
     if method.guards and _trained_enough(args):
         verdicts = [guard_against_junk(signal, signals, args.signal_power) for signal in signals]
-        # Elsewhere the proxy would lag only what the reference learned by heart, or lag for being hardly trained.
-        may_move = np.array([verdict.finding is Finding.SIGNAL for verdict in verdicts])
+        lag_scales = np.array([verdict.lag_scale for verdict in verdicts])
     start = problem.prior * [verdict.factor for verdict in verdicts]
     if not start.any():
         raise LilymixError(
@@ -85,7 +84,7 @@ def remix(problem: RemixInputs, seed: int) -> SeedResult:
         fits = fit_target(_trial(problem.with_target, seed), start > 0)
         fitted = start * [fit.factor for fit in fits]
         return SeedResult(reference, common, checkpoints, signals, verdicts, start, None, fits, fitted / fitted.sum())
-    proxy = train_proxy(reference, checkpoints, start, may_move, reference.steps[common])
+    proxy = train_proxy(reference, checkpoints, start, lag_scales, reference.steps[common])
     return SeedResult(reference, common, checkpoints, signals, verdicts, start, proxy, [], proxy.weights)
 
 

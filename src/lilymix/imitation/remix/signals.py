@@ -18,8 +18,8 @@ FEWEST_STEPS = 800
 LEAST_MOVED = 0.1
 # In nats. Less than the first is no signal, however certain. Honest demonstrations have several times the second.
 NEGLIGIBLE, CLEAR = 0.02, 1.0
-# A competent operator with four times a peer's tremor has half its signal, so only less than this share counts.
-PEER_MARGIN = 0.4
+# Competent people at one task differ in signal by up to 45%, so only less than this share of a peer's counts.
+PEER_MARGIN = 0.5
 LEAST_FACTOR = 0.01
 
 
@@ -67,6 +67,15 @@ class Verdict:
     factor: float = 1.0
     peer: Signal | None = None
 
+    @property
+    def lag_scale(self) -> float:
+        """How much the proxy's lag on the domain counts. NaN holds the domain at its prior.
+
+        A lowered domain is hardly trained, so the proxy would lag on it for that reason alone and raise it again. And
+        where nothing was shown to generalise, it lags only what the reference learned by heart.
+        """
+        return math.nan if self.finding is Finding.NOT_JUDGED else self.factor
+
 
 def estimate(values: np.ndarray, episodes: np.ndarray) -> Estimate:
     """The mean of `values` (N,). Steps of one episode are not independent, so the interval counts episodes.
@@ -113,7 +122,7 @@ def measure_signal(reference: Reference, domain: int, tasks: frozenset[str]) -> 
 
 
 def guard_against_junk(domain: Signal, domains: Sequence[Signal], power: float) -> Verdict:
-    """Doubt counts for the domain: it is judged by the top of its interval, and its best peer by the bottom of its."""
+    """Doubt counts for the domain: it is judged by the top of its interval, against the peer of the surest signal."""
     if not domain.is_measured:
         return Verdict(Finding.NOT_JUDGED)
     peers = [other for other in domains if other.robot == domain.robot and other.tasks & domain.tasks]
@@ -122,6 +131,6 @@ def guard_against_junk(domain: Signal, domains: Sequence[Signal], power: float) 
     is_shown = domain.nats.low > NEGLIGIBLE
     if not is_shown and domain.nats.high < CLEAR and (domain.sees_all or is_learnable):
         return Verdict(Finding.NO_SIGNAL, 0.0)
-    if is_learnable and (factor := min(1, domain.nats.high / (PEER_MARGIN * best.nats.low)) ** power) < 1:
+    if is_learnable and (factor := min(1, domain.nats.high / (PEER_MARGIN * best.nats.value)) ** power) < 1:
         return Verdict(Finding.WEAK_SIGNAL, max(factor, LEAST_FACTOR), best)
     return Verdict(Finding.SIGNAL if is_shown else Finding.NOT_JUDGED)

@@ -2,7 +2,7 @@
 
 import logging
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -61,7 +61,7 @@ def adopt_dataset(source: StrPath, output_dir: StrPath) -> StoredDataset:
     with OutputFolder(output_dir, stored.kind, inputs=[stored.path]) as output:
         writer = DatasetWriter(output)
         try:
-            updates = _COPIERS[stored.kind](stored, writer)
+            updates = _COPIERS[stored.kind](stored, changed, writer)
         except KeyError as error:
             raise LilymixError(f"{stored.path / stored.metadata_file} has lost its {error}. Put it back.") from error
         run = RunRecord({"adopted from": stored.name}, notes=[f"Edited outside lilymix: {format_list(changed)}."])
@@ -69,8 +69,11 @@ def adopt_dataset(source: StrPath, output_dir: StrPath) -> StoredDataset:
     return open_dataset(output_dir)
 
 
-def _tables(stored: StoredDataset, config: str, split: str, features: datasets.Features) -> Iterator[pa.Table]:
-    """A split's rows in the dataset's own types, which pandas and other editors do not keep."""
+def _tables(
+    stored: StoredDataset, config: str, split: str, features: datasets.Features, columns: Sequence[str] = ()
+) -> Iterator[pa.Table]:
+    """A split's rows, or only these `columns`, in the dataset's own types, which pandas and other editors lose."""
+    wanted = datasets.Features({name: features[name] for name in columns or features})
     for path in stored.files(config, split) if split in stored.shards.get(config, ()) else ():
         try:
             with pq.ParquetFile(path) as file:
@@ -78,10 +81,10 @@ def _tables(stored: StoredDataset, config: str, split: str, features: datasets.F
                     raise LilymixError(f"{path} has lost the column {format_list(missing)}. Put it back.")
                 if extra := [name for name in file.schema_arrow.names if name not in features]:
                     logger.warning("%s: leaving out the added column %s.", path, format_list(extra))
-                for batch in file.iter_batches(_BATCH_ROWS, columns=list(features)):
-                    if empty := [name for name in features if name in _REQUIRED and batch[name].null_count]:
+                for batch in file.iter_batches(_BATCH_ROWS, columns=list(wanted)):
+                    if empty := [name for name in wanted if name in _REQUIRED and batch[name].null_count]:
                         raise LilymixError(f"{path} has rows without {format_list(empty)}. Fill or delete them.")
-                    yield cast_to_features(pa.Table.from_batches([batch]), features)
+                    yield cast_to_features(pa.Table.from_batches([batch]), wanted)
         except (pa.ArrowException, OSError) as error:
             raise LilymixError(
                 f"{path} is damaged, or a column has another type or width than it had ({first_line(error)}). "
@@ -124,16 +127,15 @@ def _in_order(rows: pa.Table, column: str, what: str) -> pa.Table:
     return rows.take(order)
 
 
-def _copy_annotations(stored: StoredDataset, writer: DatasetWriter) -> dict[str, Any]:
+def _copy_annotations(stored: StoredDataset, changed: Sequence[str], writer: DatasetWriter) -> dict[str, Any]:
     for config, splits in stored.shards.items():
         for split in splits:
             writer.add_tables(config, split, ANNOTATION_FEATURES, _tables(stored, config, split, ANNOTATION_FEATURES))
     return {}
 
 
-def _copy_tours(stored: StoredDataset, writer: DatasetWriter) -> dict[str, Any]:
+def _copy_tours(stored: StoredDataset, changed: Sequence[str], writer: DatasetWriter) -> dict[str, Any]:
     """Pairs that were not edited are drawn from the frames again, so that a deleted video leaves none behind."""
-    changed = stored.changed_files()
     redraw = not any(name in changed for names in stored.shards.get("pairs", {}).values() for name in names)
     totals = Totals()
     videos = []
@@ -195,7 +197,7 @@ def _first_spare_index(stored: StoredDataset, domain: Domain) -> int:
     """Above every `episode_index` that the domain has had, or that an edit gave it."""
     taken = [index for listed in domain.episodes.values() for index in listed.index]
     for split in SPLITS:
-        tables = _tables(stored, domain.name, split, domain.features)
+        tables = _tables(stored, domain.name, split, domain.features, ["episode_index"])
         taken += [pc.max(table["episode_index"]).as_py() for table in tables]
     return max(taken) + 1
 
@@ -204,7 +206,7 @@ def _row_groups(episodes: Iterable[pa.Table]) -> Iterator[pa.Table]:
     return map(pa.concat_tables, stream_batches(episodes, len, _BATCH_ROWS))
 
 
-def _copy_robots(stored: StoredDataset, writer: DatasetWriter) -> dict[str, Any]:
+def _copy_robots(stored: StoredDataset, changed: Sequence[str], writer: DatasetWriter) -> dict[str, Any]:
     domains = []
     moments: dict[tuple[str, str], list[Moments]] = {}
     for domain in map(Domain.from_dict, stored.metadata["domains"]):
@@ -252,7 +254,7 @@ def _copy_robots(stored: StoredDataset, writer: DatasetWriter) -> dict[str, Any]
     return {"domains": [domain.to_dict() for domain in records]}
 
 
-_COPIERS: dict[str, Callable[[StoredDataset, DatasetWriter], dict[str, Any]]] = {
+_COPIERS: dict[str, Callable[[StoredDataset, Sequence[str], DatasetWriter], dict[str, Any]]] = {
     ROBOTS: _copy_robots,
     TOURS: _copy_tours,
     "r2r": _copy_annotations,

@@ -20,8 +20,8 @@ def pixel_drop_reason(image: np.ndarray) -> str | None:
     grey = cv2.cvtColor(small, cv2.COLOR_RGB2GRAY)
     if np.percentile(grey, 99.8) < _DARK:
         return BLACK
-    background = np.median(small[::4, ::4].reshape(-1, 3), axis=0).astype(np.int16)
-    distance = np.abs(small - background).max(axis=2)
+    background = np.median(small[::4, ::4].reshape(-1, 3), axis=0).astype(int)
+    distance = np.maximum.reduce(cv2.split(cv2.absdiff(small, (*background.tolist(), 0))))
     # Light falls off along a real wall, so only graphics stay within 3 levels of one colour over 75% of a frame.
     if (distance <= 3).mean() >= _FLAT_SHARE:
         return TITLE if (distance > 48).mean() > 0.001 else BLURRED

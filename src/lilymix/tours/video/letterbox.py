@@ -62,12 +62,16 @@ def symmetric_letterbox(grey: np.ndarray) -> Crop:
 def _bar_widths(grey: np.ndarray) -> tuple[float, float] | None:
     """The shares of the first and last rows that are flat and of one colour. A bar at one end only is scenery."""
     colour = int(np.median(grey[0]))
-    flat = (np.abs(grey.astype(np.int16) - colour) <= _TOLERANCE).mean(axis=1) >= _FLAT_SHARE
+    if not _are_flat(grey[[0, -1]], colour).all():
+        return 0.0, 0.0
+    flat = _are_flat(grey, colour)
     if flat.all():
         return None
     first, last = int(flat.argmin()), int(flat[::-1].argmin())
-    if min(first, last) == 0:
-        return 0.0, 0.0
     if len(grey) - first - last - 2 * _BLEED < _SMALLEST_PICTURE * len(grey):
         return None
     return (first + _BLEED) / len(grey), (last + _BLEED) / len(grey)
+
+
+def _are_flat(rows: np.ndarray, colour: int) -> np.ndarray:
+    return (np.abs(rows.astype(np.int16) - colour) <= _TOLERANCE).mean(axis=1) >= _FLAT_SHARE

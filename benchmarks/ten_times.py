@@ -42,7 +42,7 @@ from tests.support.robot_formats import write_rlds
 from tests.support.tours import save_tiny_action_model
 
 OUTPUT = Path(__file__).parent / "output"
-DATA = Path(os.environ.get("LILYMIX_TEST_DATA", "../shared/data"))
+DATA = Path(os.environ.get("LILYMIX_TEST_DATA", "../shared/data")).resolve()
 FEATURE_SIZE, DOMAINS, VIEWPOINTS = 512, 4, 20
 Run = Callable[..., None]
 
@@ -126,10 +126,10 @@ def write_navigation(folder: Path, times: int) -> None:
                 file[f"{scan}_{name}"] = rng.normal(size=(36, FEATURE_SIZE)).astype(np.float16)
 
 
-def write_skyboxes(folder: Path, buildings: int) -> None:
+def write_skyboxes(folder: Path, buildings: int, viewpoints: int = VIEWPOINTS) -> None:
     """Soft textures on faces of Matterport's size."""
     rng = np.random.default_rng(0)
-    places = {f"place{number}": (number, 0, 0) for number in range(VIEWPOINTS)}
+    places = {f"place{number}": (number, 0, 0) for number in range(viewpoints)}
     for scan in map("building{}".format, range(buildings)):
         write_graph(folder / "connectivity", scan, places, list(pairwise(places)))
         (images := folder / "scans" / scan).mkdir(parents=True)

@@ -180,11 +180,16 @@ def navigation(times: int) -> None:
     needed = " ".join({f"{graphs}/{record['scan']}_connectivity.json" for record in read_json(unseen)})
     timed(size, f"vln score {scoring}", f"{predictions} {unseen} {needed}")
     timed(size, f"vln report {scoring} --output_dir report", f"{predictions} {unseen} {needed}")
+
+
+def captions(times: int) -> None:
+    with tarfile.open(DATA / "navigation.tar.xz") as archive:
+        archive.extractall(filter="data")
     with tarfile.open(DATA / "view_captions.tar.xz") as archive:
         files = [member for member in archive if member.isfile()][:: 10 // times]
         archive.extractall(members=files, filter="data")
-    captions = f"vln features view_captions --connectivity {graphs} --output_dir features"
-    timed(f"Captions of {len(files)} buildings", captions, "view_captions")
+    extraction = "vln features view_captions --connectivity navigation/connectivity --output_dir features"
+    timed(f"Captions of {len(files)} buildings", extraction, "view_captions")
 
 
 def panoramas(times: int) -> None:
@@ -201,7 +206,9 @@ def demo(times: int) -> None:
     timed("Shortened" if short else "Its defaults", f"demo {short} --output_dir demo")
 
 
-PARTS = {part.__name__: part for part in (state, camera, policies, tours, pretraining, navigation, panoramas, demo)}
+PARTS = {
+    part.__name__: part for part in (state, camera, policies, tours, pretraining, navigation, captions, panoramas, demo)
+}
 
 
 def main() -> None:

@@ -15,6 +15,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.robots_build import EPISODE_STEPS, OUTPUT, write_lerobot
+from benchmarks.tours_export import repeat
 from lilymix.launch import process_count
 from lilymix.processes import Processes
 from lilymix_cli.main import SHARED
@@ -23,9 +24,10 @@ from tests.support.folders import contents
 from tests.support.processes import accelerate_launch, python
 
 FRAMES, FRAME_SIZE, STEPS = 20_000, (320, 240), 200_000
+COPIES = 10  # of each tour
 
 
-def commands(folder: Path, output: Path, dataset: str, videos: str) -> dict[str, list]:
+def commands(folder: Path, output: Path) -> dict[str, list]:
     export = ["mix", "export", "size", "--dataset", output / "0", "--format"]
     return {
         "`robots build`": ["robots", "build", folder / "filmed"],
@@ -33,19 +35,19 @@ def commands(folder: Path, output: Path, dataset: str, videos: str) -> dict[str,
         "`robots clean`": ["robots", "clean", folder / "filmed"],
         "`mix export`, encoding the video": [*export, "lerobot", "--image_size", "120x160"],
         "`mix export`, copying the video": [*export, "lerobot"],
-        "`tours export`": ["tours", "export", dataset, "--videos", videos],
+        "`tours export`": ["tours", "export", folder / "tours", "--videos", folder / "videos"],
         "`robots build`, without a camera": ["robots", "build", folder / "states"],
         "`robots clean`, without a camera": ["robots", "clean", folder / "states"],
     }
 
 
-def run_all(folder: Path, dataset: str, videos: str) -> None:
+def run_all(folder: Path) -> None:
     """In each process. It leaves its seconds for each command in a file."""
     for command in SHARED:
         importlib.import_module(f"lilymix_cli.commands.{command.replace(' ', '_')}")
     rank, output = Processes().rank, folder / f"by-{process_count()}"
     seconds = []
-    for number, words in enumerate(commands(folder, output, dataset, videos).values()):
+    for number, words in enumerate(commands(folder, output).values()):
         start = sum(os.times()[:4])
         with contextlib.redirect_stdout(sys.stderr):
             if run_command([*map(str, words), "--num_proc", "1", "--output_dir", str(output / str(number))]):
@@ -61,19 +63,20 @@ def main() -> None:
     parser.add_argument("--run_in", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.run_in:
-        run_all(args.run_in, args.dataset, args.videos)
+        run_all(args.run_in)
         return
     OUTPUT.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=OUTPUT) as name:
         folder = Path(name).resolve()
         write_lerobot(folder / "filmed", FRAMES // EPISODE_STEPS, FRAME_SIZE)
         write_lerobot(folder / "states", STEPS // EPISODE_STEPS)
+        repeat(args.dataset, [args.videos], COPIES, folder)
         for launch in (python, accelerate_launch):
             launch("-m", "benchmarks.sharing", args.dataset, args.videos, "--run_in", folder)
         times = [json.loads((folder / f"{each}.json").read_text()) for each in ("0-of-1", "0-of-2", "1-of-2")]
         print("| Command | One process | The main one of two | The other | The main one's share | Same files |")
         print("|---|---:|---:|---:|---:|---|")
-        rows = zip(commands(folder, folder, args.dataset, args.videos), *times, strict=True)
+        rows = zip(commands(folder, folder), *times, strict=True)
         for number, (title, alone, first, second) in enumerate(rows):
             is_same = contents(folder / f"by-1/{number}") == contents(folder / f"by-2/{number}")
             figures = f"{alone:.1f} | {first:.1f} | {second:.1f} | {first / (first + second):.0%}"

@@ -246,3 +246,12 @@ def test_groots_annotations_follow_their_texts_through_a_merge(tmp_path):
     rewrite(tmp_path / "labs", tmp_path / "out", "lerobot-v2.1")
     rows = rows_of(tmp_path / "out")
     assert rows["annotation.human.task"].to_pylist() == rows["task_index"].to_pylist() == [0] * 4 + [1] * 4
+
+
+def test_the_quantiles_are_those_of_the_written_rows(tmp_path):
+    episodes = make_episodes([13, 1, 8])
+    rewrite(write_lerobot(tmp_path / "source", episodes), written := tmp_path / "written")
+    stats = json.loads((written / "meta/stats.json").read_text())["action"]
+    actions = np.concatenate([episode["action"] for episode in episodes])
+    for per_cent in (1, 10, 50, 90, 99):
+        np.testing.assert_allclose(stats[f"q{per_cent:02}"], np.percentile(actions, per_cent, axis=0), atol=1e-6)

@@ -104,3 +104,12 @@ def test_bad_captions_name_the_cause_and_write_nothing(extract, tmp_path, captio
     with pytest.raises(LilymixError, match=message):
         extract(captions, **settings)
     assert not (tmp_path / "features").exists()
+
+
+@pytest.mark.parametrize("text", ["The kitchen, the OFFICE.", "  the\tkitchen\nbedroom's  ", "the [SEP] 厨房", " "])
+def test_word_by_word_a_text_has_the_pieces_that_it_has_whole(bert, text):
+    encoder = CaptionEncoder(bert)
+    pieces = encoder.tokenizer(text, add_special_tokens=False, split_special_tokens=True)["input_ids"]
+    expected = unit(encoder.word_vectors[sorted(set(pieces))].sum(0)) if pieces else 0
+    for _ in ("new words", "known words"):
+        assert encoder.embed([text, "the office"])[0] == pytest.approx(expected, abs=1e-6)

@@ -13,8 +13,8 @@ from lilymix.vln.features.extraction import ExtractionSettings, crop_object, ext
 from lilymix.vln.features.store import open_features
 from lilymix.vln.matterport.objects import VisibleObject
 from lilymix.vln.matterport.panoramas import find_panoramas
-from lilymix.vln.matterport.skybox import render_view
-from lilymix.vln.matterport.views import box_direction
+from lilymix.vln.matterport.skybox import FACE_AXES, render_view
+from lilymix.vln.matterport.views import box_direction, view_rays
 from tests.support.navigation import write_graph, write_json
 from tests.support.tours import save_tiny_encoder
 
@@ -131,3 +131,15 @@ def test_every_unreadable_image_and_every_building_without_a_graph_is_named(tmp_
             tmp_path / "scans", ExtractionSettings(str(tmp_path / "graphs"), str(tmp_path / "out"), None, encoder)
         )
     assert all(f"{file} cannot be read" in str(refusal.value) for file in broken) and ": three." in caplog.text
+
+
+@pytest.mark.parametrize("degrees", [(0, 0), (90, 45), (181, 37), (54.7, 45)])
+def test_every_pixel_of_a_view_comes_from_the_face_that_its_ray_meets(degrees):
+    rotation = Rotation.from_euler("xz", degrees, degrees=True).as_matrix()
+    faces = [np.full((8, 8, 3), number + 1, np.uint8) for number in range(6)]
+    x, y = np.meshgrid(np.arange(640) + 0.5, np.arange(480) + 0.5)
+    for view in range(0, 36, 5):
+        alignments = -view_rays(view, x, y) @ rotation @ FACE_AXES[:, 0].T
+        shown = render_view(faces, rotation, view)[..., :1].astype(int) - 1
+        assert shown.min() >= 0
+        np.testing.assert_allclose(np.take_along_axis(alignments, shown, 2)[..., 0], alignments.max(2), rtol=1e-5)

@@ -45,7 +45,7 @@ class Tally:
 
     def _describe(self, moments: Moments, sample: np.ndarray, steps: int) -> Stats:
         mean, squares, least, most = moments.table[:4]
-        quantiles = np.quantile(sample, list(_QUANTILES.values()), axis=0)
+        quantiles = _quantiles(sample)
         table = np.vstack([least, most, mean, np.sqrt(squares / moments.count), quantiles])
         stats, start = {}, 0
         for key, shape in self.shapes.items():
@@ -53,6 +53,14 @@ class Tally:
             stats[key] = dict(zip(_NAMES, rows, strict=True)) | {"count": [steps]}
             start += math.prod(shape)
         return stats
+
+
+def _quantiles(sample: np.ndarray) -> np.ndarray:
+    """(quantiles, D) of (N, D). On an episode, `np.quantile` takes several times as long as sorting does."""
+    ordered = np.sort(np.ascontiguousarray(sample.T)).T
+    places = np.array(list(_QUANTILES.values())) * (len(sample) - 1)
+    below, above = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
+    return below + (above - below) * (places % 1)[:, None]
 
 
 class DatasetStatistics:

@@ -93,7 +93,7 @@ class _Tables:
         if self._writer is None:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             self._writer = pq.ParquetWriter(self._path, self._waiting[0].schema)
-        self._writer.write_table(pa.Table.from_batches(self._waiting))
+        self._writer.write_table(pa.Table.from_batches(self._waiting).combine_chunks())
         self._waiting, self._waiting_bytes = [], 0
 
     def close(self) -> None:

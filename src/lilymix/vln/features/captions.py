@@ -1,5 +1,6 @@
 """View and object features from captions of the views, for those who do not have the images."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from lilymix.vln.matterport.views import VIEW_COUNT
 
 DEFAULT_CAPTION_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 PREFIX = "captions:"
+_WORD = re.compile(r" *[^ ]+| +")  # with the spaces before it, which some tokenizers count as part of it
 
 
 class CaptionEncoder:
@@ -32,6 +34,7 @@ class CaptionEncoder:
         self.tokenizer = load_pretrained(AutoTokenizer, model, trust_remote_code=False)
         embeddings = load_pretrained(AutoModel, model, trust_remote_code=False).get_input_embeddings()
         self.word_vectors: np.ndarray = embeddings.weight.detach().float().numpy()
+        self._pieces: dict[str, list[int]] = {}
 
     @property
     def feature_size(self) -> int:
@@ -41,12 +44,20 @@ class CaptionEncoder:
         """(len(texts), feature_size) float32. An empty text gives zeros."""
         if isinstance(texts, str):
             raise LilymixError("Give a list of texts, one for each view.")
-        distinct = {text: row for row, text in enumerate(dict.fromkeys(texts))}
-        sums = np.zeros((len(distinct), self.feature_size), np.float32)
-        if distinct:
-            encoded = self.tokenizer(list(distinct), add_special_tokens=False, split_special_tokens=True, verbose=False)
-            sums[:] = [self.word_vectors[sorted(set(ids))].sum(0) for ids in encoded["input_ids"]]
-        return _normalised(sums)[[distinct[text] for text in texts]]
+        words = {text: _WORD.findall(text) for text in dict.fromkeys(texts)}
+        self._tokenize(set().union(*words.values()))
+        sums = np.zeros((len(words), self.feature_size), np.float32)
+        for row, of_text in zip(sums, words.values(), strict=True):
+            pieces = {piece for word in of_text for piece in self._pieces[word]}
+            self.word_vectors[sorted(pieces)].sum(0, out=row)
+        rows = {text: row for row, text in enumerate(words)}
+        return _normalised(sums)[[rows[text] for text in texts]]
+
+    def _tokenize(self, words: set[str]) -> None:
+        """Each word once: captions use few words, and tokenizing them whole takes most of the time."""
+        if new := [word for word in words if word not in self._pieces]:
+            encoded = self.tokenizer(new, add_special_tokens=False, split_special_tokens=True, verbose=False)
+            self._pieces |= zip(new, encoded["input_ids"], strict=True)
 
 
 def _normalised(rows: np.ndarray) -> np.ndarray:

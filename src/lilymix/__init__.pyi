@@ -57,6 +57,8 @@ from lilymix.tours.settings import TourSettings as TourSettings
 from lilymix.tours.train_actions import ActionTrainingConfig as ActionTrainingConfig
 from lilymix.tours.train_actions import train_actions as train_actions
 from lilymix.vln.agents.dataset import NavigationDataset as NavigationDataset
+from lilymix.vln.augment import AugmentSettings as AugmentSettings
+from lilymix.vln.augment import augment_paths as augment_paths
 from lilymix.vln.builders import build_annotations as build_annotations
 from lilymix.vln.convert import convert_checkpoint as convert_checkpoint
 from lilymix.vln.evaluation.scoring import score_file as score_file

@@ -19,6 +19,7 @@ COMMANDS = {
     "vln convert": "Convert an original Lily, Airbert or ViLBERT checkpoint",
     "vln annotations": "Turn R2R's or REVERIE's annotation files into a dataset",
     "vln features": "Make view and object features from Matterport images or their captions",
+    "vln augment": "Write new paths in R2R's training buildings, with our instructions",
     "vln finetune": "Fine-tune Lily on R2R, R4R, RxR or REVERIE",
     "vln predict": "Write a leaderboard file",
     "vln score": "Score predictions with the official metrics",

@@ -2,20 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
 
 from lilymix.tours.events.legs import leg_events
 from lilymix.tours.labels.landmarks import Landmark
-from lilymix.tours.language.route import SIDES, Enter, Event, Pass, Place, Route, Stairs, Start, Stop
+from lilymix.tours.language.route import SIDES, Enter, Event, Pass, Place, Route, Stairs, Start, Stop, Turn, Walk
 from lilymix.tours.motion.outline import Leg, find_legs, main_legs
+from lilymix.tours.motion.turns import wrap
 from lilymix.tours.schema import UNNAMED
 
 _MIN_SLOPE = 0.2  # of an edge on stairs
 _MIN_RISE = 0.5  # metres; three steps
 _MIN_ASIDE = 0.25  # the mean sine of a landmark's angle from the way
+_AHEAD_DEGREES = 20.0
 _MIN_VIEWS, _MIN_VIEWS_NEAR = 2, 4  # that show a landmark of a room, and one that is near
 
 
@@ -41,8 +43,23 @@ def route_on_graph(path: Sequence[Viewpoint], heading: float) -> Route:
     places = [*_rooms(path), *_flights(moves[:, 2], np.abs(steps))]
     goal = _nearest(path[-1].sightings)
     doors = [event.time for event in places[1:]]
-    walks = leg_events(legs, heading, np.arange(len(path)), doors)
+    walks = (_with_landmark(event, path, legs) for event in leg_events(legs, heading, np.arange(len(path)), doors))
     return Route.in_order([*places, *walks, *_passes(path, legs, goal), Stop(len(path) - 1, goal)])
+
+
+def _with_landmark(event: Event, path: Sequence[Viewpoint], legs: Sequence[Leg]) -> Event:
+    """A turn with what stands at its corner, or a walk with what lies ahead."""
+    point = int(event.time)
+    if isinstance(event, Turn):
+        return replace(event, at=_nearest(path[point].sightings) if point else None)
+    assert isinstance(event, Walk)
+    leg = next(leg for leg in legs if point < leg.last)
+    # What is still ahead at the leg's last step is what the walk leads to.
+    ahead = [
+        {name for name, heading in path[index].sightings if abs(wrap(heading - leg.course)) < _AHEAD_DEGREES}
+        for index in (point, leg.last - 1)
+    ]
+    return replace(event, toward=min(ahead[0] & ahead[1], default=None))
 
 
 def _rooms(path: Sequence[Viewpoint]) -> Iterator[Event]:

@@ -80,6 +80,7 @@ class Look(RoomEvent):
 @dataclass(frozen=True)
 class Turn(Event):
     degrees: float  # of the direction of travel, right positive
+    at: str | None = None  # a landmark near the corner
 
     @property
     def direction(self) -> str:
@@ -100,6 +101,7 @@ class Walk(Event):
 
     length: float  # roughly in metres
     straight: bool = True
+    toward: str | None = None  # a landmark that is seen ahead
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -85,6 +86,12 @@ def _view_texts(views: Any, where: str) -> list[str]:
     if not isinstance(views, list) or len(views) != VIEW_COUNT:
         raise LilymixError(f"{where} must list {VIEW_COUNT} views: 12 headings looking down, level and up.")
     return [_view_text(view, where) for view in views]
+
+
+def caption_files(folder: Path) -> dict[str, Path]:
+    """A folder's SCAN.json or SCAN.json.gz, by scan."""
+    matches = ((re.fullmatch(r"([^.].*)\.json(\.gz)?", file.name), file) for file in sorted(folder.glob("*")))
+    return {match[1]: file for match, file in matches if match}
 
 
 def read_captions(path: StrPath, graph: Graph) -> dict[str, list[str]]:

@@ -2,7 +2,6 @@
 
 import io
 import logging
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -23,7 +22,14 @@ from lilymix.options import option
 from lilymix.processes import Processes
 from lilymix.tours.encoder import DEFAULT_ENCODER, ImageEncoder, locate_encoder, prompts_for
 from lilymix.tours.labels.vocabulary import OBJECTS, ROOMS
-from lilymix.vln.features.captions import DEFAULT_CAPTION_MODEL, PREFIX, CaptionEncoder, object_features, read_captions
+from lilymix.vln.features.captions import (
+    DEFAULT_CAPTION_MODEL,
+    PREFIX,
+    CaptionEncoder,
+    caption_files,
+    object_features,
+    read_captions,
+)
 from lilymix.vln.matterport.graphs import Graph, Graphs
 from lilymix.vln.matterport.objects import BoundingBoxes, VisibleObject
 from lilymix.vln.matterport.panoramas import Panorama, find_panoramas, read_image
@@ -77,9 +83,8 @@ def _find_sources(folder: Path, graphs: Graphs) -> tuple[dict[str, Path], bool]:
     """Each building's subfolder of images or, if there are none, its file of captions; and whether it is images."""
     entries = sorted(entry for entry in folder.glob("*") if entry.name[0] != ".")
     subfolders = {entry.name: entry for entry in entries if entry.is_dir()}
-    files = {match[1]: entry for entry in entries if (match := re.fullmatch(r"(.+)\.json(\.gz)?", entry.name))}
     has_images = bool(subfolders.keys() & graphs.files)
-    found = subfolders if has_images else files
+    found = subfolders if has_images else caption_files(folder)
     if not found.keys() & graphs.files:
         raise LilymixError(
             f"{folder} has no subfolder named after a building in {graphs.folder}, and no SCAN.json of captions. "

@@ -137,6 +137,11 @@ def find_splits(folder: str | Path, task: str) -> dict[str, Path]:
     return dict(sorted(splits.items()))
 
 
+def split_names(source: str | Path, task: str) -> list[str]:
+    """Of a folder of published files, or of a built dataset."""
+    return list(find_splits(source, task) or open_built(source, task, _file_name(task, "train")).configs["default"])
+
+
 def load_split(source: str | Path, task: str, split: str) -> list[VLNEpisode]:
     """One split of a folder of published files, or of a built dataset given by its folder or Hub id."""
     if Path(source).is_file():

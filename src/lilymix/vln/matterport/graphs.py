@@ -60,6 +60,18 @@ class Graph:
         """(V, V) metres along the graph; infinite between unconnected viewpoints."""
         return self._shortest[0]
 
+    @cached_property
+    def shortest_steps(self) -> np.ndarray:
+        """(V, V) how many edges each shortest path has; 0 between unconnected viewpoints."""
+        distances, parents = self._shortest
+        steps = np.zeros(distances.shape, dtype=np.int32)
+        targets = np.arange(len(steps))
+        # As in `shortest_path`, a row's paths lead to its own viewpoint. Nearer sources are counted first.
+        for sources in distances.argsort(axis=1, kind="stable").T:
+            onward = parents[targets, sources]
+            steps[targets, sources] = np.where(onward < 0, 0, steps[targets, onward.clip(0)] + 1)
+        return steps.T
+
     def shortest_path(self, source: int, target: int) -> list[int]:
         if math.isinf(self.distances[source, target]):
             raise LilymixError(f"In {self.scan}, no path joins {self.viewpoints[source]} to {self.viewpoints[target]}.")

@@ -1,0 +1,107 @@
+"""Loose wordings of an instruction, for an agent that must learn from ours to follow people's.
+
+Our plain wording is the easiest to follow. People use other words, say where things stand, and leave steps out.
+"""
+
+import random
+import re
+from collections.abc import Sequence
+
+from lilymix.tours.language.route import Enter, Event, Look, Pass, Stop, Turn, Walk
+from lilymix.tours.language.wording import Clause
+
+# Each pattern with what may stand for it. \1 is the pattern's group.
+SYNONYMS = {
+    r"^turn (left|right)$": (
+        r"make a \1", r"take a \1", r"go \1", r"head \1", r"turn to your \1", r"go to the \1", r"take the next \1",
+    ),
+    r"^(?:turn slightly|bear|veer) (left|right)$": (
+        r"make a slight \1", r"take a slight \1", r"keep \1", r"stay to the \1", r"turn \1", r"go slightly \1",
+    ),
+    r"^turn around$": ("turn all the way around", "turn back", "go the opposite way", "turn around completely"),
+    r"^exit the": ("go out of the", "walk out of the", "step out of the", "leave the"),
+    r"^(?:enter|go into) the": ("go inside the", "step into the", "continue into the", "go in the", "head into the"),
+    r"^(?:walk|go) past the": ("pass the", "continue past the", "walk by the", "move past the"),
+    r"^(?:walk|go) through the": ("walk across the", "cross the", "pass through the", "continue through the"),
+    r"^(?:walk|go) down the hall": ("follow the hall", "walk along the hall", "continue down the hall"),
+    r"^(?:walk|go) up the stairs$": (
+        "climb the stairs", "go upstairs", "take the stairs up", "walk up the flight of stairs", "go up the steps",
+    ),
+    r"^(?:walk|go) down the stairs$": (
+        "descend the stairs", "go downstairs", "take the stairs down", "walk down the flight of stairs",
+        "go down the steps",
+    ),
+    r"^walk\b": ("go", "move", "head", "continue", "proceed"),
+    r"\b(?:forward|straight)$": ("straight ahead", "ahead", "straight", "forward"),
+    r"^(stop|wait) (?:near|by|next to) the": (r"\1 in front of the", r"\1 at the", r"\1 beside the"),
+    r"^(stop|wait) in the": (r"\1 just inside the", r"\1 inside the", r"\1 once you are in the"),
+    r"^(?:stop|wait)\b": ("stop", "wait", "stand", "stop and wait"),
+    r"\bdoor(?:way)?\b": ("door", "doorway", "open door", "entrance", "opening", "archway"),
+    r"\bhallway\b": ("hall", "hall", "corridor"),
+    r"\bliving room\b": ("living area", "sitting area", "lounge", "family room"),
+    r"\bdining room\b": ("dining area",),
+    r"\bkitchen\b": ("kitchen area",),
+    r"\bpatio\b": ("porch", "deck", "patio outside"),
+    r"\bstairs\b": ("staircase", "steps", "stairway"),
+    r"\bcouch\b": ("sofa", "couches"),
+    r"\bchair\b": ("chairs",),
+    r"\btelevision\b": ("TV",),
+    r"\brefrigerator\b": ("fridge",),
+    r"\boven\b": ("stove",),
+    r"\bpainting\b": ("picture", "art"),
+    r"\bplant\b": ("potted plant",),
+    r"\brug\b": ("carpet",),
+    r"\bbathtub\b": ("tub",),
+}  # fmt: skip
+SYNONYM_RATE = 0.35
+JOINS = (". ", ". ", ". ", ", ", " and ", " and ", " and ", ", then ", ". Then ", " and then ")
+SIDES = (" on your {}", " on the {}", " to your {}")
+AT_CORNER = ("{turn} at the {landmark}", "at the {landmark} {turn}", "once you reach the {landmark}, {turn}")
+TOWARD = ("walk towards the {}", "walk toward the {}", "walk to the {}", "walk straight towards the {}")
+
+_SYNONYMS = [(re.compile(pattern), others) for pattern, others in SYNONYMS.items()]
+
+
+def paraphrase(clauses: Sequence[Clause], seed: int) -> str:
+    """The clauses of our own wording in other words. Some are left out; none says more than its event bears out."""
+    rng = random.Random(seed)
+    kept = [clause for clause in clauses if rng.random() >= _omission_rate(clause.event)]
+    text = ""
+    for clause in kept:
+        words = clause.text.rstrip(",.").removeprefix("and ")
+        words = _with_landmark(words[0].lower() + words[1:], clause.event, rng)
+        text += rng.choice(JOINS) + words if text else words
+    return re.sub(r"(^|\. )(\w)", lambda start: start[1] + start[2].upper(), text) + "."
+
+
+def _omission_rate(event: Event) -> float:
+    match event:
+        case Stop():
+            return 0.0
+        case Turn():
+            return 0.5 if event.slight else 0.15
+        case Pass() | Look() | Walk():
+            return 0.25
+        case Enter():
+            return 0.15
+    return 0.05
+
+
+def _with_landmark(words: str, event: Event, rng: random.Random) -> str:
+    """The words, or synonyms of them, and at times what the event knows of the things around it."""
+    tells_more = rng.random() < 0.4
+    if isinstance(event, Walk) and event.toward and tells_more:
+        words = rng.choice(TOWARD).format(event.toward)
+    words = _with_synonyms(words, rng)
+    if isinstance(event, Turn) and event.at and tells_more:
+        return rng.choice(AT_CORNER).format(turn=words, landmark=_with_synonyms(event.at, rng))
+    if isinstance(event, Pass) and tells_more:
+        return words + rng.choice(SIDES).format(event.side)
+    return words
+
+
+def _with_synonyms(words: str, rng: random.Random) -> str:
+    for pattern, others in _SYNONYMS:
+        if pattern.search(words) and rng.random() < SYNONYM_RATE:
+            words = pattern.sub(rng.choice(others), words, count=1)
+    return words

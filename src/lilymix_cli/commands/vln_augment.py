@@ -1,0 +1,13 @@
+"""`lilymix vln augment`."""
+
+from lilymix.vln.augment import AugmentSettings, augment_paths
+from lilymix_cli.parsing import CommandParser, say
+
+
+def main(argv: list[str]) -> None:
+    parser = CommandParser("vln augment", AugmentSettings)
+    parser.add_argument("captions", metavar="CAPTIONS", help="A folder with each building's captions in SCAN.json.")
+    settings, args = parser.parse(argv)
+    result = augment_paths(args.captions, settings)
+    say(f"Wrote {result.file}: {result.paths:,} new paths in {result.buildings} buildings, each with an instruction.")
+    say(f"The first is: {result.example}")

@@ -1,4 +1,6 @@
-"""The agent on the real R2R and REVERIE, from captions of the views. `lilymix vln features` makes their features.
+"""The agent on the real R2R and REVERIE, from captions of the views.
+
+    python -m benchmarks.navigation [--parts r2r navigator augmented reverie]
 
 The last checkpoint of each run is scored on val unseen. Finished stages are reused when the command is run again.
 """
@@ -12,14 +14,26 @@ from pathlib import Path
 
 import numpy as np
 
-from lilymix import FinetuningConfig, FinetuningData, Navigator, PredictionSettings, TaskData, finetune, predict
+from benchmarks.human_data import OUTPUT
+from benchmarks.matterport import Matterport
+from lilymix import (
+    AugmentSettings,
+    FinetuningConfig,
+    FinetuningData,
+    Navigator,
+    PredictionSettings,
+    TaskData,
+    augment_paths,
+    finetune,
+    predict,
+)
 from lilymix.textfiles import read_json
 from lilymix.vln.matterport.annotations import load_split
 from lilymix.vln.matterport.predictions import read_predictions
 from tests.support.navigation import step_through
 
 SPLIT = "val_unseen"
-PARTS = ("r2r", "navigator", "reverie", "pretraining")
+PARTS = ("r2r", "navigator", "augmented", "reverie")
 
 
 def write_swapped(source: Path, folder: Path) -> None:
@@ -67,45 +81,40 @@ def run_navigator(stages: Stages, data: TaskData) -> None:
     print(f"navigator: {same} of {len(walks)} end as predicted, {milliseconds:.1f} CPU-ms a step", flush=True)
 
 
+def run_augmented(stages: Stages, matterport: Matterport, steps: int) -> None:
+    """No human instruction is trained on. There are as many paths as the run will draw."""
+    r2r, folder = matterport.r2r(), str(stages.folder / "augmented-paths")
+    augment_paths(matterport.captions, AugmentSettings(r2r.annotations, r2r.connectivity, folder, paths=32 * steps))
+    stages.train("augmented", dataclasses.replace(r2r, annotations=folder, train_split="augmented"), max_steps=steps)
+    stages.predict("augmented", r2r)
+
+
 def run_reverie(stages: Stages, data: FinetuningData, steps: int) -> None:
-    for name, use_map in {"reverie-map": True, "reverie-no-map": False}.items():
-        stages.train(name, data, use_map=use_map, max_steps=steps)
-        stages.predict(name, data)
-
-
-def run_pretraining(stages: Stages, data: FinetuningData, pretrained: str, steps: int) -> None:
-    for name, start in {"short-pre-trained": pretrained, "short-new": None}.items():
-        stages.train(name, data, model_name_or_path=start, max_steps=steps)
-        stages.predict(name, data)
+    stages.train("reverie", data, model_name_or_path=str(stages.folder / "r2r"), max_steps=steps)
+    stages.predict("reverie", data)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="A folder with connectivity, r2r, reverie_v1 and reverie_v2.")
-    parser.add_argument("features", type=Path, help="The folder of views.hdf5 and objects.hdf5.")
-    parser.add_argument("--output_dir", type=Path, default=Path("benchmarks/output/navigation"))
-    parser.add_argument("--parts", nargs="+", default=PARTS, choices=PARTS, help="navigator needs r2r's output.")
-    parser.add_argument("--pretrained", default="demo-output/lily", help="A small Lily, pre-trained on tours.")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--output_dir", type=Path, default=OUTPUT / "navigation")
+    parser.add_argument("--parts", nargs="+", default=PARTS, choices=PARTS, help="navigator and reverie need r2r's.")
+    parser.add_argument("--augmented_steps", type=int, default=1500)
     parser.add_argument("--reverie_steps", type=int, default=600)
-    parser.add_argument("--short_steps", type=int, default=400, help="Of each arm of the pre-training comparison.")
     args = parser.parse_args()
     logging.basicConfig(level=logging.WARNING)
 
     args.output_dir.mkdir(parents=True, exist_ok=True)
-    stages, world = Stages(args.output_dir), (str(args.data / "connectivity"), str(args.features / "views.hdf5"))
-    r2r = FinetuningData("r2r", str(args.data / "r2r"), *world)
+    stages = Stages(args.output_dir)
+    matterport = Matterport(args.output_dir / "matterport")
     if "r2r" in args.parts:
-        stages.train("r2r", r2r)
-        score_r2r(stages, r2r)
+        stages.train("r2r", matterport.r2r())
+        score_r2r(stages, matterport.r2r())
     if "navigator" in args.parts:
-        run_navigator(stages, r2r)
+        run_navigator(stages, matterport.r2r())
+    if "augmented" in args.parts:
+        run_augmented(stages, matterport, args.augmented_steps)
     if "reverie" in args.parts:
-        objects = {"object_features": str(args.features / "objects.hdf5"), "bboxes": str(args.data / "reverie_v1/BBox")}
-        run_reverie(
-            stages, FinetuningData("reverie", str(args.data / "reverie_v2"), *world, **objects), args.reverie_steps
-        )
-    if "pretraining" in args.parts:
-        run_pretraining(stages, r2r, args.pretrained, args.short_steps)
+        run_reverie(stages, matterport.reverie(), args.reverie_steps)
 
 
 if __name__ == "__main__":

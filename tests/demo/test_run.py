@@ -42,7 +42,8 @@ def test_the_instructions_are_true_of_the_simulators_rooms_turns_and_furniture(d
 def test_the_map_agent_follows_instructions_in_unseen_houses_and_its_report_is_named(demo):
     folder, said = demo
     assert json.loads((folder / "r2r" / "agent" / "config.json").read_text())["use_map"]
-    assert int(re.search(r"reached the goal of (\d+)%", said)[1]) > 40
+    pretrained, new = map(int, re.search(r"reached the goal of (\d+)%.* reached (\d+)%", said).groups())
+    assert pretrained > max(40, new + 5)
     assert said.rstrip().count(str(folder / "r2r" / "report" / "report.html")) == 1
 
 

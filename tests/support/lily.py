@@ -9,10 +9,10 @@ import torch
 from transformers import BertConfig, BertForMaskedLM, BertTokenizer
 
 from lilymix.models.lily import LilyConfig, LilyForPreTraining, LilyProcessor, Node
-from lilymix.tours.language import phrases, wording
+from lilymix.tours.language import paraphrase, phrases, wording
 from tests.support.frames import DETECTED, ENCODER, OBJECTS, ROOMS
 
-_PHRASES = re.findall(r'"([\w ,{}-]+)"', inspect.getsource(phrases) + inspect.getsource(wording))
+_PHRASES = re.findall(r'"([\w ,{}-]+)"', "".join(map(inspect.getsource, (paraphrase, phrases, wording))))
 TINY = {
     "hidden_size": 24,
     "num_hidden_layers": 2,

@@ -189,6 +189,10 @@ def write_example_inputs(folder, artefacts):
     (folder / "scans" / "room").mkdir(parents=True)
     Image.new("RGB", (6 * 16, 16)).save(folder / "scans" / "room" / "a_skybox_small.jpg")
 
+    for scan in Graphs(houses / "connectivity").files:
+        viewpoints = Graphs(houses / "connectivity")[scan].viewpoints
+        write_json(folder / "captions" / f"{scan}.json", dict.fromkeys(viewpoints, ["a kitchen with a sink"] * 36))
+
     episodes = read_annotations(houses / "R2R_val_unseen.json")
     write_json(folder / "predictions.json", [{"instr_id": e.instr_id, "trajectory": e.path} for e in episodes])
     save_checkpoint(folder / "checkpoint.bin")

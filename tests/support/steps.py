@@ -10,6 +10,7 @@ from lilymix.models.policy import DiffusionPolicy, DiffusionPolicyConfig, Discre
 from lilymix.vln.agents.collator import PathCollator
 from lilymix.vln.agents.imitation import training_inputs
 from lilymix.vln.agents.search import Agent
+from lilymix.vln.agents.tour_walks import WalkingCollator
 from lilymix.vln.samples.collator import PretrainingCollator
 from tests.support.frames import write_tours
 from tests.support.lily import tiny_lily, tiny_processor
@@ -26,9 +27,11 @@ def _items(dataset, size, seed):
 
 def pretraining(folder):
     dataset = PretrainingDataset.from_tours(write_tours(folder / "tours", videos=3, test_videos=1))
-    collate = PretrainingCollator(tiny_processor(), PRETRAINING_TASKS)
+    collate = WalkingCollator(PretrainingCollator(tiny_processor(), PRETRAINING_TASKS), torch.zeros(16))
     batches = [collate([dataset[10 * seed + row] for row in range(size)]) for seed, size in enumerate(SIZES)]
-    return tiny_lily(**HEADS), [{name: x for name, x in batch.items() if name != "kinds"} for batch in batches]
+    return tiny_lily(use_map=True, **HEADS), [
+        {name: x for name, x in batch.items() if name != "kinds"} for batch in batches
+    ]
 
 
 def ranking(folder):

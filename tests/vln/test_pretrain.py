@@ -8,15 +8,22 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModel, AutoProcessor
 
+from benchmarks.lily_turns import preferred
+from lilymix import CaptionEncoder, FinetuningConfig, NavigationDataset, Navigator, PredictionSettings, predict
 from lilymix.errors import LilymixError
 from lilymix.models.lily import LilyForPreTraining
+from lilymix.models.lily.modeling_pretraining import PRETRAINING_TASKS
 from lilymix.vln import pretraining_trainer
+from lilymix.vln.checkpoints.for_finetuning import init_for_finetuning
 from lilymix.vln.checkpoints.initialization import new_lily
+from lilymix.vln.domains import open_domains
+from lilymix.vln.matterport.predictions import read_predictions
 from lilymix.vln.pretrain import pretrain
 from lilymix.vln.pretraining_config import PretrainingConfig
 from lilymix.vln.pretraining_trainer import LilyTrainer
+from tests.support import navigation
 from tests.support.folders import contents
-from tests.support.frames import make_pan, write_tables
+from tests.support.frames import make_pan, write_tables, write_tours
 from tests.support.lily import save_tiny_bert, save_tiny_lily
 from tests.support.processes import ROOT
 
@@ -50,7 +57,7 @@ def test_training_lowers_the_loss_and_the_saved_model_is_the_trained_one(tours, 
 
     (trainer,) = trainers
     logs = [entry for entry in trainer.state.log_history if "loss" in entry]
-    for task in ("language", "vision", "ranking", "judgment"):
+    for task in PRETRAINING_TASKS:
         assert logs[-1][f"{task}_loss"] > 0
         assert 0 <= logs[-1][f"{task}_accuracy"] <= 1 and 0 <= result.metrics[f"{task}_accuracy"] <= 1
     assert logs[-1]["loss"] == pytest.approx(sum(v for k, v in logs[-1].items() if k.endswith("_loss")), rel=0.02)
@@ -93,7 +100,7 @@ def test_the_best_checkpoint_is_kept_not_the_last(tours, start, tmp_path, traine
 def test_each_loss_can_be_switched_off(tours, start, tmp_path, switch, task, head):
     result = run(tours, tmp_path, start, max_steps=2, weight_decay=0.0, **{switch: False})
     assert {name for name in result.metrics if name.endswith("_loss")} == {
-        f"{other}_loss" for other in ("language", "vision", "ranking", "judgment") if other != task
+        f"{other}_loss" for other in PRETRAINING_TASKS if other != task
     }
     assert weights(tmp_path)[head].equal(weights(start)[head])
 
@@ -137,6 +144,55 @@ def test_a_new_model_of_each_size_trains_from_the_command(tours, tmp_path, cli, 
     assert (config["encoder_name"], config["feature_size"], config["num_visual_classes"]) == ("synthetic", 16, 17)
     assert config["hidden_size"] == {"small": 64, "base": 96}[size]
     assert weights(tmp_path / "lily")["lily.visual_embeddings.feature_mean"].abs().max() > 0.01
+
+
+def test_what_pretraining_taught_walks_at_once_and_carries_into_finetuning_whole(task, tmp_path):
+    tours = write_tours(tmp_path / "tours", encoder=navigation.ENCODER)
+    run(tours, tmp_path / "lily", task / "lily", max_steps=2)
+    data = navigation.task_data(task)
+    assert predict(data, PredictionSettings(str(tmp_path / "lily"), str(tmp_path / "walks"))).protocol == "single run"
+    walk, _ = navigation.step_through(
+        Navigator.from_pretrained(tmp_path / "lily"),
+        data.open_environment(True),
+        data.load_split("val_unseen")[0].query,
+    )
+    assert walk == list(next(iter(read_predictions(tmp_path / "walks/val_unseen/predictions.json").values())).path)
+
+    args = FinetuningConfig(str(tmp_path / "agent"), model_name_or_path=str(tmp_path / "lily"))
+    agent, _, notes = init_for_finetuning(args, NavigationDataset.from_task(data))
+    pretrained = weights(tmp_path / "lily")
+    assert not notes and all(value.equal(pretrained[name]) for name, value in agent.state_dict().items())
+
+
+def test_a_model_that_was_not_taught_to_walk_refuses_to(task, tmp_path):
+    tours = write_tours(tmp_path / "tours", encoder=navigation.ENCODER)
+    result = run(tours, tmp_path / "lily", task / "lily", max_steps=2, walking=False)
+    assert "walking_loss" not in result.metrics and not [name for name in weights(tmp_path / "lily") if "map_" in name]
+    with pytest.raises(LilymixError, match="ranks paths and cannot search"):
+        predict(navigation.task_data(task), PredictionSettings(str(tmp_path / "lily"), str(tmp_path / "walks")))
+
+
+def test_walking_alone_is_learned(tours, tmp_path):
+    others = dict.fromkeys(["masked_language", "masked_vision", "ranking", "judgment"], False)
+    bert = str(save_tiny_bert(tmp_path / "bert"))
+    result = run(
+        tours, tmp_path / "lily", None, text_model=bert, max_steps=40, eval_steps=40, eval_samples=16, **others
+    )
+    assert [name for name in result.metrics if name.endswith("_loss")] == ["walking_loss"]
+    assert result.metrics["walking_accuracy"] > 0.45  # there are five options on average
+
+
+def test_tours_become_captions_in_the_words_of_the_task(tours, tmp_path):
+    bert = str(save_tiny_bert(tmp_path / "bert"))
+    run(tours, tmp_path / "lily", None, text_model=bert, caption_model=bert, max_steps=2)
+    config, encoder = LilyForPreTraining.from_pretrained(tmp_path / "lily").config, CaptionEncoder(bert)
+    assert (config.encoder_name, config.feature_size) == (encoder.name, encoder.feature_size)
+
+    (domain,) = open_domains(tours, bert)
+    tour = domain.dataset.tour(domain.train[0])
+    rooms = [visit.room for visit in tour.visits]
+    likeness = tour.features[[visit.key for visit in tour.visits]] @ encoder.embed(rooms).T
+    assert [rooms[best] for best in likeness.argmax(0)] == rooms
 
 
 def test_a_new_model_that_is_not_taught_to_rank_gives_no_random_ranking(tours, tmp_path):
@@ -183,7 +239,10 @@ def test_a_few_short_clips_get_a_short_run(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["--no_ranking", "--no_judgment", "--no_masked_vision", "--no_masked_language"], "Leave at least one on"),
+        (
+            ["--no_ranking", "--no_judgment", "--no_masked_vision", "--no_masked_language", "--no_walking"],
+            "Leave at least one on",
+        ),
         (["--learn_weights"], "at least two"),
         (["--learning_rate", "-1"], "above 0"),
         (["--model_size", "small"], "its own size"),
@@ -242,3 +301,12 @@ def test_a_stored_dataset_without_picture_hashes_pretrains(tmp_path):
     result = run(stored / "youtube-vln", tmp_path, stored / "lily", max_steps=2)
     assert result.steps == 2 and math.isfinite(result.best_loss)
     assert not weights(tmp_path)["judgment_head.weight"].equal(weights(stored / "lily")["judgment_head.weight"])
+
+
+@pytest.mark.slow
+def test_a_new_small_lily_learns_to_prefer_an_instruction_to_its_left_right_swap(tmp_path):
+    tours = write_tours(tmp_path / "tours", videos=12)
+    settings = {"max_steps": 100, "eval_strategy": "no", "per_device_train_batch_size": 8, "walking": False}
+    run(tours, tmp_path / "lily", None, text_model=str(save_tiny_bert(tmp_path / "bert")), **settings)
+    right = preferred(tmp_path / "lily", write_tours(tmp_path / "unseen", videos=30, seed=1))
+    assert len(right) > 80 and right.mean() >= 0.9

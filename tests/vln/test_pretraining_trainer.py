@@ -31,7 +31,7 @@ def test_every_parameter_moves_and_the_saved_folder_is_whole(start, splits, args
 def test_evaluation_adds_the_users_metrics_to_its_own(start, splits, args):
     def compute_metrics(prediction):
         (scores, logits, leads), labels = prediction.predictions, prediction.label_ids
-        assert scores.shape == (64, 4, 3) and logits.shape == labels.shape == (64, 8)
+        assert scores.shape == (64, 5, 3) and logits.shape == labels.shape == (64, 8)
         assert (labels[:, 0] == 1).all() and (labels[:, 1:4] == -100).all() and (labels[:, 4:7] == 0).any(0).all()
         assert leads.shape == (64,) and 0 < np.isnan(leads).sum() < 32
         return {"mine": float(scores[:, :, 0].sum(1).mean())}
@@ -47,7 +47,7 @@ def test_compute_loss_returns_the_models_outputs_on_request(start, splits, args)
     trainer = LilyTrainer(start, args.replace(masked_vision=False), splits[0])
     batch = next(iter(trainer.get_train_dataloader()))
     loss, outputs = trainer.compute_loss(trainer.model, batch, return_outputs=True)
-    assert outputs.task_scores[:, :, 2].tolist() == [[1, 0, 1, 1]] * 2
+    assert outputs.task_scores[:, :, 2].tolist() == [[1, 0, 1, 1, 1]] * 2
     assert len(outputs.ranking_logits) == len(batch["input_ids"])
     torch.testing.assert_close(trainer.compute_loss(trainer.model, batch), loss)
 
@@ -61,5 +61,7 @@ def test_a_stored_model_is_fitted_to_the_datas_features(splits, args, tmp_path):
 def test_bad_input_is_named(tours, splits, args):
     with pytest.raises(LilymixError, match="processing_class"):
         LilyTrainer(tiny_lily(), args, splits[0])
+    with pytest.raises(LilymixError, match="Give caption_model to its `from_tours`"):
+        LilyTrainer(tiny_lily(), args.replace(caption_model="bert"), splits[0])
     with pytest.raises(LilymixError, match="Valid names: train, test"):
         PretrainingDataset.from_tours(tours, "validation")

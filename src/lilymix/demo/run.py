@@ -27,7 +27,7 @@ from lilymix.tours.settings import NO_ROOM_MODEL, TourSettings
 from lilymix.vln.features.extraction import ExtractionSettings, extract_features
 from lilymix.vln.finetuning import finetune
 from lilymix.vln.finetuning_config import FinetuningConfig
-from lilymix.vln.predict import PredictionSettings, predict
+from lilymix.vln.predict import PredictionResult, PredictionSettings, predict
 from lilymix.vln.pretrain import PretrainingResult, pretrain
 from lilymix.vln.pretraining_config import PretrainingConfig
 from lilymix.vln.report import ReportResult, report_predictions
@@ -35,6 +35,8 @@ from lilymix.vln.task_data import FinetuningData
 from lilymix.workers import available_cores
 
 logger = logging.getLogger(__name__)
+
+FINETUNING_INSTRUCTIONS = 30  # tours are for those who have few
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class DemoSettings:
     episodes: int = option(40, "How many demonstrations each operator gives.")
     pretraining_steps: int = option(300, "How long Lily trains.")
     seed: int = option(0, "Seeds the houses, the operators and the training.")
-    finetuning_steps: int = option(120, "How long the agent trains.")
+    finetuning_steps: int = option(60, "How long the agent trains.")
 
     def __post_init__(self) -> None:
         for name, least in {
@@ -76,6 +78,7 @@ class DemoResult:
     audit: AuditResult
     mixture: MixtureWeights
     walks: ReportResult
+    success_without_tours: float  # of a new agent that is fine-tuned alike, in per cent
 
 
 def run_demo(settings: DemoSettings) -> DemoResult:
@@ -100,7 +103,7 @@ def run_demo(settings: DemoSettings) -> DemoResult:
     lily = pretrain([tours.path], pretraining_config(settings))
 
     logger.info("[4/6] vln finetune, predict and report: an agent with a map, from captions of other houses")
-    walks = _navigate(folder, settings)
+    walks, success_without_tours = _navigate(folder, settings)
 
     logger.info("[5/6] robots build and audit: one domain for each operator, and its faulty episodes")
     build_robots([str(sources / "arm")], folder / "robots", RobotsSettings(split_by=["operator"], seed=seed))
@@ -108,7 +111,9 @@ def run_demo(settings: DemoSettings) -> DemoResult:
 
     logger.info("[6/6] mix learn: weighing the operators")
     mixture = learn_mixture(folder / "robots", LearnConfig(str(folder / "mix"), image_size=IMAGE_SIZE, seed=seed))
-    return DemoResult(sources, tours, _sample_instructions(tours.path), lily, audit, mixture, walks)
+    return DemoResult(
+        sources, tours, _sample_instructions(tours.path), lily, audit, mixture, walks, success_without_tours
+    )
 
 
 def tour_settings(settings: DemoSettings) -> TourSettings:
@@ -139,8 +144,11 @@ def _write_sources(folder: Path, settings: DemoSettings) -> None:
         output.commit(fingerprint)
 
 
-def _navigate(folder: Path, settings: DemoSettings) -> ReportResult:
-    """Fine-tune the pre-trained Lily in captioned houses that no tour shows, and report its walks in further ones."""
+def _navigate(folder: Path, settings: DemoSettings) -> tuple[ReportResult, float]:
+    """Fine-tune the pre-trained Lily in captioned houses that no tour shows, and report its walks in further ones.
+
+    The second result is the success of a new agent with the same instructions and steps.
+    """
     sources, root = folder / "r2r" / "sources", folder / "r2r"
     first, count = (settings.seed + 1) * settings.houses, settings.houses
     with OutputFolder(sources, "demo-captioned-houses", writes=()) as output:
@@ -148,17 +156,20 @@ def _navigate(folder: Path, settings: DemoSettings) -> ReportResult:
             seeds = range(first, first + count + count // 2)
             write_captioned_houses(output.stage, seeds[:count], seeds[count:], settings.seed)
             output.commit(fingerprint)
-    graphs, agent = str(sources / "connectivity"), str(root / "agent")
+    graphs = str(sources / "connectivity")
     features = extract_features(sources / "captions", ExtractionSettings(graphs, str(root / "features"))).files[0]
-    data = FinetuningData("r2r", str(sources / "R2R"), graphs, str(features))
-    short: dict[str, Any] = {
-        "max_steps": settings.finetuning_steps,
-        "per_device_train_batch_size": 16,
-        "eval_strategy": "no",
-    }
-    finetune(data, FinetuningConfig(agent, model_name_or_path=str(folder / "lily"), seed=settings.seed, **short))
-    predictions = predict(data, PredictionSettings(agent, str(root / "walks"))).files[0]
-    return report_predictions(predictions, data.annotations, graphs, root / "report")
+    data = FinetuningData(
+        "r2r", str(sources / "R2R"), graphs, str(features), max_train_instructions=FINETUNING_INSTRUCTIONS
+    )
+
+    def train_and_walk(agent: str, walks: str, **start: Any) -> PredictionResult:
+        short: dict[str, Any] = {"max_steps": settings.finetuning_steps, "per_device_train_batch_size": 16}
+        finetune(data, FinetuningConfig(str(root / agent), eval_strategy="no", seed=settings.seed, **short, **start))
+        return predict(data, PredictionSettings(str(root / agent), str(root / walks)))
+
+    pretrained = train_and_walk("agent", "walks", model_name_or_path=str(folder / "lily"))
+    new = train_and_walk("new-agent", "new-agent-walks", model_size="small")
+    return report_predictions(pretrained.files[0], data.annotations, graphs, root / "report"), new.metrics["sr"]
 
 
 def _sample_instructions(dataset: Path, count: int = 3) -> list[str]:

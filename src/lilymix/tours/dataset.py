@@ -124,7 +124,7 @@ class TourDataset:
 
     def tour(self, video_id: str) -> Tour:
         if video_id not in self._recent:
-            self._recent[video_id] = Tour.from_table(self._rows(video_id))
+            self._recent[video_id] = self._read_tour(self._rows(video_id))
             if len(self._recent) > CACHED_TOURS:
                 self._recent.popitem(last=False)
         self._recent.move_to_end(video_id)
@@ -139,6 +139,9 @@ class TourDataset:
     def described(self, video_id: str, visits: Sequence[Visit]) -> str | None:
         """The describer's instruction for this path, if `pairs` holds one."""
         return self._described.get((video_id, self.tour(video_id).timestamps[visits[0].key], len(visits)))
+
+    def _read_tour(self, frames: pa.Table) -> Tour:
+        return Tour.from_table(frames)
 
     def _find_videos(self, split: str) -> dict[str, np.ndarray]:
         """Note the split's videos, and give their timestamps by their stored ids."""

@@ -17,6 +17,8 @@ from lilymix.mixing.weights import MixtureWeights
 from lilymix.textfiles import StrPath
 from lilymix.tours.dataset import TourDataset
 from lilymix.tours.video.hashes import group_near_duplicates
+from lilymix.vln.features.captions import CaptionEncoder
+from lilymix.vln.features.tour_captions import CaptionedTours
 
 logger = logging.getLogger(__name__)
 
@@ -36,16 +38,20 @@ class TourDomain:
     note: str | None
 
 
-def open_domains(sources: "StrPath | Sequence[StrPath] | Loaded") -> list[TourDomain]:
+def open_domains(sources: "StrPath | Sequence[StrPath] | Loaded", caption_model: str | None = None) -> list[TourDomain]:
     """Open tour datasets in the order of their names, and check that they can be mixed.
 
     They are `[NAME=]SOURCE` folders or Hub ids, or what `load_dataset` returns, alone or in a dict by name.
+    With a `caption_model`, their frames' features are those of captions, and they may come from different encoders.
     """
     if is_loaded(sources):
         domains = [_loaded_domain(name, splits) for name, splits in by_domain(sources).items()]
     else:
         given: Any = [sources] if isinstance(sources, str | os.PathLike | TourDataset) else sources
         domains = check_all(_open_domain, given)
+    if caption_model:
+        encoder = CaptionEncoder(caption_model)
+        domains = [replace(domain, dataset=CaptionedTours(domain.dataset, encoder)) for domain in domains]
     domains = sorted(domains, key=lambda domain: domain.name)
     if not domains:
         raise LilymixError("Give at least one dataset that `lilymix tours build` wrote.")

@@ -33,6 +33,7 @@ from lilymix.vln.evaluation.scoring import score_predictions
 from lilymix.vln.evaluation.walk_metrics import METRICS
 from lilymix.vln.finetuning_config import FinetuningConfig
 from lilymix.vln.loaded import TASK_FILES, loaded_episodes, navigation_datasets
+from lilymix.vln.optimizer import SmallLilyOptimizer
 
 PROTOCOLS = {
     "navigation": "one walk for each instruction, without search",
@@ -40,7 +41,7 @@ PROTOCOLS = {
 }
 
 
-class NavigationTrainer(BaseTrainer):
+class NavigationTrainer(BaseTrainer, SmallLilyOptimizer):
     """Fine-tunes Lily's navigation or ranking head on R2R or REVERIE. Arguments not listed are `Trainer`'s.
 
     ```python

@@ -23,6 +23,7 @@ from lilymix.hub.cards import RECORD_FILE, RunRecord
 from lilymix.hub.locations import load_pretrained, model_revision, public_name
 from lilymix.hub.output import OutputFolder
 from lilymix.models.lily import LilyConfig, LilyForNavigation, LilyForPathRanking, LilyProcessor
+from lilymix.models.lily.navigator_lily import can_walk
 from lilymix.options import option
 from lilymix.processes import Processes
 from lilymix.textfiles import read_json
@@ -63,7 +64,7 @@ class PredictionSettings:
     ```
     """
 
-    model_name_or_path: str = field(metadata={"help": "A fine-tuned Lily: its folder or Hub id."})
+    model_name_or_path: str = field(metadata={"help": "A fine-tuned or pre-trained Lily: its folder or Hub id."})
     output_dir: str = field(metadata={"help": "The files go in its subfolder SPLIT."})
     split: str = option("val_unseen", "The split to predict.")
     num_beams: int = option(1, "Navigation: above 1, search for this many paths and write them as candidates.")
@@ -104,9 +105,11 @@ class PredictionResult:
 
 def _model_class(config: LilyConfig, settings: PredictionSettings) -> Any:
     source, saved_as = settings.model_name_or_path, (config.architectures or ["LilyModel"])[0]
-    if settings.exploration and (not config.use_map or settings.num_beams > 1):
+    # A pre-trained model has both heads, and ranks if it is given candidates.
+    walks = can_walk(config) and (saved_as == LilyForNavigation.__name__ or settings.candidates is None)
+    if settings.exploration and not (walks and config.use_map and settings.num_beams == 1):
         raise LilymixError("--stop_threshold and --travel_cost steer the single run of a map agent. Leave them out.")
-    if saved_as == LilyForNavigation.__name__:
+    if walks:
         if settings.candidates or settings.fuse or settings.search_weight:
             raise LilymixError(f"{source} is a navigation model. Only a ranking model takes candidates and scores.")
         if settings.count_exploration and settings.num_beams == 1:
@@ -220,7 +223,7 @@ def _prepare(data: TaskData, settings: PredictionSettings, episodes: Sequence[VL
     if not navigates and not model.ranking_head.weight.any():
         raise LilymixError(f"{source} has never learned to rank paths. Train it with `vln finetune --head ranking`.")
     if navigates and bool(model.config.object_feature_size) != (data.task == "reverie"):
-        raise LilymixError(f"{source} was fine-tuned for the other task. Fine-tune it with --task {data.task}.")
+        raise LilymixError(f"{source} was not trained for this task. Fine-tune it with --task {data.task}.")
     env = data.open_environment(navigates)
     _check_features(model.config, env, source)
     env.check_covers(episode.scan for episode in episodes)

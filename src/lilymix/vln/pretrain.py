@@ -24,8 +24,7 @@ from lilymix.vln.checkpoints.for_pretraining import init_for_pretraining, starti
 from lilymix.vln.checkpoints.initialization import size_of
 from lilymix.vln.domains import TourDomain, domain_weights, frame_counts, open_domains
 from lilymix.vln.pretraining_config import PretrainingConfig
-from lilymix.vln.pretraining_trainer import LilyTrainer
-from lilymix.vln.samples.collator import PretrainingCollator
+from lilymix.vln.pretraining_trainer import LilyTrainer, pretraining_collator
 from lilymix.vln.samples.dataset import PretrainingDataset
 from lilymix.vln.tour_weights import learn_tour_weights
 
@@ -56,7 +55,7 @@ def pretrain(datasets: StrPath | Sequence[StrPath], args: PretrainingConfig) -> 
     print(pretrain("youtube-vln", PretrainingConfig("my-lily", init_from="lily", max_steps=2)).metrics)
     ```
     """
-    domains = open_domains(datasets)
+    domains = open_domains(datasets, args.caption_model)
     if args.learn_weights and len(domains) < 2:
         raise LilymixError("--learn_weights weighs datasets against each other. Give at least two.")
     shares = domain_weights(domains, MixtureWeights.from_pretrained(args.weights) if args.weights else None)
@@ -109,7 +108,7 @@ def _train_and_save(run: TrainingRun[PretrainingConfig], domains: list[TourDomai
 
     if args.learn_weights:
         by_size = partial(train, steps=weight_steps, shares=shares)
-        collator = PretrainingCollator(processor, args.tasks)
+        collator = pretraining_collator(model, processor, args)
         learned = learn_tour_weights(run, model, dataset, collator, args.schedule(weight_steps, size), by_size)
         shares = domain_weights(domains, learned)
         if run.is_main:

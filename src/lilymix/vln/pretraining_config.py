@@ -15,6 +15,7 @@ from lilymix.models.lily.modeling_pretraining import PRETRAINING_TASKS
 from lilymix.options import option
 from lilymix.textfiles import check_names
 from lilymix.training import RunConfig
+from lilymix.vln.features.captions import DEFAULT_CAPTION_MODEL
 from lilymix.vln.samples.dataset import PAPER_PATHS_PER_VIDEO
 from lilymix.vln.samples.negatives import JUDGMENT_NEGATIVES
 from lilymix.workers import cores_per_process
@@ -23,12 +24,12 @@ from lilymix.workers import cores_per_process
 MIN_PATHS, MAX_SMALL_PATHS = 4_800, 400_000
 # The paper draws about three. Far beyond that, a few short clips are memorised before the first evaluation.
 MAX_PATHS_PER_FRAME = 8
-LEARNING_RATES = {"base": 2e-5, "small": 2e-3}
+LEARNING_RATES = {"base": 2e-5, "small": 3e-3}
 
 
 @dataclass
 class PretrainingConfig(RunConfig, GroupDROConfig):
-    """`TrainingArguments` for pre-training. A batch counts paths; each path gives up to eleven pairs.
+    """`TrainingArguments` for pre-training. A batch counts paths; each path gives up to eleven pairs and eight walks.
 
     ```python
     from lilymix import PretrainingConfig
@@ -46,6 +47,12 @@ class PretrainingConfig(RunConfig, GroupDROConfig):
     masked_vision: bool = option(True, "Train on masked views.")
     ranking: bool = option(True, "Train on path ranking.")
     judgment: bool = option(True, "Train on trajectory judgment.")
+    walking: bool = option(True, "Train the head that walks, on graphs made from the tours' paths.")
+    caption_model: str | None = option(
+        None,
+        "Learn from each frame's room and objects as text, for a task whose views are captions. Name the model that "
+        f"`vln features` uses for them, which by default is {DEFAULT_CAPTION_MODEL}.",
+    )
     weights: str | None = option(None, "Mix the datasets by this weights file or Hub id. By default, by their videos.")
     learn_weights: bool = option(False, "Learn the datasets' weights first, by group DRO.")
     weight_steps: int | None = option(
@@ -58,7 +65,7 @@ class PretrainingConfig(RunConfig, GroupDROConfig):
     num_train_epochs: float | None = option(
         None, "Fresh paths per video. By default the paper's 500, within the size's limits."
     )
-    learning_rate: float | None = option(None, "By default 2e-5 for base and 2e-3 for small.")
+    learning_rate: float | None = option(None, "By default 2e-5 for base and 3e-3 for small.")
     warmup_steps: float = option(0.05, "Warm-up steps, or below 1 their share of the run.")
     weight_decay: float = option(0.01, "AdamW's weight decay.")
     eval_strategy: str = option("steps", "When to score the held-out paths: steps or no.")
@@ -82,7 +89,7 @@ class PretrainingConfig(RunConfig, GroupDROConfig):
 
     def _check(self) -> None:
         if not self.tasks:
-            raise LilymixError("All four losses are switched off. Leave at least one on.")
+            raise LilymixError("All losses are switched off. Leave at least one on.")
         if self.weights and self.learn_weights:
             raise LilymixError("Give --weights or --learn_weights, not both.")
         if self.init_from and (self.model_size or self.text_model):
@@ -103,7 +110,7 @@ class PretrainingConfig(RunConfig, GroupDROConfig):
 
     @property
     def tasks(self) -> tuple[str, ...]:
-        switches = (self.masked_language, self.masked_vision, self.ranking, self.judgment)
+        switches = (self.masked_language, self.masked_vision, self.ranking, self.judgment, self.walking)
         return tuple(compress(PRETRAINING_TASKS, switches))
 
     @property

@@ -1,5 +1,6 @@
 """The Trainer of Lily's pre-training, which logs each loss and accuracy."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -23,17 +24,22 @@ from lilymix.models.lily.losses_lily import IGNORE
 from lilymix.models.lily.modeling_pretraining import PRETRAINING_TASKS
 from lilymix.textfiles import StrPath
 from lilymix.training import changed_settings
+from lilymix.vln.agents.tour_walks import WalkingCollator
 from lilymix.vln.checkpoints.for_pretraining import init_for_pretraining, starting_point
 from lilymix.vln.checkpoints.initialization import load_processor, size_of
 from lilymix.vln.domains import describe_domains, domain_weights, frame_counts, open_domains
+from lilymix.vln.features.tour_captions import CaptionedTours
+from lilymix.vln.optimizer import SmallLilyOptimizer
 from lilymix.vln.pretraining_config import PretrainingConfig
 from lilymix.vln.samples.collator import PretrainingCollator
 from lilymix.vln.samples.dataset import INDICES_PER_PATH, PretrainingDataset
 from lilymix.vln.samples.negatives import JUDGMENT_NEGATIVES, PairKind
 
+logger = logging.getLogger(__name__)
 
-class LilyTrainer(MixtureTrainer):
-    """Pre-trains Lily with its four losses. Arguments not listed are `Trainer`'s.
+
+class LilyTrainer(MixtureTrainer, SmallLilyOptimizer):
+    """Pre-trains Lily with the paper's four losses, and to walk. Arguments not listed are `Trainer`'s.
 
     ```python
     from datasets import load_dataset
@@ -53,7 +59,7 @@ class LilyTrainer(MixtureTrainer):
             on videos that are held out for it. A `PretrainingDataset` is used as it is.
         eval_dataset: Frames to use as the test split, or one or several `PretrainingDataset`s.
         processing_class: By default the processor that is stored with the model.
-        compute_metrics: Adds to the built-in metrics. Its `predictions` are `task_scores` (S, 4, 3), judgment
+        compute_metrics: Adds to the built-in metrics. Its `predictions` are `task_scores` (S, 5, 3), judgment
             logits (S, 8) by `PairKind`, and (S,) the true pair's lead over its flipped turn, NaN if it has no turn.
             Its `label_ids` (S, 8) are the judgment logits' labels, -100 where there is none.
     """
@@ -76,6 +82,8 @@ class LilyTrainer(MixtureTrainer):
         if not isinstance(train_dataset, PretrainingDataset):
             train_dataset, eval_dataset = _open_tours(train_dataset, eval_dataset, args)
         domains = train_dataset.domains
+        if args.caption_model and not isinstance(domains[0].dataset, CaptionedTours):
+            raise LilymixError("A PretrainingDataset is used as it is. Give caption_model to its `from_tours` too.")
         if not isinstance(model, nn.Module):
             start = args if model is None else args.replace(init_from=str(model))
             set_seed(args.seed)
@@ -88,12 +96,17 @@ class LilyTrainer(MixtureTrainer):
         if train_dataset.num_paths is None and steps * global_batch_size(args) * INDICES_PER_PATH > len(train_dataset):
             train_dataset = replace(train_dataset, num_paths=steps * global_batch_size(args))
         args = args.replace(**args.schedule(steps, size), **(args.without_evaluation if eval_dataset is None else {}))
+        if model.config.use_map and not args.walking:
+            args = args.replace(ddp_find_unused_parameters=True)
         processor = processing_class or load_processor(model.name_or_path)
         data = {**record.data, **describe_domains(domains), "image encoder": model.config.encoder_name}
         if isinstance(eval_dataset, PretrainingDataset):
             data["held-out paths"] = len(eval_dataset)
         settings = {"model_size": size, **record.settings, "learning_rate": args.learning_rate}
         notes = [*record.notes, *(domain.note for domain in domains if domain.note)]
+        if args.walking and not model.config.use_map:
+            notes.append("The model has no head that walks, so none was trained. Give its folder or Hub id to add one.")
+            logger.warning("%s", notes[-1])
         super().__init__(
             model,
             args,
@@ -102,12 +115,12 @@ class LilyTrainer(MixtureTrainer):
             processing_class=processor,
             compute_metrics=lambda found: _eval_metrics(found) | (compute_metrics(found) if compute_metrics else {}),
             record=RunRecord(data, settings, notes=notes),
-            **{"data_collator": PretrainingCollator(processor, args.tasks), **train_dataset.mixture, **kwargs},
+            **{"data_collator": pretraining_collator(model, processor, args), **train_dataset.mixture, **kwargs},
         )
         self._task_sums = torch.zeros(len(PRETRAINING_TASKS), 3, device=args.device)
 
     def examples_to_score(self, rows: datasets.Dataset) -> PretrainingDataset:
-        (domain,) = open_domains(rows)
+        (domain,) = open_domains(rows, self.args.caption_model)
         videos = domain.train + domain.held_out
         whole = replace(domain, train=videos, held_out=videos)
         return PretrainingDataset([whole], np.ones(1), held_out=True, num_paths=self.args.eval_samples)
@@ -158,13 +171,22 @@ class LilyTrainer(MixtureTrainer):
         super().log(logs, start_time)
 
 
+def pretraining_collator(
+    model: LilyForPreTraining, processor: LilyProcessor, args: PretrainingConfig
+) -> PretrainingCollator | WalkingCollator:
+    pairs = PretrainingCollator(processor, args.tasks)
+    if args.walking and model.config.use_map:
+        return WalkingCollator(pairs, model.lily.visual_embeddings.feature_mean.detach().float().cpu().clone())
+    return pairs
+
+
 def _open_tours(train: Any, held_out: Any, args: PretrainingConfig) -> tuple[PretrainingDataset, Any]:
     if args.learn_weights:
         raise LilymixError("learn_weights trains three models in turn, which `pretrain` does. Call that instead.")
     if is_loaded(train) and is_loaded(held_out):
         train = with_held_out(train, held_out, "test")
         held_out = None
-    domains = open_domains(train)
+    domains = open_domains(train, args.caption_model)
     shares = domain_weights(domains, MixtureWeights.from_pretrained(args.weights) if args.weights else None)
     if held_out is None:
         held_out = PretrainingDataset(domains, shares, held_out=True, num_paths=args.eval_samples)
@@ -197,7 +219,7 @@ def sample_losses(model: nn.Module, inputs: Mapping[str, Tensor]) -> Tensor:
 
 
 def task_metrics(sums: np.ndarray) -> dict[str, float]:
-    """Each task's mean loss and accuracy over the samples that had it, from (4, 3) sums of `task_scores`."""
+    """Each task's mean loss and accuracy over the samples that had it, from (5, 3) sums of `task_scores`."""
     return {
         f"{task}_{name}": float(total / count)
         for task, (loss, accuracy, count) in zip(PRETRAINING_TASKS, sums, strict=True)

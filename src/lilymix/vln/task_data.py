@@ -104,5 +104,5 @@ class FinetuningData(TaskData):
     max_train_instructions: int | None = option(None, "Learn from this many random instructions of the training split.")
     candidates: str | None = option(None, "Ranking: the training split's candidate file.")
     eval_candidates: str | None = option(None, "Ranking: the evaluation split's candidate file.")
-    augmented: list[str] | None = option(None, "More annotation files to learn from.")
+    augmented: list[str] | None = option(None, "More annotation files to learn from, such as that of `vln augment`.")
     augmented_candidates: list[str] | None = option(None, "Ranking: their candidate files.")

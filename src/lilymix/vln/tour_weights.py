@@ -2,8 +2,9 @@
 
 import copy
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +16,8 @@ from lilymix.tours.tour import Tour
 from lilymix.training import TrainingRun
 from lilymix.vln.domains import TourDomain
 from lilymix.vln.pretraining_trainer import sample_losses
-from lilymix.vln.samples.collator import PretrainingCollator
 from lilymix.vln.samples.dataset import PretrainingDataset
+from lilymix.vln.samples.pairs import Sample
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ def learn_tour_weights(
     run: TrainingRun,
     start: LilyForPreTraining,
     dataset: PretrainingDataset,
-    collator: PretrainingCollator,
+    collator: Callable[[Sequence[Sample]], Mapping[str, Any]],
     schedule: dict[str, float],
     train: Callable[[str, LilyForPreTraining], object],
 ) -> MixtureWeights:

@@ -26,7 +26,8 @@ def main(argv: list[str]) -> None:
     walks = result.walks
     say(
         f"As an agent with a map, it reached the goal of {walks.metrics['sr']:.0f}% of "
-        f"{sum(walks.outcomes.values())} instructions in unseen houses."
+        f"{sum(walks.outcomes.values())} instructions in unseen houses. Without the tours, an agent that was "
+        f"fine-tuned alike reached {result.success_without_tours:.0f}%."
     )
     say(f"\n{'Operator':<10}{'By size':>9}{'Weight':>9}  Episodes left out")
     sizes = result.mixture.sizes

@@ -9,5 +9,6 @@ def main(argv: list[str]) -> None:
     parser.add_argument("captions", metavar="CAPTIONS", help="A folder with each building's captions in SCAN.json.")
     settings, args = parser.parse(argv)
     result = augment_paths(args.captions, settings)
-    say(f"Wrote {result.file}: {result.paths:,} new paths in {result.buildings} buildings, each with an instruction.")
+    buildings = f"{result.buildings} building{'s' * (result.buildings != 1)}"
+    say(f"Wrote {result.file}: {result.paths:,} new paths in {buildings}, each with an instruction.")
     say(f"The first is: {result.example}")

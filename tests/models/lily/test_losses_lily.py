@@ -48,7 +48,9 @@ def test_heads_on_masked_positions_give_the_losses_of_heads_on_all():
     words = [functional.cross_entropy(plain.language_logits[row], labels[row]) for row in range(2)]
     views = functional.kl_div(plain.vision_logits[vision_mask].log_softmax(-1), classes, reduction="batchmean")
     assert (len(out.language_logits), len(out.vision_logits)) == (3, 2)
-    torch.testing.assert_close(out.task_scores[:, :, 0], torch.tensor([[words[0], 0, 0, 0], [words[1], views, 0, 0]]))
+    torch.testing.assert_close(
+        out.task_scores[:, :, 0], torch.tensor([[words[0], 0, 0, 0, 0], [words[1], views, 0, 0, 0]])
+    )
     torch.testing.assert_close(out.loss, (sum(words) + views) / 2)
 
 

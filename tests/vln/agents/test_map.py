@@ -166,7 +166,9 @@ def test_a_mirrored_building_swaps_left_and_right_only(env):
 def test_feature_dropout_takes_the_same_channels_from_a_whole_episode(env):
     inputs = decision_inputs([visit(env).route, visit(env, "n1").route, visit(env).route], [0, 0, 1], True)
     inputs["panorama_features"][:] = 1
-    noise = augmentation.VisualNoise(explorer(env).model, 0.5, [np.random.default_rng(seed) for seed in range(2)])
+    noise = augmentation.VisualNoise(
+        explorer(env).model.lily.visual_embeddings.feature_mean, 0.5, [np.random.default_rng(seed) for seed in range(2)]
+    )
     first, second, other = noise(inputs)["panorama_features"]
     assert first.equal(second) and not first.equal(other)
     assert first.unique(dim=0).unique().tolist() == [0, 2] and len(first.unique(dim=0)) == 1

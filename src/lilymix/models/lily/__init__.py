@@ -10,10 +10,11 @@ from transformers import (
 )
 
 from .configuration_lily import LilyConfig
-from .modeling_heads import LilyForNavigation, LilyForPathRanking
 from .modeling_lily import LilyModel
 from .modeling_lily import LilyPreTrainedModel as LilyPreTrainedModel
+from .modeling_navigation import LilyForNavigation
 from .modeling_pretraining import LilyForPreTraining
+from .modeling_ranking import LilyForPathRanking
 from .navigator_lily import Navigator as Navigator
 from .processing_lily import LilyProcessor
 from .processing_lily import Node as Node

@@ -76,7 +76,7 @@ def bucket_batch(batch: Mapping[str, Any], device: torch.device, max_words: int)
     if "capacity" in batch:
         return dict(batch)
     tensors = {name: value for name, value in batch.items() if isinstance(value, Tensor)}
-    padded = {}
+    padded: dict[str, Any] = {}
     for name, tensor in tensors.items():
         shape = [round_up(len(tensor), LEAST_ROWS, digits=2), *tensor.shape[1:]]
         if name in CHEAP_ROWS:
@@ -91,6 +91,8 @@ def bucket_batch(batch: Mapping[str, Any], device: torch.device, max_words: int)
         margins = [side for old, new in zip(tensor.shape, shape, strict=True) for side in (new - old, 0)]
         on_device = tensor.to(device, non_blocking=device.type == "cuda")
         padded[name] = functional.pad(on_device, margins[::-1], value=FILLERS.get(name, 0))
+    if "walks" in batch:
+        padded["walks"] = bucket_batch(batch["walks"], device, max_words)
     return {**batch, **padded, "capacity": _capacity(tensors)}
 
 

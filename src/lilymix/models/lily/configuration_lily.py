@@ -4,7 +4,7 @@ from typing import Any
 
 from transformers import PreTrainedConfig
 
-# Only a map agent is stored in format 2: older code would load it without its map, and walk badly in silence.
+# Only a model with a map is stored in format 2: older code would load it without its map, and walk badly in silence.
 FORMAT_VERSION = 2
 
 
@@ -34,6 +34,7 @@ class LilyConfig(PreTrainedConfig):
         original_inputs: A converted checkpoint that has not been trained here ranks by the original's conventions.
         max_walk_steps: The most moves that an agent makes in one walk.
         use_map: The navigation head attends to whole panoramas, keeps a map and can go back to any place on it.
+            A model for pre-training has that head only with a map.
         stop_threshold: A map agent stops once all its stops together are this likely. Higher explores more.
         travel_cost: What a map agent takes from a logit for each metre of going back. Lower explores more.
     """

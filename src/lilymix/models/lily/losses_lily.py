@@ -55,6 +55,15 @@ def judgment_loss(logits: Tensor, labels: Tensor, members: Tensor) -> Tensor:
     return torch.stack([loss, accuracy, present], dim=1)
 
 
+def choice_loss(logits: Tensor, labels: Tensor, members: Tensor) -> Tensor:
+    """Cross-entropy of M choices among (M, O) logits, which `members` (S, M) assigns to samples."""
+    labelled = labels != IGNORE
+    # A row without a label may hold no option at all, and its softmax would spoil the gradients.
+    logits = logits.float().masked_fill(~labelled[:, None], 0.0)
+    losses = functional.cross_entropy(logits, labels, reduction="none")
+    return _mean_per_sample(losses, logits.argmax(-1) == labels, members & labelled)
+
+
 def turn_loss(units: Tensor, labels: Tensor, members: Tensor) -> Tensor:
     """Cross-entropy of each stream's first and last turn, which are 0 none, 1 left or 2 right in (B, 2, 2) `labels`.
 

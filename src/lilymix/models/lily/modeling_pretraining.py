@@ -1,5 +1,6 @@
-"""Lily with its four pre-training heads."""
+"""Lily with its pre-training heads: the paper's four, and the head that walks."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,16 +16,20 @@ from .configuration_lily import LilyConfig
 from .losses_lily import (
     IGNORE,
     TURN_UNITS,
+    choice_loss,
     judgment_loss,
     masked_language_loss,
     masked_vision_loss,
     ranking_loss,
     turn_loss,
 )
-from .modeling_lily import LilyModel, LilyOutput, LilyPreTrainedModel
+from .modeling_lily import LilyModel, LilyOutput
+from .modeling_map import LilyMapHead
+from .modeling_navigation import LilyActionHead, LilyWalker
 
-PRETRAINING_TASKS = ("language", "vision", "ranking", "judgment")
+PRETRAINING_TASKS = ("language", "vision", "ranking", "judgment", "walking")
 TURN_WEIGHT = 2.0
+WALKING_WEIGHT = 2.0
 
 
 @dataclass
@@ -32,12 +37,12 @@ class LilyForPreTrainingOutput(LilyOutput):
     """Logits, and with labels the losses.
 
     Attributes:
-        loss: The sum of the four losses, averaged over samples.
+        loss: The sum of the losses, averaged over samples.
         ranking_logits: (B,), higher where the path fits the instruction better.
         judgment_logits: (B,), positive where the path looks like a real walk.
         language_logits: (B, L, vocab_size); with labels, one row per masked word.
         vision_logits: (B, N, num_visual_classes); with labels, one row per masked view.
-        task_scores: (S, 4, 3): per sample and each of `PRETRAINING_TASKS`, the loss, accuracy and whether it applied.
+        task_scores: (S, 5, 3): per sample and each of `PRETRAINING_TASKS`, the loss, accuracy and whether it applied.
     """
 
     loss: Tensor | None = None
@@ -62,8 +67,10 @@ class LilyPredictionHead(nn.Module):
         return self.decoder(self.norm(self.activation(self.transform(states))))
 
 
-class LilyForPreTraining(LilyPreTrainedModel):
+class LilyForPreTraining(LilyWalker):
     """Lily with heads for masked language, masked vision, path ranking and trajectory judgment.
+
+    With `config.use_map` it also has the heads of `LilyForNavigation`, which loads them from its checkpoint.
 
     ```python
     from datasets import load_dataset
@@ -85,6 +92,10 @@ class LilyForPreTraining(LilyPreTrainedModel):
         self.judgment_head = nn.Linear(config.cross_hidden_size, 1)
         self.language_head = LilyPredictionHead(config, config.hidden_size, config.vocab_size)
         self.vision_head = LilyPredictionHead(config, config.visual_hidden_size, config.num_visual_classes)
+        self.object_head = self.map_head = None
+        if config.use_map:
+            self.action_head = LilyActionHead(config)
+            self.map_head = LilyMapHead(config)
         self.post_init()
         if config.tie_word_embeddings:  # or Trainer warns that its own checkpoints lack this weight
             self._keys_to_ignore_on_save = set(self._tied_weights_keys)
@@ -111,6 +122,7 @@ class LilyForPreTraining(LilyPreTrainedModel):
         judgment_labels: Tensor | None = None,
         sample_ids: Tensor | None = None,
         turn_labels: Tensor | None = None,
+        walks: Mapping[str, Any] | None = None,
         capacity: Capacity = UNBOUNDED,
         **kwargs: Any,
     ) -> LilyForPreTrainingOutput:
@@ -124,6 +136,7 @@ class LilyForPreTraining(LilyPreTrainedModel):
             judgment_labels: (B,), 1 on true paths, 0 on judgment negatives and -100 elsewhere.
             sample_ids: (B,), from 0: the sample that each pair was made from. By default all are one sample.
             turn_labels: (B, 2, 2), the first and last turn of the words and of the path. `turn_loss` joins ranking's.
+            walks: `LilyForNavigation`'s arguments with its labels and `sample_ids`, the sample of each decision.
         """
         if (vision_mask is None) != (vision_labels is None):
             raise ValueError("Give vision_mask and vision_labels together.")
@@ -133,7 +146,7 @@ class LilyForPreTraining(LilyPreTrainedModel):
         pooled = self.dropout(encoded.pooler_output)
         ranking, judgment = self.ranking_head(pooled).squeeze(1), self.judgment_head(pooled).squeeze(1)
         output = partial(LilyForPreTrainingOutput, ranking_logits=ranking, judgment_logits=judgment)
-        if labels is None and vision_labels is None and ranking_labels is None and judgment_labels is None:
+        if all(given is None for given in (labels, vision_labels, ranking_labels, judgment_labels, walks)):
             language, vision = self.language_head(text), self.vision_head(visual)
             return output(language_logits=language, vision_logits=vision).with_layers(encoded)
 
@@ -154,6 +167,7 @@ class LilyForPreTraining(LilyPreTrainedModel):
             ranking_loss(ranking, ignored[:, 0] if ranking_labels is None else ranking_labels, members),
             judgment_loss(judgment, ignored[:, 0] if judgment_labels is None else judgment_labels, members),
         ]
+        scores.append(torch.zeros_like(scores[0]) if walks is None else self._walking_loss(len(members), **walks))
         if turn_labels is not None:
             units = torch.stack([self.lily.text_pooler(text[:, 0]), self.lily.visual_pooler(visual[:, 0])], dim=1)
             turns = turn_loss(units[..., :TURN_UNITS], turn_labels, members)[:, 0]
@@ -162,6 +176,17 @@ class LilyForPreTraining(LilyPreTrainedModel):
         loss = task_scores[:, :, 0].sum(1).mean()
         outputs = output(loss=loss, language_logits=language, vision_logits=vision, task_scores=task_scores)
         return outputs.with_layers(encoded)
+
+    def _walking_loss(self, samples: int, sample_ids: Tensor, **inputs: Any) -> Tensor:
+        """(S, 3) the loss of the steps along the true paths and of the choices on the maps, and the steps' accuracy."""
+        if self.map_head is None:
+            raise ValueError("This model has no head that walks. Make it with use_map=True, or leave out walks.")
+        decided = self.decide(**inputs, return_dict=True, output_attentions=False, output_hidden_states=False)
+        members = sample_ids == torch.arange(samples, device=sample_ids.device)[:, None]
+        steps = choice_loss(decided.logits, inputs["labels"], members)
+        decisions = inputs["option_tokens"][:, 0, 0].clamp(min=0)
+        on_maps = choice_loss(decided.map_logits, inputs["option_labels"], members.index_select(1, decisions))
+        return torch.cat([WALKING_WEIGHT * (steps + on_maps)[:, :1], steps[:, 1:]], dim=1)
 
 
 def _token_members(members: Tensor, masked: Packing) -> Tensor:

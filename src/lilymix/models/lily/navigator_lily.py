@@ -72,6 +72,12 @@ def score_options(
     return np.split(scores, np.cumsum([len(known.options) for known in maps.values()])[:-1])
 
 
+def can_walk(config: Any) -> bool:
+    """Whether a stored model has a trained navigation head, from fine-tuning or from pre-training."""
+    saved_as = config.architectures
+    return saved_as == ["LilyForNavigation"] or (saved_as == ["LilyForPreTraining"] and config.use_map)
+
+
 def start_map(config: Any, observation: Observation, heading: float, max_moves: int) -> Map:
     max_moves = min(max_moves, config.max_nodes - 1)
     return Map(Route(observation, heading, max_moves), max_moves, config.use_map)
@@ -123,7 +129,9 @@ class Navigator:
     def from_pretrained(cls, name_or_path: str | os.PathLike[str], device: str = "cpu", **kwargs: Any) -> Self:
         """Load an agent from a folder or the Hub. `kwargs`, such as `revision`, are those of transformers."""
         kwargs.setdefault("trust_remote_code", False)
-        if (saved_as := AutoConfig.from_pretrained(name_or_path, **kwargs).architectures) != ["LilyForNavigation"]:
+        config = AutoConfig.from_pretrained(name_or_path, **kwargs)
+        if not can_walk(config):
+            saved_as = config.architectures
             raise ValueError(f"{name_or_path} holds {saved_as}, not an agent. Train one with `lilymix vln finetune`.")
         model = AutoModelForMultipleChoice.from_pretrained(name_or_path, **kwargs)
         return cls(model.to(device), AutoProcessor.from_pretrained(name_or_path, **kwargs))

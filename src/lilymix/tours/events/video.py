@@ -16,8 +16,13 @@ _ASIDE_DEGREES = 30.0
 _ONWARD = 1.0  # seconds of walking after its last sighting, for a landmark to have been passed
 
 
-def route_in_video(tour: Tour, visits: Sequence[Visit], rows: range, legs: Sequence[Leg]) -> Route:
-    """What may be said of consecutive visits, from the first of `rows` to the last. `legs` are their outline."""
+def route_in_video(
+    tour: Tour, visits: Sequence[Visit], rows: range, legs: Sequence[Leg], heading: float | None = None
+) -> Route:
+    """What may be said of consecutive visits, from the first of `rows` to the last. `legs` are their outline.
+
+    `heading` is where the listener faces at the start; by default where the camera does.
+    """
     times = tour.timestamps
     places: list[Event] = [Start(float(times[rows[0]]), _place(visits[0]))]
     places += [_arrival(tour.track, visit, rows, legs) for visit in visits[1:]]
@@ -27,7 +32,7 @@ def route_in_video(tour: Tour, visits: Sequence[Visit], rows: range, legs: Seque
     landmarks = [mark for visit in visits if visit.arrival.entry is not Entry.LOOKED for mark in visit.landmarks[:2]]
     stop = _stop(visits[-1], rows[-1], float(times[rows[-1]]))
     doors = [event.time for event in places[1:]]
-    walks = leg_events(legs, float(tour.headings[rows[0]]), times, doors)
+    walks = leg_events(legs, float(tour.headings[rows[0]]) if heading is None else heading, times, doors)
     passes = (event for event in _passes(tour.track, landmarks, legs) if event.landmark != stop.landmark)
     return Route.in_order([*places, *walks, *passes, stop])
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from lilymix.devices import to_device
-from lilymix.models.lily import LilyForNavigation, LilyProcessor
+from lilymix.models.lily import LilyProcessor
 
 WORD_DROPOUT = 0.15
 VIEW_DROPOUT = 0.2
@@ -26,11 +26,10 @@ def drop_words(
 class VisualNoise:
     """Drops the same feature channels for a whole episode, as EnvDrop does; drops whole views; and blurs geometry."""
 
-    def __init__(
-        self, model: LilyForNavigation, feature_dropout: float, generators: Sequence[np.random.Generator]
-    ) -> None:
+    def __init__(self, mean: torch.Tensor, feature_dropout: float, generators: Sequence[np.random.Generator]) -> None:
+        """`mean` (F,) is the model's `feature_mean`, on the device where the features are wanted."""
         self.generators = generators
-        self.mean = model.lily.visual_embeddings.feature_mean
+        self.mean = mean
         kept = np.array([rng.random(len(self.mean)) >= feature_dropout for rng in generators])
         self.channels = torch.from_numpy(kept / (1 - feature_dropout))
         self.scales = torch.tensor([rng.lognormal(0, GEOMETRY_NOISE) for rng in generators], dtype=torch.float32)

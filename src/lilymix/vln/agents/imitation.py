@@ -19,7 +19,6 @@ from lilymix.vln.agents.augmentation import VisualNoise, drop_words
 from lilymix.vln.agents.dataset import NavigationExample
 from lilymix.vln.agents.search import Agent
 from lilymix.vln.agents.teacher import expert_option, object_label, teacher_forcing
-from lilymix.vln.matterport.graphs import Graph
 
 # A training walk may take this many more moves than the true path: enough for a wrong turn and a second try.
 EXTRA_MOVES = 4
@@ -27,18 +26,29 @@ Batch = dict[str, Any]
 
 
 @dataclass
-class TrainingEpisode:
-    example: NavigationExample
-    graph: Graph
+class TrainingWalk:
+    """An instruction with its true path, and the map of a walk that has tried to follow it."""
+
     instruction: str
+    path: list[str]
     observe: Callable[[str], Observation]
     map: Map
     rng: np.random.Generator
-    # At each step of the agent's walk: the options, their travel features and the expert's choice.
+    object_id: str | None = None
+    # At each step of that walk: the options, their travel features and the expert's choice.
     choices: list[tuple[list[Option], np.ndarray, int]] = field(default_factory=list)
 
+    def label(self, choice: int) -> None:
+        """Note the expert's choice among the map's present options, if it has one."""
+        if choice != IGNORE:
+            self.choices.append((self.map.options, self.map.travel(), choice))
 
-def _episode(agent: Agent, example: NavigationExample, seed: int) -> TrainingEpisode:
+    def move(self, option: Option) -> None:
+        self.map.walk_to(option)
+        self.map.arrive(option.route.extend(option.action, self.observe(option.viewpoint)))
+
+
+def _start_walk(agent: Agent, example: NavigationExample, seed: int) -> TrainingWalk:
     query, rng, config = example.query, np.random.default_rng([seed, 1]), agent.model.config
     # An instruction without these two words may be in another language, whose words for them would not be swapped.
     swapped = swap_sides(query.instruction)
@@ -47,32 +57,34 @@ def _episode(agent: Agent, example: NavigationExample, seed: int) -> TrainingEpi
     start = Route(observe(query.start), -query.heading if mirrored else query.heading, config.max_nodes - 1)
     episode_map = Map(start, config.max_nodes, config.use_map)
     instruction = swapped if mirrored else query.instruction
-    return TrainingEpisode(example, agent.env.graphs[query.scan], instruction, observe, episode_map, rng)
+    path = [agent.env.graphs[query.scan].viewpoints[node] for node in example.path]
+    return TrainingWalk(instruction, path, observe, episode_map, rng, example.object_id)
 
 
 @torch.no_grad()
 def _roll_out(
-    agent: Agent, episodes: Sequence[TrainingEpisode], text: Batch, prepare: Callable[[Batch], Batch]
+    agent: Agent,
+    walks: Sequence[TrainingWalk],
+    examples: Sequence[NavigationExample],
+    text: Batch,
+    prepare: Callable[[Batch], Batch],
 ) -> None:
-    """Sample each episode's walk, and note what the expert would have done at each step."""
+    """Sample each walk, and note what the expert would have done at each step."""
     memory = agent.model.encode_instructions(**text)
-    active = dict(enumerate(episodes))
+    active = dict(enumerate(walks))
     while active:
-        scores = score_options(agent.model, {row: e.map for row, e in active.items()}, memory, prepare)
-        for (row, episode), logits in zip(list(active.items()), scores, strict=True):
-            walk = episode.map
-            if (label := expert_option(walk, episode.example, episode.graph)) != IGNORE:
-                episode.choices.append((walk.options, walk.travel(), label))
-            option = walk.options[int((logits + episode.rng.gumbel(size=len(logits))).argmax())]
-            if option.action and len(walk.routes) <= min(agent.max_steps, len(episode.example.path) - 1 + EXTRA_MOVES):
-                walk.walk_to(option)
-                walk.arrive(option.route.extend(option.action, episode.observe(option.viewpoint)))
+        scores = score_options(agent.model, {row: walk.map for row, walk in active.items()}, memory, prepare)
+        for (row, walk), logits in zip(list(active.items()), scores, strict=True):
+            walk.label(expert_option(walk.map, examples[row], agent.env.graphs[examples[row].query.scan]))
+            option = walk.map.options[int((logits + walk.rng.gumbel(size=len(logits))).argmax())]
+            if option.action and len(walk.map.routes) <= min(agent.max_steps, len(walk.path) - 1 + EXTRA_MOVES):
+                walk.move(option)
             else:
                 del active[row]
 
 
-def _map_choices(episodes: Sequence[TrainingEpisode], routes: Sequence[Route]) -> dict[str, np.ndarray]:
-    choices = [choice for episode in episodes for choice in episode.choices]
+def _map_choices(walks: Sequence[TrainingWalk], routes: Sequence[Route]) -> dict[str, np.ndarray]:
+    choices = [choice for walk in walks for choice in walk.choices]
     if not choices:
         return {}
     rows = {route: row for row, route in enumerate(routes)}
@@ -99,27 +111,30 @@ def training_inputs(
 
     `place` moves a batch to the model's device, and may pad it to its bucket.
     """
-    episodes = [_episode(agent, example, seed) for example, seed in items]
-    generators = [episode.rng for episode in episodes]
-    text = _as_tensors(drop_words([episode.instruction for episode in episodes], agent.processor, generators))
-    noise = VisualNoise(agent.model, feature_dropout, generators)
+    walks = [_start_walk(agent, example, seed) for example, seed in items]
+    generators = [walk.rng for walk in walks]
+    text = as_tensors(drop_words([walk.instruction for walk in walks], agent.processor, generators))
+    noise = VisualNoise(agent.model.lily.visual_embeddings.feature_mean, feature_dropout, generators)
     if roll_out:
-        _roll_out(agent, episodes, place(text), lambda inputs: place(noise(inputs)))
+        _roll_out(agent, walks, [example for example, _ in items], place(text), lambda inputs: place(noise(inputs)))
+    return place(text | noise(labelled_decisions(walks, agent.model.config.use_map)))
 
+
+def labelled_decisions(walks: Sequence[TrainingWalk], use_map: bool) -> Batch:
+    """The visual inputs and the labels of each decision on the true paths and on the walks' maps."""
     rows: list[int] = []
     routes: list[Route] = []
     labels: list[tuple[int, int]] = []
-    for row, episode in enumerate(episodes):
-        path = [episode.graph.viewpoints[node] for node in episode.example.path]
-        actions = dict.fromkeys(episode.map.routes.values(), IGNORE)
-        actions.update(teacher_forcing(episode.map, path, episode.observe))
+    for row, walk in enumerate(walks):
+        actions = dict.fromkeys(walk.map.routes.values(), IGNORE)
+        actions.update(teacher_forcing(walk.map, walk.path, walk.observe))
         rows += [row] * len(actions)
         routes += actions
-        labels += [(action, object_label(route, episode.example)) for route, action in actions.items()]
+        labels += [(action, object_label(route, walk.object_id)) for route, action in actions.items()]
     action_labels, object_labels = np.array(labels).T.copy()
-    targets = _as_tensors({"labels": action_labels, "object_labels": object_labels, **_map_choices(episodes, routes)})
-    return place(text | targets | noise(decision_inputs(routes, rows, agent.model.config.use_map)))
+    targets = as_tensors({"labels": action_labels, "object_labels": object_labels, **_map_choices(walks, routes)})
+    return targets | decision_inputs(routes, rows, use_map)
 
 
-def _as_tensors(arrays: dict[str, np.ndarray]) -> Batch:
+def as_tensors(arrays: dict[str, np.ndarray]) -> Batch:
     return {name: torch.from_numpy(array) for name, array in arrays.items()}

@@ -29,7 +29,7 @@ def expert_option(own: Map, example: NavigationExample, graph: Graph) -> int:
     """Which of the map's options to take, or IGNORE if none will do."""
     first, goal = example.path[0], example.path[-1]
     if graph.length(example.path) > graph.distances[first, goal] + DETOUR:
-        return _along_true_path(own.options, tuple(graph.viewpoints[node] for node in example.path))
+        return along_true_path(own.options, tuple(graph.viewpoints[node] for node in example.path))
     to_goal = graph.distances[goal]
 
     def cost(option: Option) -> float:
@@ -40,7 +40,8 @@ def expert_option(own: Map, example: NavigationExample, graph: Graph) -> int:
     return min(useful, key=lambda row: cost(own.options[row]), default=IGNORE)
 
 
-def _along_true_path(options: list[Option], path: tuple[str, ...]) -> int:
+def along_true_path(options: list[Option], path: tuple[str, ...]) -> int:
+    """The option that leads on from the longest part of the true path that has been walked, or stops at its end."""
     for row, option in enumerate(options):
         route = option.route.viewpoints
         if (*route, option.viewpoint) == path[: len(route) + 1] if option.action else route == path:
@@ -48,7 +49,7 @@ def _along_true_path(options: list[Option], path: tuple[str, ...]) -> int:
     return IGNORE
 
 
-def object_label(route: Route, example: NavigationExample) -> int:
+def object_label(route: Route, object_id: str | None) -> int:
     """The target's index among the visible objects, wherever it is visible."""
     visible = () if route.observation.objects is None else route.observation.objects.object_ids
-    return visible.index(example.object_id) if example.object_id in visible else IGNORE
+    return visible.index(object_id) if object_id in visible else IGNORE

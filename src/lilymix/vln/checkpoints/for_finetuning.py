@@ -5,10 +5,7 @@ import logging
 from typing import Any
 
 import numpy as np
-import torch
-from transformers import BertModel
 
-from lilymix.hub.locations import load_pretrained, public_name
 from lilymix.models.lily import (
     LilyForNavigation,
     LilyForPathRanking,
@@ -16,33 +13,36 @@ from lilymix.models.lily import (
     LilyPreTrainedModel,
     LilyProcessor,
 )
-from lilymix.pca import principal_directions
 from lilymix.vln.agents.dataset import NavigationDataset
 from lilymix.vln.checkpoints.initialization import (
-    TEXT_MODELS,
     adapt_to_features,
     centre_features,
+    fit_to_captions,
     load_lily,
     new_lily,
     resize_vision_head,
 )
-from lilymix.vln.checkpoints.small_model import init_identity_attention
 from lilymix.vln.environment import Environment
-from lilymix.vln.features.captions import PREFIX
 from lilymix.vln.finetuning_config import FinetuningConfig
 
 logger = logging.getLogger(__name__)
 
 CENTRING_VIEWPOINTS = 500
+MEASURED_INSTRUCTIONS = 4000
 
 
 def init_for_finetuning(args: FinetuningConfig, dataset: NavigationDataset) -> tuple[Any, LilyProcessor, list[str]]:
     """A model with `args.head` that takes the dataset's features, its processor, and notes on what is new in it."""
     cls: Any = LilyForNavigation if args.head == "navigation" else LilyForPathRanking
     env, views, use_map = dataset.env, dataset.env.views, args.use_map and args.head == "navigation"
+    texts = [
+        example.query.instruction for example in dataset.examples[:: max(1, len(dataset) // MEASURED_INSTRUCTIONS)]
+    ]
     if args.model_name_or_path is None:
         size = args.model_size or ("small" if args.use_cpu else "base")
-        model, processor = new_lily(size, args.text_model, feature_size=views.feature_size, encoder_name=views.encoder)
+        model, processor = new_lily(
+            size, args.text_model, texts, feature_size=views.feature_size, encoder_name=views.encoder
+        )
         notes = [f"It started as a new {size} Lily, without pre-training on tours."]
         logger.info("Starting from a new %s Lily. --model_name_or_path starts from a pre-trained one.", size)
     else:
@@ -52,9 +52,7 @@ def init_for_finetuning(args: FinetuningConfig, dataset: NavigationDataset) -> t
         examples = dataset.examples[:: max(1, len(dataset) // CENTRING_VIEWPOINTS)]
         goals = [views.at(e.query.scan, env.graphs[e.query.scan].viewpoints[e.path[-1]]) for e in examples]
         centre_features(model, np.concatenate([goal.features for goal in goals]))
-
-    if args.model_name_or_path is None and size == "small" and args.head == "navigation":
-        _init_small_agent(model, processor, dataset, args.text_model or TEXT_MODELS[size])
+        fit_to_captions(model, processor, texts, args.text_model)
 
     config = copy.deepcopy(model.config)
     config.use_map = use_map
@@ -71,31 +69,19 @@ def init_for_finetuning(args: FinetuningConfig, dataset: NavigationDataset) -> t
     return model, processor, notes
 
 
-@torch.no_grad()
-def _init_small_agent(
-    model: LilyForPreTraining, processor: LilyProcessor, dataset: NavigationDataset, text_model: str
-) -> None:
-    """Keep the principal components of the words that the instructions use, and give captions the same ones."""
-    vectors = load_pretrained(BertModel, text_model).get_input_embeddings().weight
-    ids = np.concatenate(processor.tokenize([example.query.instruction for example in dataset.examples]))
-    weights = torch.from_numpy(np.bincount(ids, minlength=len(vectors)) + 1e-4).sqrt().float()
-    weights /= weights.sum()
-    centred = vectors - weights @ vectors
-    directions = principal_directions(centred * weights.sqrt()[:, None], model.config.hidden_size)
-    words = centred @ directions
-    scale = model.config.initializer_range / (weights @ words.square()).mean().sqrt()
-    model.lily.text_embeddings.words.weight.copy_(scale * words)
-    if dataset.env.views.encoder == PREFIX + public_name(text_model):
-        model.lily.visual_embeddings.features.weight.copy_(directions.T)
-    init_identity_attention(model)
-
-
 def masked_model(model: LilyPreTrainedModel, args: FinetuningConfig, env: Environment) -> LilyForPreTraining:
     """A model with the masked heads around the same encoder, so that training it trains `model`."""
-    start = load_lily(args.model_name_or_path)[0] if args.model_name_or_path else LilyForPreTraining(model.config)
+    config = copy.deepcopy(model.config)
+    config.use_map = False
+    source = args.model_name_or_path
+    start = load_lily(source, use_map=False)[0] if source else LilyForPreTraining(config)
     known_classes = (start.config.encoder_name, start.config.num_visual_classes)
-    start.lily, start.config = model.lily, copy.deepcopy(model.config)
-    start.language_head.decoder.weight = model.lily.text_embeddings.words.weight
+    start.lily, start.config = model.lily, config
+    words = model.lily.text_embeddings.words.weight
+    if config.tie_word_embeddings:
+        start.language_head.decoder.weight = words
+    elif not source:
+        start.language_head.decoder.weight.data.copy_(words.data)
     if env.views.class_count and known_classes != (env.views.encoder, env.views.class_count):
         resize_vision_head(start, env.views.class_count)
     return start

@@ -14,15 +14,15 @@ from lilymix.vln.checkpoints.initialization import (
     TEXT_MODELS,
     adapt_to_features,
     centre_features,
+    fit_to_captions,
     load_lily,
     new_lily,
     resize_vision_head,
     zero_ranking_head,
 )
 from lilymix.vln.checkpoints.small_model import (
-    init_identity_attention,
+    init_language_head,
     init_turns_and_order,
-    init_unigram_bias,
     init_visual_projection,
 )
 from lilymix.vln.domains import TourDomain
@@ -56,29 +56,31 @@ def init_for_pretraining(
     tours = [domain.dataset.tour(video) for domain, video in measured]
     features, class_probs = map(np.concatenate, zip(*(_sample_frames(tour, rng) for tour in tours), strict=True))
 
+    texts = [
+        draw_instruction(sample_trajectory(tours[index], rng), measured[index][0].dataset.templates, rng).text
+        for index in rng.integers(len(tours), size=MEASURED_INSTRUCTIONS)
+    ]
+
     if args.init_from is None:
         fitted = {"feature_size": dataset.feature_size, "encoder_name": dataset.encoder, "num_visual_classes": classes}
-        model, processor = new_lily(args.size, args.text_model, **fitted)
+        model, processor = new_lily(args.size, args.text_model, texts, use_map=args.walking, **fitted)
         centre_features(model, features)
         if args.size == "small":
-            texts = [
-                draw_instruction(sample_trajectory(tours[index], rng), measured[index][0].dataset.templates, rng).text
-                for index in rng.integers(len(tours), size=MEASURED_INSTRUCTIONS)
-            ]
-            init_unigram_bias(model, np.concatenate(processor.tokenize(texts)))
-            init_visual_projection(model, processor, features, class_probs, [*dataset.rooms, *dataset.objects])
-            init_identity_attention(model)
+            if not fit_to_captions(model, processor, texts, args.text_model):
+                init_visual_projection(model, processor, features, class_probs, [*dataset.rooms, *dataset.objects])
             init_turns_and_order(model, processor)
+            init_language_head(model, np.concatenate(processor.tokenize(texts)))
         if not args.ranking:
             zero_ranking_head(model)
         return model, processor, []
 
-    model, processor = load_lily(args.init_from)
+    model, processor = load_lily(args.init_from, use_map=args.walking)
     model.config.original_inputs = False
     same_width = model.config.feature_size == dataset.feature_size
     encoder = dataset.encoder or (model.config.encoder_name if same_width else None)
     if notes := adapt_to_features(model, dataset.feature_size, encoder):
         centre_features(model, features)
+        fit_to_captions(model, processor, texts)
     if model.config.num_visual_classes != classes:
         notes.append(
             f"The starting model predicted {model.config.num_visual_classes} visual classes and the data have "

@@ -1,7 +1,7 @@
 """A new Lily of a named size, a stored one, and fitting either to an image encoder's features."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,11 +11,13 @@ from torch import nn
 from transformers import AutoConfig, AutoTokenizer, BertForMaskedLM, BertModel
 
 from lilymix.errors import LilymixError
-from lilymix.hub.locations import load_pretrained
+from lilymix.hub.locations import load_pretrained, public_name
 from lilymix.models.lily import LilyConfig, LilyForPreTraining, LilyPreTrainedModel, LilyProcessor
 from lilymix.textfiles import StrPath, check_names
-from lilymix.vln.checkpoints.small_model import init_embeddings
+from lilymix.vln.checkpoints.small_model import init_identity_attention, init_positions
 from lilymix.vln.checkpoints.vilbert_names import transfer_weights
+from lilymix.vln.checkpoints.word_space import align_captions, init_words, word_weights
+from lilymix.vln.features.captions import PREFIX, CaptionEncoder
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +39,8 @@ SMALL: dict[str, Any] = {
     "hidden_dropout_prob": 0.0,
     "attention_probs_dropout_prob": 0.0,
     "initializer_range": 0.08,
+    # Tied to the language head, the words that tours never use would all be pushed one way and lose their meaning.
+    "tie_word_embeddings": False,
 }
 MAX_TEXT_LENGTH = 256
 UNNAMED_ENCODER = "an unnamed encoder"
@@ -49,7 +53,9 @@ _BERT_SIZES = (
 )  # fmt: skip
 
 
-def new_lily(size: str, text_model: StrPath | None = None, **settings: Any) -> tuple[LilyForPreTraining, LilyProcessor]:
+def new_lily(
+    size: str, text_model: StrPath | None = None, texts: Sequence[str] = ("",), **settings: Any
+) -> tuple[LilyForPreTraining, LilyProcessor]:
     """An untrained Lily with pre-trained text weights. Torch's global seed decides its random weights.
 
     `base` is the paper's, with BERT as its text stream. `small` is narrow enough for a CPU, and takes only a
@@ -57,6 +63,7 @@ def new_lily(size: str, text_model: StrPath | None = None, **settings: Any) -> t
 
     Args:
         text_model: Another BERT-architecture model to take the text weights and the tokenizer from.
+        texts: Instructions like those that it will learn from. `small` keeps most of what tells their words apart.
         settings: `LilyConfig` fields, such as `feature_size`, `encoder_name` and `num_visual_classes`.
     """
     check_names([size], TEXT_MODELS, "size", "model_size")
@@ -66,14 +73,30 @@ def new_lily(size: str, text_model: StrPath | None = None, **settings: Any) -> t
         raise LilymixError(f"{source} is a {text_config.model_type} model. Lily's text stream needs a BERT.")
     if size == "small":
         model = LilyForPreTraining(LilyConfig(**{**SMALL, "vocab_size": text_config.vocab_size, **settings}))
-        init_embeddings(model, load_pretrained(BertModel, source).get_input_embeddings().weight)
+        init_positions(model)
+        init_identity_attention(model)
     else:
         depth = text_config.num_hidden_layers
         sizes = {name: getattr(text_config, name) for name in _BERT_SIZES}
         sizes["cross_text_layers"] = [max(depth - 6 + index, 0) for index in range(6)]
         model = LilyForPreTraining(LilyConfig(**(sizes | settings)))
         transfer_weights(model, load_pretrained(BertForMaskedLM, source).state_dict(), str(source))
-    return model, make_processor(load_pretrained(AutoTokenizer, source), model.config)
+    processor = make_processor(load_pretrained(AutoTokenizer, source), model.config)
+    if size == "small":
+        vectors = load_pretrained(BertModel, source).get_input_embeddings().weight
+        init_words(model, vectors, word_weights(processor, texts, len(vectors)))
+    return model, processor
+
+
+def fit_to_captions(
+    model: LilyPreTrainedModel, processor: LilyProcessor, texts: Sequence[str], text_model: StrPath | None = None
+) -> bool:
+    """Start a new input projection at the model's own words, if its features are captions in `text_model`'s words."""
+    config, source = model.config, text_model or TEXT_MODELS["small"]
+    if config.encoder_name != PREFIX + public_name(source) or config.hidden_size != config.visual_hidden_size:
+        return False
+    align_captions(model, processor, CaptionEncoder(source), word_weights(processor, texts, config.vocab_size))
+    return True
 
 
 def size_of(config: LilyConfig) -> str:

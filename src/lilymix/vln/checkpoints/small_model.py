@@ -11,7 +11,6 @@ from torch import Tensor
 
 from lilymix.models.lily import LilyForPreTraining, LilyProcessor
 from lilymix.models.lily.losses_lily import TURN_UNITS
-from lilymix.pca import principal_directions
 
 FITTED_STD = 0.3
 RIDGE = 0.1
@@ -27,20 +26,18 @@ TURN_AGREEMENT = 0.3
 
 
 @torch.no_grad()
-def init_embeddings(model: LilyForPreTraining, word_vectors: Tensor) -> None:
-    """Initialise words to the principal components of (V, H) `word_vectors`, and positions and nodes to sinusoids."""
+def init_positions(model: LilyForPreTraining) -> None:
+    """Initialise the words' positions and the nodes to sinusoids."""
     config, text, nodes = model.config, model.lily.text_embeddings, model.lily.visual_embeddings.nodes.weight
-    centred = word_vectors - word_vectors.mean(0)
-    words = centred @ principal_directions(centred, min(config.hidden_size, centred.shape[1]))
-    text.words.weight[:, : words.shape[1]] = words * (config.initializer_range / words.std())
     text.positions.weight.copy_(config.initializer_range * _sinusoids(text.positions.weight.shape, base=200))
     text.token_types.weight.zero_()
     nodes.copy_(2 * config.initializer_range * _sinusoids(nodes.shape, base=20))
 
 
 @torch.no_grad()
-def init_unigram_bias(model: LilyForPreTraining, ids: np.ndarray) -> None:
-    """Initialise the language head's bias to log word frequencies: tours use a few hundred of 30,000 words."""
+def init_language_head(model: LilyForPreTraining, ids: np.ndarray) -> None:
+    """Initialise it to the words, and its bias to their log frequencies: tours use a few hundred of 30,000."""
+    model.language_head.decoder.weight.copy_(model.lily.text_embeddings.words.weight)
     counts = torch.from_numpy(np.bincount(ids, minlength=model.config.vocab_size)) + 0.01
     model.language_head.decoder.bias.copy_((counts / counts.sum()).log())
 

@@ -46,10 +46,15 @@ class PretrainingDataset:
     seed: int = 0
 
     @classmethod
-    def from_tours(cls, datasets: "StrPath | Sequence[StrPath] | Loaded", split: str = "train") -> Self:
-        """The "train" or "test" videos of `[NAME=]SOURCE` tour datasets. Give both splits the same datasets."""
+    def from_tours(
+        cls, datasets: "StrPath | Sequence[StrPath] | Loaded", split: str = "train", caption_model: str | None = None
+    ) -> Self:
+        """The "train" or "test" videos of `[NAME=]SOURCE` tour datasets. Give both splits the same datasets.
+
+        With a `caption_model`, their features are those of captions, as in `PretrainingConfig`.
+        """
         check_names([split], ("train", "test"), "split", cls.__name__)
-        domains = open_domains(datasets)
+        domains = open_domains(datasets, caption_model)
         return cls(domains, domain_weights(domains), held_out=split == "test")
 
     @cached_property
@@ -84,11 +89,13 @@ class PretrainingDataset:
         foreign = node_contents(sample_trajectory(tours[other], rng)) if len(tours) > 1 else ()
         unchanged = (False,) * len(trajectory.nodes)
         if (text := domain.dataset.described(videos[chosen], trajectory.visits)) and rng.random() < DESCRIBED_RATE:
-            return Sample(trajectory, DescribedInstruction(text, trajectory.rooms), foreign, tours, rng, unchanged)
+            return Sample(
+                trajectory, DescribedInstruction(text, trajectory.rooms), foreign, tours, rng, unchanged, domain.dataset
+            )
         # Training mirrors each node at random, so that a turn must be read from the angles and cannot be recalled.
         mirrored = unchanged if self.held_out else tuple((rng.random(len(unchanged)) < 0.5).tolist())
         # An event belongs to the node that it follows. What follows the last node shows in the turn to it.
         times = tours[videos[chosen]].timestamps[[node.key for node in trajectory.nodes[1:-1]]]
         instruction = draw_instruction(trajectory, domain.dataset.templates, rng)
         instruction = instruction.mirrored(lambda event: mirrored[np.searchsorted(times, event.time, side="right")])
-        return Sample(trajectory, instruction, foreign, tours, rng, mirrored)
+        return Sample(trajectory, instruction, foreign, tours, rng, mirrored, domain.dataset)

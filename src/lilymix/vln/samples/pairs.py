@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from lilymix.models.lily.processing_lily import Node, path_layout, tour_nodes, with_mean_token
+from lilymix.tours.dataset import TourDataset
 from lilymix.tours.instructions import AnyInstruction
 from lilymix.tours.language.checking import TURN, find_claims
 from lilymix.tours.language.route import SIDES, Turn
@@ -31,6 +32,7 @@ class Sample:
     tours: Mapping[str, Tour]  # by video id
     rng: np.random.Generator
     mirrored: tuple[bool, ...]  # for each node, whether the instruction is that of its mirror image
+    dataset: TourDataset
 
     def turn_labels(self, text: str) -> list[list[int]]:
         """(2, 2) the first and last turn to a side in `text`, and on the path: 0 none, 1 left or 2 right."""
@@ -82,11 +84,12 @@ def make_pairs(sample: Sample, tasks: Collection[str]) -> list[Pair]:
         drawn.append((PairKind.SHUFFLED_TRANSITIONS, text, negatives.shuffle_transitions(path, rng)))
         drawn.append((PairKind.FOREIGN_NODES, text, negatives.insert_foreign_nodes(path, sample.foreign, rng)))
 
+    is_masked = "language" in tasks or "vision" in tasks
     pairs = []
-    if drawn:
+    if drawn or not is_masked:  # every sample has a pair, even if only its walks are learned
         candidates = [(PairKind.TRUE, text, path), *((kind, words, nodes) for kind, words, nodes in drawn if nodes)]
         pairs += _in_true_layout(sample, candidates, key_frames_only=rng.random() < KEY_FRAMES_ONLY_RATE)
-    if "language" in tasks or "vision" in tasks:
+    if is_masked:
         pairs += _in_true_layout(sample, [(PairKind.MASKED, text, path)], key_frames_only=False)
     return pairs
 

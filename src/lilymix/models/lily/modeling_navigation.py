@@ -1,4 +1,4 @@
-"""Lily's two decision heads: ranking whole paths, and choosing one step at a time."""
+"""Lily's head that walks: it chooses one step at a time."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,80 +7,18 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from transformers.utils import can_return_tuple
 
 from .attention_lily import Packing, Projections
 from .buckets_lily import UNBOUNDED, Capacity, check_sorted
 from .configuration_lily import LilyConfig
 from .layers_lily import LayerRecorder, Records
-from .losses_lily import IGNORE, ranking_loss
+from .losses_lily import choice_loss
 from .modeling_lily import LilyModel, LilyOutput, LilyPreTrainedModel
 from .modeling_map import LilyMapHead, option_logits
 from .navigator_lily import Navigator
 from .processing_lily import LilyProcessor
 from .route_lily import HISTORY, MOVE, ODOMETRY_SIZE, RETURN
-
-
-@dataclass
-class LilyForPathRankingOutput(LilyOutput):
-    """`logits` (B,) are higher where the path fits the instruction better."""
-
-    loss: Tensor | None = None
-    logits: Tensor | None = None
-
-
-class LilyForPathRanking(LilyPreTrainedModel):
-    """Scores pairs of an instruction and a path, with the head that pre-training's ranking loss trained.
-
-    ```python
-    from datasets import load_dataset
-    from lilymix import LilyForPathRanking, LilyProcessor
-
-    inputs = LilyProcessor.from_pretrained("lily")(pairs=load_dataset("youtube-vln", split="train")[:4])
-    print(LilyForPathRanking.from_pretrained("lily")(**inputs).logits)
-    ```
-    """
-
-    _auto_class = "AutoModelForSequenceClassification"
-
-    def __init__(self, config: LilyConfig) -> None:
-        super().__init__(config)
-        self.lily = LilyModel(config)
-        self.dropout = nn.Dropout(config.hidden_dropout_prob)
-        self.ranking_head = nn.Linear(config.cross_hidden_size, 1)
-        self.post_init()
-
-    @can_return_tuple
-    def forward(
-        self,
-        input_ids: Tensor,
-        attention_mask: Tensor | None = None,
-        visual_features: Tensor | None = None,
-        visual_locations: Tensor | None = None,
-        node_ids: Tensor | None = None,
-        visual_attention_mask: Tensor | None = None,
-        labels: Tensor | None = None,
-        sample_ids: Tensor | None = None,
-        capacity: Capacity = UNBOUNDED,
-        **kwargs: Any,
-    ) -> LilyForPathRankingOutput:
-        """Score B pairs. Arguments not listed are `LilyModel`'s.
-
-        Args:
-            labels: (B,), 1 on an instruction's right path and 0 on its negatives.
-            sample_ids: (B,), from 0: which pairs compete. By default all do.
-        """
-        inputs = (input_ids, attention_mask, visual_features, visual_locations, node_ids, visual_attention_mask)
-        encoded = self.lily(*inputs, capacity, return_dict=True, **kwargs)
-        # In bfloat16, close candidates would tie.
-        with torch.autocast(input_ids.device.type, enabled=False):
-            logits = self.ranking_head(self.dropout(encoded.pooler_output.to(self.ranking_head.weight.dtype)))[:, 0]
-        loss = None
-        if labels is not None:
-            members = capacity.members(torch.zeros_like(labels) if sample_ids is None else sample_ids)
-            loss = ranking_loss(logits, labels, members)[:, 0].sum() / members.any(1).sum()
-        return LilyForPathRankingOutput(loss=loss, logits=logits).with_layers(encoded)
 
 
 @dataclass
@@ -91,11 +29,13 @@ class LilyForNavigationOutput(LilyOutput):
         loss: The sum of the mean cross-entropies of the actions, the objects and the choices on a map.
         logits: (S, N), for each visual token. A map agent's can be summed along a route, to compare routes.
         object_logits: (S, K), if objects were given.
+        map_logits: (M, O), for the options of each choice on a map, if those were given.
     """
 
     loss: Tensor | None = None
     logits: Tensor | None = None
     object_logits: Tensor | None = None
+    map_logits: Tensor | None = None
 
 
 def _scorer(width: int) -> nn.Sequential:
@@ -131,29 +71,13 @@ class LilyObjectHead(nn.Module):
         return self.norm(self.features(features.to(dtype)) + self.locations(locations.to(dtype)))
 
 
-class LilyForNavigation(LilyPreTrainedModel):
-    """Picks the next viewpoint or stops, and picks an object if `config.object_feature_size` is set.
+class LilyWalker(LilyPreTrainedModel):
+    """What the models that can walk have in common. Their heads have the same names, so each loads the other's."""
 
-    ```python
-    from lilymix import LilyForNavigation
-
-    model = LilyForNavigation.from_pretrained("agent")  # `Navigator` walks with it
-    ```
-
-    A decision is a short visual sequence: one token for stopping, one for each neighbour, and one for each step so
-    far. Views attend to words but words not to views, so an instruction is encoded once for a whole walk or search.
-    With `config.use_map` the tokens also attend to the whole panorama, and their logits rank the options of a `Map`.
-    """
-
-    _auto_class = "AutoModelForMultipleChoice"
-
-    def __init__(self, config: LilyConfig) -> None:
-        super().__init__(config)
-        self.lily = LilyModel(config)
-        self.action_head = LilyActionHead(config)
-        self.object_head = LilyObjectHead(config) if config.object_feature_size else None
-        self.map_head = LilyMapHead(config) if config.use_map else None
-        self.post_init()
+    lily: LilyModel
+    action_head: LilyActionHead
+    object_head: LilyObjectHead | None
+    map_head: LilyMapHead | None
 
     def navigator(self, processor: LilyProcessor) -> Navigator:
         """This model as a `Navigator`, also where it was loaded as remote code."""
@@ -179,7 +103,7 @@ class LilyForNavigation(LilyPreTrainedModel):
         return memory
 
     @can_return_tuple
-    def forward(
+    def decide(
         self,
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
@@ -271,15 +195,15 @@ class LilyForNavigation(LilyPreTrainedModel):
         losses = [] if labels is None else [_mean_cross_entropy(logits, labels)]
         if object_logits is not None and object_labels is not None:
             losses.append(_mean_cross_entropy(object_logits, object_labels))
+        map_logits = None
         if option_labels is not None:
             if route_tokens is None or option_tokens is None or travel is None:
                 raise ValueError("Give option_labels with route_tokens, option_tokens and travel.")
             costs = 0.0 if self.map_head is None else self.map_head.travel_logits(travel)
-            losses.append(
-                _mean_cross_entropy(option_logits(logits, route_tokens, option_tokens) + costs, option_labels)
-            )
+            map_logits = option_logits(logits, route_tokens, option_tokens) + costs
+            losses.append(_mean_cross_entropy(map_logits, option_labels))
         loss = torch.stack(losses).sum() if losses else None
-        output = LilyForNavigationOutput(loss=loss, logits=logits, object_logits=object_logits)
+        output = LilyForNavigationOutput(loss=loss, logits=logits, object_logits=object_logits, map_logits=map_logits)
         return output.with_layers(recorder.outputs(memory[0].packing, decisions))
 
     def _look_around(
@@ -320,6 +244,33 @@ class LilyForNavigation(LilyPreTrainedModel):
         return visual
 
 
+class LilyForNavigation(LilyWalker):
+    """Picks the next viewpoint or stops, and picks an object if `config.object_feature_size` is set.
+
+    ```python
+    from lilymix import LilyForNavigation
+
+    model = LilyForNavigation.from_pretrained("agent")  # `Navigator` walks with it
+    ```
+
+    A decision is a short visual sequence: one token for stopping, one for each neighbour, and one for each step so
+    far. Views attend to words but words not to views, so an instruction is encoded once for a whole walk or search.
+    With `config.use_map` the tokens also attend to the whole panorama, and their logits rank the options of a `Map`.
+    """
+
+    _auto_class = "AutoModelForMultipleChoice"
+
+    def __init__(self, config: LilyConfig) -> None:
+        super().__init__(config)
+        self.lily = LilyModel(config)
+        self.action_head = LilyActionHead(config)
+        self.object_head = LilyObjectHead(config) if config.object_feature_size else None
+        self.map_head = LilyMapHead(config) if config.use_map else None
+        self.post_init()
+
+    forward = LilyWalker.decide
+
+
 def _by_instruction(decisions: Packing, instruction_ids: Tensor | None, count: int, capacity: Capacity) -> Packing:
     """The same tokens, in one row for each instruction, so that all its decisions share its keys and values."""
     sizes = decisions.mask.sum(1)
@@ -339,7 +290,4 @@ def _score_tokens(scorer: nn.Module, states: Tensor, options: Packing) -> Tensor
 
 
 def _mean_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    labelled = labels != IGNORE
-    # A row without a label may hold no option at all, and its softmax would spoil the gradients.
-    total = functional.cross_entropy(logits.masked_fill(~labelled[:, None], 0.0), labels, reduction="sum")
-    return total / labelled.sum().clamp(min=1)
+    return choice_loss(logits, labels, torch.ones_like(labels, dtype=torch.bool)[None])[0, 0]

@@ -27,7 +27,9 @@ from lilymix import (
     finetune,
     predict,
 )
+from lilymix.hub.cards import RunRecord
 from lilymix.textfiles import read_json
+from lilymix.vln.finetuning_config import CPU_STEPS
 from lilymix.vln.matterport.annotations import load_split
 from lilymix.vln.matterport.predictions import read_predictions
 from tests.support.navigation import step_through
@@ -97,7 +99,8 @@ def run_reverie(stages: Stages, data: FinetuningData, steps: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--output_dir", type=Path, default=OUTPUT / "navigation")
-    parser.add_argument("--parts", nargs="+", default=PARTS, choices=PARTS, help="navigator and reverie need r2r's.")
+    parser.add_argument("--parts", nargs="*", default=PARTS, choices=PARTS, help="navigator and reverie need r2r's.")
+    parser.add_argument("--pretrained", help="Also train from this Lily, for the default's steps less its own.")
     parser.add_argument("--augmented_steps", type=int, default=1500)
     parser.add_argument("--reverie_steps", type=int, default=600)
     args = parser.parse_args()
@@ -111,6 +114,11 @@ def main() -> None:
         score_r2r(stages, matterport.r2r())
     if "navigator" in args.parts:
         run_navigator(stages, matterport.r2r())
+    if args.pretrained:
+        pretraining_steps = RunRecord.load(Path(args.pretrained)).results["steps"]
+        steps = CPU_STEPS["navigation"] - pretraining_steps
+        stages.train("r2r-pretrained", matterport.r2r(), model_name_or_path=args.pretrained, max_steps=steps)
+        stages.predict("r2r-pretrained", matterport.r2r())
     if "augmented" in args.parts:
         run_augmented(stages, matterport, args.augmented_steps)
     if "reverie" in args.parts:

@@ -13,7 +13,6 @@ import numpy as np
 from scipy.cluster.vq import kmeans2, vq
 
 from lilymix.imitation.selection import EpisodeSelection
-from lilymix.policy_data.deltas import evenly_spaced
 from lilymix.robots.episode_table import action_digest
 
 REGIONS = 64
@@ -118,7 +117,7 @@ def _episodes_by_task(selection: EpisodeSelection, name: str) -> list[list[int]]
 
 def _cluster(points: np.ndarray, seed: int) -> np.ndarray:
     """(N,) the region of each point."""
-    sample = evenly_spaced(points, CLUSTERED_STEPS)
+    sample = points[np.linspace(0, len(points) - 1, min(len(points), CLUSTERED_STEPS)).astype(np.int64)]
     with warnings.catch_warnings(action="ignore"):  # a cluster may end empty
         centres, _ = kmeans2(sample, min(REGIONS, len(sample)), 8, minit="points", seed=seed)
     return vq(points, centres)[0]

@@ -46,7 +46,9 @@ SIDE = 12
 def pretraining(folder: Path, sizes: dict, args: PretrainingConfig) -> Trainer:
     dataset = PretrainingDataset.from_tours(write_tours(folder / "tours", videos=40, feature_size=512))
     with args.device:
-        model = LilyForPreTraining(LilyConfig(**sizes, num_visual_classes=len(ROOMS) + len(OBJECTS)))
+        model = LilyForPreTraining(
+            LilyConfig(**sizes, num_visual_classes=len(ROOMS) + len(OBJECTS), use_map=args.walking)
+        )
     return LilyTrainer(model, args, dataset, processing_class=tiny_processor())
 
 

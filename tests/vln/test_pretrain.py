@@ -168,6 +168,8 @@ def test_a_model_that_was_not_taught_to_walk_refuses_to(task, tmp_path):
     tours = write_tours(tmp_path / "tours", encoder=navigation.ENCODER)
     result = run(tours, tmp_path / "lily", task / "lily", max_steps=2, walking=False)
     assert "walking_loss" not in result.metrics and not [name for name in weights(tmp_path / "lily") if "map_" in name]
+    with pytest.raises(ValueError, match="without walking"):
+        LilyForPreTraining.from_pretrained(tmp_path / "lily").navigator(None)
     with pytest.raises(LilymixError, match="ranks paths and cannot search"):
         predict(navigation.task_data(task), PredictionSettings(str(tmp_path / "lily"), str(tmp_path / "walks")))
 

@@ -81,6 +81,8 @@ class LilyWalker(LilyPreTrainedModel):
 
     def navigator(self, processor: LilyProcessor) -> Navigator:
         """This model as a `Navigator`, also where it was loaded as remote code."""
+        if not hasattr(self, "action_head"):
+            raise ValueError("This model was pre-trained without walking. Train it with `lilymix vln finetune`.")
         return Navigator(self, processor)
 
     def encode_instructions(

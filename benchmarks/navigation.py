@@ -101,7 +101,7 @@ def main() -> None:
     parser.add_argument("--output_dir", type=Path, default=OUTPUT / "navigation")
     parser.add_argument("--parts", nargs="*", default=PARTS, choices=PARTS, help="navigator and reverie need r2r's.")
     parser.add_argument("--pretrained", help="Also train from this Lily, for the default's steps less its own.")
-    parser.add_argument("--augmented_steps", type=int, default=2500)
+    parser.add_argument("--augmented_steps", type=int, default=1500)
     parser.add_argument("--reverie_steps", type=int, default=600)
     args = parser.parse_args()
     logging.basicConfig(level=logging.WARNING)

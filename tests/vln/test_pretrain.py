@@ -308,7 +308,7 @@ def test_a_stored_dataset_without_picture_hashes_pretrains(tmp_path):
 @pytest.mark.slow
 def test_a_new_small_lily_learns_to_prefer_an_instruction_to_its_left_right_swap(tmp_path):
     tours = write_tours(tmp_path / "tours", videos=12)
-    settings = {"max_steps": 100, "eval_strategy": "no", "per_device_train_batch_size": 8, "walking": False}
+    settings = {"max_steps": 220, "eval_strategy": "no", "per_device_train_batch_size": 8, "walking": False}
     run(tours, tmp_path / "lily", None, text_model=str(save_tiny_bert(tmp_path / "bert")), **settings)
     right = preferred(tmp_path / "lily", write_tours(tmp_path / "unseen", videos=30, seed=1))
-    assert len(right) > 80 and right.mean() >= 0.9
+    assert len(right) > 80 and right.mean() >= 0.9, right.mean()

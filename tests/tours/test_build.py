@@ -15,6 +15,8 @@ import transformers
 from PIL import Image
 
 from lilymix import training
+from lilymix.demo.houses import make_house
+from lilymix.demo.walks import write_tour
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import file_digest
 from lilymix.hub.output import OutputFolder
@@ -394,13 +396,13 @@ def test_building_into_the_folder_of_the_videos_is_safe(built, tmp_path, setting
 
 
 @pytest.mark.slow
-def test_the_split_follows_the_id_but_train_always_has_a_path(project, walk, tmp_path, settings):
+def test_the_split_follows_the_id_but_train_always_has_a_path(project, tmp_path, settings):
     held_out = [name for name in map(str, range(2000)) if is_test_video(name)]
     assert 70 < len(held_out) < 130
     (tmp_path / "videos/walk.mp4").rename(tmp_path / f"videos/{held_out[0]}.mp4")
     build_tours("videos", settings=settings)
     assert list(open_dataset("youtube-vln").configs["pairs"]) == ["train"]
-    write_video(tmp_path / "videos/walk.mp4", [image[:, ::-1] for image in walk])
+    write_tour(make_house(1), tmp_path / "videos/walk.mp4")
     build_tours("videos", settings=settings)
     assert set(datasets.load_dataset("youtube-vln", split="test")["video_id"]) == {held_out[0]}
 

@@ -106,7 +106,7 @@ def test_the_commands_train_predict_and_score_reverie(cli, task, tmp_path):
         "--model_name_or_path",
         task / "lily",
         "--max_steps",
-        450,
+        700,
         "--rollout_share",
         0.15,
         "--output_dir",

@@ -78,8 +78,8 @@ def transfer_weights(
     used = {"cls.predictions.decoder.weight"}  # a second name for the word embeddings
     for name, parameter in model.named_parameters():
         module, _, kind = name.rpartition(".")
-        keys = [f"{source}.{kind}" for source in sources[module]]
-        if not all(key in weights for key in keys):
+        keys = [f"{source}.{kind}" for source in sources.get(module, ())]  # the head that walks has no source
+        if not keys or not all(key in weights for key in keys):
             missing.append(name)
             continue
         expected = (len(parameter) // len(keys), *parameter.shape[1:])

@@ -76,8 +76,10 @@ def augment_paths(captions: StrPath, settings: AugmentSettings) -> AugmentResult
 
     `captions` holds a SCAN.json for each building, as for `extract_features`. No human instruction is read.
     """
-    scans = sorted({episode.scan for episode in load_split(settings.annotations, "r2r", settings.split)})
-    splits = (load_split(settings.annotations, "r2r", name) for name in split_names(settings.annotations, "r2r"))
+    training = load_split(settings.annotations, "r2r", settings.split)
+    scans = sorted({episode.scan for episode in training})
+    others = (name for name in split_names(settings.annotations, "r2r") if name != settings.split)
+    splits = [training, *(load_split(settings.annotations, "r2r", name) for name in others)]
     # An earlier output may lie among the splits, and must not change this one.
     taken = {(e.scan, e.path[0], e.path[-1]) for split in splits for e in split if not _is_augmented(e.instr_id)}
     graphs = Graphs(settings.connectivity)

@@ -177,13 +177,13 @@ class LilyForPreTraining(LilyWalker):
         outputs = output(loss=loss, language_logits=language, vision_logits=vision, task_scores=task_scores)
         return outputs.with_layers(encoded)
 
-    def _walking_loss(self, samples: int, sample_ids: Tensor, **inputs: Any) -> Tensor:
+    def _walking_loss(self, samples: int, sample_ids: Tensor, labels: Tensor, **inputs: Any) -> Tensor:
         """(S, 3) the loss of the steps along the true paths and of the choices on the maps, and the steps' accuracy."""
         if self.map_head is None:
             raise ValueError("This model has no head that walks. Make it with use_map=True, or leave out walks.")
         decided = self.decide(**inputs, return_dict=True, output_attentions=False, output_hidden_states=False)
-        members = sample_ids == torch.arange(samples, device=sample_ids.device)[:, None]
-        steps = choice_loss(decided.logits, inputs["labels"], members)
+        members = Capacity(samples=samples).members(sample_ids)
+        steps = choice_loss(decided.logits, labels, members)
         decisions = inputs["option_tokens"][:, 0, 0].clamp(min=0)
         on_maps = choice_loss(decided.map_logits, inputs["option_labels"], members.index_select(1, decisions))
         return torch.cat([WALKING_WEIGHT * (steps + on_maps)[:, :1], steps[:, 1:]], dim=1)

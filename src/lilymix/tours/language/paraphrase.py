@@ -7,6 +7,7 @@ import random
 import re
 from collections.abc import Sequence
 
+from lilymix.tours.language import phrases
 from lilymix.tours.language.route import Enter, Event, Look, Pass, Stop, Turn, Walk
 from lilymix.tours.language.wording import Clause
 
@@ -55,7 +56,6 @@ SYNONYMS = {
 }  # fmt: skip
 SYNONYM_RATE = 0.35
 JOINS = (". ", ". ", ". ", ", ", " and ", " and ", " and ", ", then ", ". Then ", " and then ")
-SIDES = (" on your {}", " on the {}", " to your {}")
 AT_CORNER = ("{turn} at the {landmark}", "at the {landmark} {turn}", "once you reach the {landmark}, {turn}")
 TOWARD = ("walk towards the {}", "walk toward the {}", "walk to the {}", "walk straight towards the {}")
 
@@ -96,7 +96,7 @@ def _with_landmark(words: str, event: Event, rng: random.Random) -> str:
     if isinstance(event, Turn) and event.at and tells_more:
         return rng.choice(AT_CORNER).format(turn=words, landmark=_with_synonyms(event.at, rng))
     if isinstance(event, Pass) and tells_more:
-        return words + rng.choice(SIDES).format(event.side)
+        return words + rng.choice(phrases.WHERE).format(event.side)
     return words
 
 

@@ -25,7 +25,6 @@ def find_flights(track: CameraTrack, stretch_ids: np.ndarray, shows_stairs: np.n
     """The flights of a video, given (T,) its stretches and (T,) whether each frame shows stairs."""
     times = track.timestamps
     level = np.cumsum(track.walked * np.isfinite(track.climbs))
-    rises = track.walked * np.sin(np.radians(np.nan_to_num(track.climbs)))
     steep = np.flatnonzero(np.abs(track.climbs) > _STEEP_DEGREES)
     apart = (
         (np.diff(np.sign(track.climbs[steep])) != 0)
@@ -36,7 +35,7 @@ def find_flights(track: CameraTrack, stretch_ids: np.ndarray, shows_stairs: np.n
     for rows in np.split(steep, np.flatnonzero(apart) + 1) if len(steep) else ():
         first, last = rows[0], rows[-1]
         # The steps on either side count too: where the vertical is misjudged, the camera seems to bob up and down.
-        rise = rises[first - 1 : last + 2].sum()
+        rise = track.rises[first - 1 : last + 2].sum()
         in_sight = shows_stairs[np.searchsorted(times, times[first] - _SIGHT_SECONDS) : last + 1].any()
         least_steps, least_rise = _WITH_SIGHT if in_sight else _WITHOUT_SIGHT
         if len(rows) >= least_steps and rise * np.sign(track.climbs[first]) >= least_rise:

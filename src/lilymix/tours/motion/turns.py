@@ -50,6 +50,11 @@ class CameraTrack:
         return np.nan_to_num(level * np.exp(1j * np.radians(self.courses, dtype=float)))
 
     @cached_property
+    def rises(self) -> np.ndarray:
+        """The height gained in each step; 0 where the climb is unknown."""
+        return self.walked * np.sin(np.radians(np.nan_to_num(self.climbs)))
+
+    @cached_property
     def seconds(self) -> np.ndarray:
         """How long each step lasts, with a microsecond to spare for rounding."""
         return np.diff(self.timestamps, prepend=self.timestamps[0]) + 1e-6

@@ -55,9 +55,9 @@ class Footage:
 
     @cached_property
     def heights(self) -> np.ndarray:
-        track, rises = self.tour.track, np.zeros(len(self.progress))
+        rises = np.zeros(len(self.progress))
         rows = [row for flight in self.tour.flights for row in flight.rows]
-        rises[rows] = track.walked[rows] * np.sin(np.radians(track.climbs[rows]))
+        rises[rows] = self.tour.track.rises[rows]
         return np.cumsum(rises)
 
     def landmark(self, row: int) -> str | None:
@@ -109,9 +109,10 @@ class TourGraph:
         self._observations: dict[str, Observation] = {}
         tour = footage.tour
         visits, rows = sample_stretch(footage, rng)
-        # Where no motion was measured, the camera is taken to walk where it looks.
-        looks = np.diff(footage.progress[rows]) * np.exp(1j * np.radians(tour.headings[rows[1:]], dtype=float))
-        legs = main_legs(track_legs(tour.track, rows)) or find_legs(looks, rows.start)
+        if not (legs := main_legs(track_legs(tour.track, rows))):
+            # Where no motion was measured, the camera is taken to walk where it looks.
+            looks = np.diff(footage.progress[rows]) * np.exp(1j * np.radians(tour.headings[rows[1:]], dtype=float))
+            legs = find_legs(looks, rows.start)
         heading = rng.uniform(0, 360) if rng.random() < TURNED_START_RATE else float(tour.headings[rows[0]])
         self.heading = math.radians(heading)
         self._viewpoints = [_Viewpoint(np.zeros(3), footage, rows[0], rows[0], heading)]

@@ -56,12 +56,14 @@ def init_for_pretraining(
     tours = [domain.dataset.tour(video) for domain, video in measured]
     features, class_probs = map(np.concatenate, zip(*(_sample_frames(tour, rng) for tour in tours), strict=True))
 
-    texts = [
-        draw_instruction(sample_trajectory(tours[index], rng), measured[index][0].dataset.templates, rng).text
-        for index in rng.integers(len(tours), size=MEASURED_INSTRUCTIONS)
-    ]
+    def draw_texts() -> list[str]:
+        return [
+            draw_instruction(sample_trajectory(tours[index], rng), measured[index][0].dataset.templates, rng).text
+            for index in rng.integers(len(tours), size=MEASURED_INSTRUCTIONS)
+        ]
 
     if args.init_from is None:
+        texts = draw_texts()
         fitted = {"feature_size": dataset.feature_size, "encoder_name": dataset.encoder, "num_visual_classes": classes}
         model, processor = new_lily(args.size, args.text_model, texts, use_map=args.walking, **fitted)
         centre_features(model, features)
@@ -80,7 +82,7 @@ def init_for_pretraining(
     encoder = dataset.encoder or (model.config.encoder_name if same_width else None)
     if notes := adapt_to_features(model, dataset.feature_size, encoder):
         centre_features(model, features)
-        fit_to_captions(model, processor, texts)
+        fit_to_captions(model, processor, draw_texts())
     if model.config.num_visual_classes != classes:
         notes.append(
             f"The starting model predicted {model.config.num_visual_classes} visual classes and the data have "

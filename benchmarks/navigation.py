@@ -1,6 +1,6 @@
 """The agent on the real R2R and REVERIE, from captions of the views.
 
-    python -m benchmarks.navigation [--parts r2r navigator augmented reverie]
+    python -m benchmarks.navigation [--parts r2r navigator augmented recipe reverie]
 
 The last checkpoint of each run is scored on val unseen. Finished stages are reused when the command is run again.
 """
@@ -29,13 +29,14 @@ from lilymix import (
 )
 from lilymix.hub.cards import RunRecord
 from lilymix.textfiles import read_json
+from lilymix.vln.augment import AUGMENTED_FILE
 from lilymix.vln.finetuning_config import CPU_STEPS
 from lilymix.vln.matterport.annotations import load_split
 from lilymix.vln.matterport.predictions import read_predictions
 from tests.support.navigation import step_through
 
 SPLIT = "val_unseen"
-PARTS = ("r2r", "navigator", "augmented", "reverie")
+PARTS = ("r2r", "navigator", "augmented", "recipe", "reverie")
 
 
 def write_swapped(source: Path, folder: Path) -> None:
@@ -91,17 +92,27 @@ def run_augmented(stages: Stages, matterport: Matterport, steps: int) -> None:
     stages.predict("augmented", r2r)
 
 
+def run_recipe(stages: Stages, data: FinetuningData, steps: int) -> None:
+    """The agent of `run_augmented` goes on to learn from people's instructions and ours together."""
+    both = dataclasses.replace(data, augmented=[str(stages.folder / "augmented-paths" / AUGMENTED_FILE)])
+    stages.train("recipe", both, model_name_or_path=str(stages.folder / "augmented"), max_steps=steps)
+    stages.predict("recipe", data)
+
+
 def run_reverie(stages: Stages, data: FinetuningData, steps: int) -> None:
-    stages.train("reverie", data, model_name_or_path=str(stages.folder / "r2r"), max_steps=steps)
+    stages.train("reverie", data, model_name_or_path=str(stages.folder / "recipe"), max_steps=steps)
     stages.predict("reverie", data)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--output_dir", type=Path, default=OUTPUT / "navigation")
-    parser.add_argument("--parts", nargs="*", default=PARTS, choices=PARTS, help="navigator and reverie need r2r's.")
+    parser.add_argument(
+        "--parts", nargs="*", default=PARTS, choices=PARTS, help="Each but r2r and augmented needs the one before."
+    )
     parser.add_argument("--pretrained", help="Also train from this Lily, for the default's steps less its own.")
-    parser.add_argument("--augmented_steps", type=int, default=1500)
+    parser.add_argument("--augmented_steps", type=int, default=3000)
+    parser.add_argument("--recipe_steps", type=int, default=6000)
     parser.add_argument("--reverie_steps", type=int, default=600)
     args = parser.parse_args()
     logging.basicConfig(level=logging.WARNING)
@@ -121,6 +132,8 @@ def main() -> None:
         stages.predict("r2r-pretrained", matterport.r2r())
     if "augmented" in args.parts:
         run_augmented(stages, matterport, args.augmented_steps)
+    if "recipe" in args.parts:
+        run_recipe(stages, matterport.r2r(), args.recipe_steps)
     if "reverie" in args.parts:
         run_reverie(stages, matterport.reverie(), args.reverie_steps)
 

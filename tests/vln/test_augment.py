@@ -72,6 +72,13 @@ def test_a_rerun_beside_the_annotations_gives_the_same_file_and_another_seed_doe
     assert len(first) == 10 and augment(world, "R2R", paths=10) == first != augment(world, paths=10, seed=1)
 
 
+def test_a_split_with_large_path_ids_keeps_its_paths_and_its_ids_to_itself(world):
+    write_json(world / "R2R" / "R2R_val_seen.json", [record("seen", 1, 1_000_003)])
+    records = augment(world)
+    assert len(records) == NEW_PATHS
+    assert min(record["path_id"] for record in records) == 1_000_004
+
+
 def test_small_buildings_give_all_they_have_and_the_large_share_the_rest():
     assert share_equally(100, [500, 10, 0, 60]) == [45, 10, 0, 45]
     assert share_equally(1000, [5, 10]) == [5, 10]

@@ -25,7 +25,8 @@ from lilymix.vln.features.captions import caption_files, read_captions
 from lilymix.vln.matterport.annotations import load_split, split_names
 from lilymix.vln.matterport.graphs import Graph, Graphs
 
-AUGMENTED_FILE = "R2R_augmented.json"
+SPLIT = "augmented"
+AUGMENTED_FILE = f"R2R_{SPLIT}.json"
 FIRST_PATH_ID = 1_000_000  # R2R's own are below 10,000
 # R2R's paths are shortest paths of these sizes.
 MIN_METRES = 5.0
@@ -78,10 +79,12 @@ def augment_paths(captions: StrPath, settings: AugmentSettings) -> AugmentResult
     """
     training = load_split(settings.annotations, "r2r", settings.split)
     scans = sorted({episode.scan for episode in training})
-    others = (name for name in split_names(settings.annotations, "r2r") if name != settings.split)
-    splits = [training, *(load_split(settings.annotations, "r2r", name) for name in others)]
     # An earlier output may lie among the splits, and must not change this one.
-    taken = {(e.scan, e.path[0], e.path[-1]) for split in splits for e in split if not _is_augmented(e.instr_id)}
+    others = (name for name in split_names(settings.annotations, "r2r") if name not in (settings.split, SPLIT))
+    splits = [training, *(load_split(settings.annotations, "r2r", name) for name in others)]
+    taken = {(episode.scan, episode.path[0], episode.path[-1]) for split in splits for episode in split}
+    ids = (episode.instr_id.partition("_")[0] for split in splits for episode in split)
+    first_id = max([FIRST_PATH_ID, *(int(path_id) + 1 for path_id in ids if path_id.isdecimal())])
     graphs = Graphs(settings.connectivity)
     graphs.check(scans)
     files = caption_files(Path(captions))
@@ -105,7 +108,7 @@ def augment_paths(captions: StrPath, settings: AugmentSettings) -> AugmentResult
     with OutputFolder(settings.output_dir, "vln-augmented", [AUGMENTED_FILE]) as output:
         jobs = tqdm(list(zip(scans, counts, strict=True)), desc="Buildings", disable=None)
         records = [record for building in check_all(records_of, jobs) for record in building]
-        lines = (json.dumps({"path_id": FIRST_PATH_ID + number, **record}) for number, record in enumerate(records))
+        lines = (json.dumps({"path_id": first_id + number, **record}) for number, record in enumerate(records))
         (output.stage / AUGMENTED_FILE).write_text("[\n" + ",\n".join(lines) + "\n]\n", encoding="utf-8")
         output.commit()
     buildings = int(np.count_nonzero(counts))
@@ -118,11 +121,6 @@ def share_equally(total: int, sizes: Sequence[int]) -> list[int]:
     for done, index in enumerate(np.argsort(sizes, kind="stable").tolist()):
         counts[index] = min(sizes[index], (total - sum(counts)) // (len(sizes) - done))
     return counts
-
-
-def _is_augmented(instr_id: str) -> bool:
-    path_id = instr_id.partition("_")[0]
-    return path_id.isdecimal() and int(path_id) >= FIRST_PATH_ID
 
 
 def _free_ends(graph: Graph, taken: set[tuple[str, str, str]]) -> np.ndarray:

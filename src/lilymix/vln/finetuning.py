@@ -72,7 +72,8 @@ def _load_datasets(data: FinetuningData, args: FinetuningConfig) -> tuple[Naviga
         episodes = without_held_out(episodes, held_out or [], unseen, source, data.eval_split)
         parts.append(NavigationDataset.from_episodes(episodes, env, boxes, file, source))
     examples = [example for part in parts for example in part.examples]
-    train = replace(parts[0], examples=examples, episodes=[episode for part in parts for episode in part.episodes])
+    episodes = [episode for part in parts for episode in part.episodes]
+    train = replace(parts[0], examples=examples, episodes=episodes, augmented=len(examples) - len(parts[0]))
     if held_out is None:
         return train, None
     file = data.eval_candidates

@@ -40,6 +40,9 @@ class FinetuningConfig(RunConfig):
     text_model: str | None = option(None, "The BERT that a new model takes its words from.")
     use_map: bool = option(True, "The agent attends to whole panoramas, keeps a map, and goes back where that helps.")
     rollout_share: float = option(0.5, "The share of batches in which the agent also learns from its own walks.")
+    max_augmented_share: float = option(
+        0.5, "The largest share of a batch that comes from the `--augmented` files. With 1, they count by their size."
+    )
     feature_dropout: float = option(
         0.4, "The share of the features' channels that are hidden from the agent in a training episode."
     )
@@ -71,8 +74,9 @@ class FinetuningConfig(RunConfig):
     def __post_init__(self) -> None:
         if self.head not in HEADS:
             raise ValueError(f"head is {self.head!r}; choose from {', '.join(HEADS)}.")
-        if not 0 <= self.rollout_share <= 1:
-            raise ValueError(f"rollout_share is {self.rollout_share}; it must be from 0 to 1.")
+        for name in ("rollout_share", "max_augmented_share"):
+            if not 0 <= getattr(self, name) <= 1:
+                raise ValueError(f"{name} is {getattr(self, name)}; it must be from 0 to 1.")
         if not 0 <= self.feature_dropout < 1:
             raise ValueError(f"feature_dropout is {self.feature_dropout}; it must be at least 0 and below 1.")
         if self.masked_share is not None and not 0 <= self.masked_share < math.inf:

@@ -116,7 +116,8 @@ class NavigationTrainer(BaseTrainer, SmallLilyOptimizer):
             **args.schedule(len(train_dataset), size_of(model.config)), ddp_find_unused_parameters=self.navigates
         )
         seed = args.seed if args.data_seed is None else args.data_seed
-        epochs = ShuffledEpochs(train_dataset.examples, args.max_steps * global_batch_size(args), seed)
+        count = args.max_steps * global_batch_size(args)
+        epochs = ShuffledEpochs(train_dataset.examples, count, seed, train_dataset.augmented, args.max_augmented_share)
         self._head = "navigation" if self.navigates else "ranking"
         derived = {"head": self._head, "max_steps": args.max_steps, "learning_rate": args.learning_rate}
         data["training instructions"] = len(train_dataset)

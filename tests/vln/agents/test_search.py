@@ -180,6 +180,17 @@ def test_each_epoch_draws_every_example_in_an_order_of_its_own():
     assert sorted(first) == sorted(second) == list(range(20))
 
 
+@pytest.mark.parametrize(
+    ("augmented", "max_share", "expected"), [(990, 0.5, 4), (990, 0.0, 0), (250, 0.5, 2), (750, 1, 6)]
+)
+def test_a_large_augmented_file_does_not_crowd_out_the_original_instructions(augmented, max_share, expected):
+    drawn = np.array([example for example, _ in ShuffledEpochs(range(1000), 80, 1, augmented, max_share)])
+    is_augmented = drawn >= 1000 - augmented
+    assert is_augmented.reshape(-1, 8).sum(1).tolist() == [expected] * 10
+    assert len(set(drawn[is_augmented])) == 10 * expected
+    assert len(set(drawn[~is_augmented][:10])) == 10
+
+
 def test_a_whole_path_from_the_processor_is_refused_as_a_decision(agent):
     path = [Node(np.ones((1, agent.model.config.feature_size)))] * 2
     with pytest.raises(ValueError, match=r"needs token_kinds.*LilyForPathRanking"):

@@ -47,6 +47,7 @@ class NavigationDataset:
     episodes: Sequence[VLNEpisode]
     examples: Sequence[NavigationExample]  # with candidates, only of the episodes that have some
     candidates: Mapping[str, Candidates]
+    augmented: int = 0  # how many of the examples, counted from the last, come from augmented files
 
     @classmethod
     def from_task(cls, data: TaskData, split: str = "train", candidates: str | None = None) -> Self:
@@ -125,11 +126,17 @@ class ShuffledEpochs:
     """A whole run's `(example, seed)` items, reshuffled each epoch.
 
     Item i is a pure function of i, so a resumed run, any number of ranks and any number of workers see the same data.
+    The last `augmented` examples have epochs of their own, and fill at most `max_share` of the items.
     """
 
-    def __init__(self, examples: Sequence[NavigationExample], count: int, seed: int) -> None:
+    def __init__(
+        self, examples: Sequence[NavigationExample], count: int, seed: int, augmented: int = 0, max_share: float = 1.0
+    ) -> None:
         self.examples, self.count, self.seed = examples, count, seed
-        self._epoch, self._order = -1, np.arange(0)
+        self._share = min(augmented / len(examples), max_share)
+        first = len(examples) - augmented
+        self._original = _Epochs(examples[:first], seed)
+        self._augmented = _Epochs(examples[first:], stable_seed("augmented", seed))
 
     def __len__(self) -> int:
         return self.count
@@ -137,7 +144,20 @@ class ShuffledEpochs:
     def __getitem__(self, index: int) -> tuple[NavigationExample, int]:
         if index >= self.count:
             raise IndexError(index)
+        drawn = int(index * self._share)
+        is_augmented = int((index + 1) * self._share) > drawn
+        return self._augmented[drawn] if is_augmented else self._original[index - drawn], stable_seed(self.seed, index)
+
+
+class _Epochs:
+    """The examples without end, in a new order each time."""
+
+    def __init__(self, examples: Sequence[NavigationExample], seed: int) -> None:
+        self.examples, self.seed = examples, seed
+        self._epoch, self._order = -1, np.arange(0)
+
+    def __getitem__(self, index: int) -> NavigationExample:
         epoch, position = divmod(index, len(self.examples))
         if epoch != self._epoch:
             self._epoch, self._order = epoch, np.random.default_rng([self.seed, epoch]).permutation(len(self.examples))
-        return self.examples[self._order[position]], stable_seed(self.seed, index)
+        return self.examples[self._order[position]]

@@ -14,6 +14,7 @@ from pathlib import Path
 from lilymix.robots import reopening
 from lilymix.robots.checks import loading
 from lilymix.robots.planning import rows, shards
+from lilymix.robots.writer import rows as written_rows
 from lilymix.robots.writer import survey, v30, video_files, videos
 from lilymix_cli.main import main
 
@@ -37,6 +38,7 @@ def use_small_batches(patch):
     patch(shards, "_JOB_BYTES", 1)
     patch(survey, "_BATCH_STEPS", 20)
     patch(videos, "PART_STEPS", 20)
+    patch(written_rows, "PART_STEPS", 20)
     patch(v30, "VIDEO_MB", 0.001)
     patch(video_files, "_JOB_FRAMES", 1)
 

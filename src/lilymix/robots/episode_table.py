@@ -28,7 +28,7 @@ _STORED = tuple(name for name in COLUMNS if name not in ("domain", "source", "so
 
 def action_digest(action: np.ndarray) -> str:
     """Of an episode's actions (T, A). The letter keeps a spreadsheet from reading it as a number."""
-    return "x" + hashlib.blake2b(action.tobytes(), digest_size=6).hexdigest()
+    return "x" + hashlib.blake2b(np.ascontiguousarray(action).data, digest_size=6).hexdigest()
 
 
 class Present(NamedTuple):

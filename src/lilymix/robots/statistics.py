@@ -20,6 +20,14 @@ _CONSTANT_RELATIVE_RANGE = 4 * float(np.finfo(np.float32).eps)
 _LEVEL_TOLERANCE = 1e-4
 
 
+def quantiles(values: np.ndarray, shares: Sequence[float]) -> np.ndarray:
+    """(shares, D) of (N, D). `np.quantile` takes several times as long as sorting does."""
+    ordered = np.sort(np.asfortranarray(values), axis=0)
+    places = np.multiply(shares, len(values) - 1)
+    below, above = ordered[places.astype(int)], ordered[np.ceil(places).astype(int)]
+    return below + (above - below) * (places % 1)[:, None]
+
+
 @dataclass(frozen=True, slots=True)
 class Moments:
     """A summary of some steps that can be merged with another without seeing the steps again.
@@ -34,7 +42,7 @@ class Moments:
     @classmethod
     def of(cls, values: np.ndarray) -> Self:
         """Summarise `values` (T, D), T > 0. One that is not finite counts as its column's median."""
-        values = values.astype(np.float64)
+        values = np.asfortranarray(values, np.float64)
         if not (finite := np.isfinite(values)).all():
             values = np.where(finite, values, np.ma.median(np.ma.array(values, mask=~finite), axis=0).filled(0))
         mean = values.mean(axis=0)

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lilymix import LilymixError, open_sources
-from lilymix.robots.writer import v30
+from lilymix.robots.writer import rows, v30
 from tests.support.lerobot import COUNTERS, frames_of, info_of, rewrite, rows_of
 from tests.support.robot_formats import write_robomimic
 from tests.support.robots import edit_info, frame_code, frame_number, make_episodes, write_lerobot
@@ -164,14 +164,30 @@ def test_files_roll_over_at_lerobots_sizes(tmp_path, monkeypatch):
     source = write_lerobot(tmp_path / "lab", make_episodes([8] * 6, cameras=["top"]))
     rewrite(source, tmp_path / "one")
     assert [len(list((tmp_path / "one").glob(files))) for files in ("data/*/*", "videos/*/*/*")] == [1, 1]
-    for name, value in {"DATA_MB": 0.0005, "VIDEO_MB": 0.001, "CHUNK_FILES": 2}.items():
+    for name, value in {"VIDEO_MB": 0.001, "CHUNK_FILES": 2}.items():
         monkeypatch.setattr(v30, name, value)
+    monkeypatch.setattr(rows, "PART_BYTES", 100)
     rewrite(source, out := tmp_path / "many")
     assert min(len(list(out.glob(folders))) for folders in ("data/*", "videos/*/*")) > 1
     assert [frame_number(frames[3]) for frames in frames_of(out, TOP)] == [frame_code(n, 0, 3) for n in range(6)]
     for entry in pd.read_parquet(out / "meta/episodes").to_dict("records"):
         file = out / f"data/chunk-{entry['data/chunk_index']:03d}/file-{entry['data/file_index']:03d}.parquet"
         assert pq.read_table(file)["episode_index"].to_pylist().count(entry["episode_index"]) == 8
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_dataset_written_in_parts_has_the_rows_and_statistics_of_one_written_whole(tmp_path, monkeypatch, format):
+    source = write_lerobot(tmp_path / "lab", make_episodes([8, 5, 9, 4, 7], cameras=["top"]))
+    rewrite(source, whole := tmp_path / "whole", format=format)
+    monkeypatch.setattr(rows, "PART_STEPS", 10)
+    rewrite(source, parts := tmp_path / "parts", format=format)
+    assert rows_of(parts) == rows_of(whole)
+    assert info_of(parts) == info_of(whole)
+    expected, found = (json.loads((folder / "meta/stats.json").read_text()) for folder in (whole, parts))
+    assert found.keys() == expected.keys()
+    for key, stats in expected.items():
+        for name, values in stats.items():
+            np.testing.assert_allclose(found[key][name], values, atol=1e-9, err_msg=f"{key} {name}")
 
 
 def test_a_lerobot_datasets_matrices_keep_their_shape(tmp_path):

@@ -7,7 +7,8 @@ import numpy as np
 from lilymix.robots.checks.finding import Finding
 from lilymix.robots.checks.peers import Peers
 from lilymix.robots.checks.response import fit_response, response_of
-from lilymix.robots.checks.signals import aligned, correlations, longest_run, resample
+from lilymix.robots.checks.rotations import Rotations
+from lilymix.robots.checks.signals import aligned, correlations, deviations, longest_run, resample
 from lilymix.robots.checks.timing import measure_timing
 
 _STILL = 0.02  # of the dimension's usual range in an episode
@@ -17,9 +18,9 @@ _MOST = 0.6
 class _Ranges:
     """How far each dimension moves in each episode. `ranges`, `moves` and `constant` are (N, W)."""
 
-    def __init__(self, episodes: list[np.ndarray], scale: np.ndarray) -> None:
-        self.episodes = episodes
-        self.ranges = np.array([np.ptp(values, axis=0) for values in episodes])
+    def __init__(self, series: Rotations, scale: np.ndarray) -> None:
+        self.episodes = series.values
+        self.ranges = series.ranges
         self.usual = np.quantile(self.ranges, 0.6, axis=0)
         self.moves = (self.ranges > _STILL * self.usual) & (self.usual > 0.5 * scale)
         self.constant = self.ranges <= 1e-3 * self.usual
@@ -27,7 +28,7 @@ class _Ranges:
 
 
 def _ranges(peers: Peers) -> tuple[_Ranges, _Ranges]:
-    return _Ranges(peers.actions, peers.action_scale), _Ranges(peers.states, peers.state_scale)
+    return _Ranges(peers.action_rotations, peers.action_scale), _Ranges(peers.state_rotations, peers.state_scale)
 
 
 def find_dead_sensors(peers: Peers, least_share: float) -> Iterator[Finding]:
@@ -60,7 +61,7 @@ def _dead_state(peers: Peers, position: int, least_share: float) -> Iterator[Fin
 def _dead_commands(peers: Peers, position: int) -> Iterator[Finding]:
     """One dimension that is not zero may be an unnamed gripper. More might be what moves the robot."""
     response = response_of(peers)
-    commanded = np.count_nonzero(peers.raw_actions[position], axis=0) > 0
+    commanded = np.logical_or.reduce(peers.raw_actions[position])
     if commanded[response.dimensions].any() or (commanded & ~peers.grippers).sum() > 1:
         return
     if (motion := response.implied[position].std(0)).max() > 0.5:
@@ -116,7 +117,7 @@ def find_stuck(peers: Peers, prevalence: float) -> Iterator[Finding]:
     stuck[:, np.setdiff1d(np.arange(stuck.shape[1]), peers.targets[0])] = False
     stuck |= peers.grippers & (action.prevalence >= _MOST) & ~action.moves[:, peers.grippers].any(1, keepdims=True)
     if response := peers.once(fit_response):
-        moved = np.array([implied.std(0) > 0.4 for implied in response.implied]) & state.moves[:, response.states]
+        moved = (response.deviations[1] > 0.4) & state.moves[:, response.states]
         stuck[:, response.dimensions] |= moved & (action.ranges[:, response.dimensions] == 0)
     resting = (~action.moves & (action.prevalence >= _MOST)).any(1, keepdims=True)
     is_pose = np.isin(np.arange(len(state.usual)), peers.pose)
@@ -146,7 +147,7 @@ def _fits(peers: Peers) -> np.ndarray:
     fits = np.zeros((len(peers), len(response.dimensions)))
     for position in np.flatnonzero(peers.lengths >= 10 + abs(lag)):
         commands, implied = aligned(response.commands[position], response.implied[position], lag)
-        fits[position] = correlations(commands, implied) * (np.minimum(commands.std(0), implied.std(0)) > 0.2)
+        fits[position] = correlations(commands, implied) * (np.minimum(deviations(commands), deviations(implied)) > 0.2)
     return fits * (peers.once(measure_timing).shifts == 0)[:, None]
 
 

@@ -60,6 +60,11 @@ class AuditedEpisode:
     standing: int = 0
     """Of two copies, the one with the lower number survives."""
 
+    def __post_init__(self) -> None:
+        # The checks reduce over time, which is several times faster where a dimension's steps lie side by side.
+        self.action = np.asfortranarray(self.action)
+        self.state = np.asfortranarray(self.state)
+
     def __len__(self) -> int:
         return len(self.action)
 

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.ndimage import median_filter
 from scipy.spatial.distance import cdist
 
 from lilymix.robots.checks.finding import Finding
 from lilymix.robots.checks.peers import Peers
 from lilymix.robots.checks.response import fit_response
-from lilymix.robots.checks.signals import changes
+from lilymix.robots.checks.signals import changes, moving_median, norms
 
 # Of the range that a dimension covers in an episode. A person can flick a control.
 _LEAST_JUMP = {"state": 0.25, "action": 0.55}
@@ -54,7 +53,7 @@ def find_resets(peers: Peers, ratio: float) -> Iterator[Finding]:
     sample = peers.states[:: 1 + len(peers) // 200]
     starts, ends = (np.array([state[at, peers.moving] for state in sample]) / scale for at in (0, -1))
     second = max(3, peers.layout.steps(1))
-    speeds = [np.linalg.norm(velocity[:, peers.arm], axis=1) for velocity in peers.velocities]
+    speeds = [norms(velocity[:, peers.arm]) for velocity in peers.velocities]
     least = max(0.8, 2 * np.median([speed.max() for speed in speeds]))
     for position, speed in enumerate(speeds):
         for step in (second + np.flatnonzero(speed[second:-second] > least)).tolist():
@@ -76,19 +75,14 @@ def find_resets(peers: Peers, ratio: float) -> Iterator[Finding]:
 def _extremes(values: np.ndarray) -> np.ndarray:
     """(3, W) the ninth decile of the leaps, the largest, and the range without glitches."""
     leaps = np.sort(_leaps(values), axis=0)
-    return np.array([leaps[(len(leaps) - 1) * 9 // 10], leaps[-1], np.ptp(_median_filter(values), axis=0)])
+    smooth = moving_median(values)
+    return np.array([leaps[(len(leaps) - 1) * 9 // 10], leaps[-1], smooth.max(0) - smooth.min(0)])
 
 
 def _leaps(values: np.ndarray) -> np.ndarray:
     """(T, W) the part of each change that the changes around it do not account for."""
     steps = changes(values)
-    steps[[0, -1]] = 0  # the first command need not be where the robot stands
-    leaps = abs(steps - _median_filter(steps))
-    leaps[[0, -1]] = 0
+    steps[0] = 0  # the first command need not be where the robot stands
+    leaps = abs(steps - moving_median(steps))
+    leaps[0] = leaps[-1] = 0
     return leaps
-
-
-def _median_filter(values: np.ndarray) -> np.ndarray:
-    """Over five steps of (T, W). SciPy is many times faster in one dimension, so the columns are laid end to end."""
-    padded = np.concatenate([values[:1], values[:1], values, values[-1:], values[-1:]]).T
-    return median_filter(padded.ravel(), 5).reshape(padded.shape).T[2:-2]

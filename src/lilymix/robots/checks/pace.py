@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 
 from lilymix.robots.checks.finding import Finding
 from lilymix.robots.checks.peers import Peers
-from lilymix.robots.checks.signals import longest_run, robust_z, runs
+from lilymix.robots.checks.signals import longest_run, norms, robust_z, runs
 
 _STILL = 0.06  # of the usual speed
 _SHORTEST_SPELL_SECONDS = 0.5
@@ -36,7 +36,7 @@ def measure_pace(peers: Peers) -> Pace:
     measures, idle = [], []
     shortest = peers.layout.steps(_SHORTEST_SPELL_SECONDS)
     for velocity in peers.velocities:
-        speed = np.linalg.norm(uniform_filter1d(velocity, 3, axis=0), axis=1)  # jitter about one place is still
+        speed = norms(uniform_filter1d(velocity.T, 3).T)  # jitter about one place is still
         idle.append(np.zeros(len(speed), bool))
         for start, stop in runs(speed <= _STILL * peers.usual_speed).tolist():
             idle[-1][start:stop] = stop - start >= shortest

@@ -12,8 +12,8 @@ from lilymix.robots.checks.episodes import AuditedEpisode
 from lilymix.robots.checks.finding import Finding
 from lilymix.robots.checks.footage import Footage
 from lilymix.robots.checks.rotations import Rotations
-from lilymix.robots.checks.signals import changes, is_noise, pooled, spread
-from lilymix.robots.relevance import relevant_states
+from lilymix.robots.checks.signals import changes, norms, pooled, rows_at, spread
+from lilymix.robots.relevance import NARROW, relevant_states
 from lilymix.robots.statistics import GRIPPER_NAME
 
 T = TypeVar("T")
@@ -50,8 +50,10 @@ class Peers:
         self._kept = [(kept_steps or {}).get(episode) for episode in episodes]
         self._shared: dict[Callable, Any] = {}
         pairs = list(zip(episodes, self._kept, strict=True))
-        self.raw_actions = [episode.action if kept is None else episode.action[kept] for episode, kept in pairs]
-        self.raw_states = [episode.state if kept is None else episode.state[kept] for episode, kept in pairs]
+        self.raw_actions = [
+            episode.action if kept is None else rows_at(episode.action, kept) for episode, kept in pairs
+        ]
+        self.raw_states = [episode.state if kept is None else rows_at(episode.state, kept) for episode, kept in pairs]
 
     def __len__(self) -> int:
         return len(self.episodes)
@@ -128,9 +130,11 @@ class Peers:
     @cached_property
     def moving(self) -> np.ndarray:
         """The state dimensions that show motion: not those that are constant, irrelevant or mostly sensor noise."""
-        varies = np.isfinite(self.state_scale) & relevant_states(list(zip(self.actions, self.states, strict=True)))
-        smooth = varies & ~is_noise(self.states)
-        in_some_episode = np.any([np.ptp(state, axis=0) for state in self.states], axis=0)
+        varies = np.isfinite(self.state_scale)
+        if len(varies) > NARROW:
+            varies &= relevant_states(list(zip(self.actions, self.states, strict=True)))
+        smooth = varies & ~self.state_rotations.is_noise
+        in_some_episode = self.state_rotations.ranges.any(0)
         return np.flatnonzero(smooth if smooth.any() else varies & in_some_episode)
 
     @cached_property
@@ -153,7 +157,7 @@ class Peers:
 
     @cached_property
     def speeds(self) -> list[np.ndarray]:
-        return [np.linalg.norm(velocity, axis=1) for velocity in self.velocities]
+        return [norms(velocity) for velocity in self.velocities]
 
     @cached_property
     def usual_speed(self) -> float:

@@ -47,8 +47,10 @@ def find_wild_values(peers: Peers, ratio: float) -> Iterator[Finding]:
     # A switch may be 0 or 255 beside small motions, and seldom be used.
     actions = np.flatnonzero([len(np.unique(column)) > 2 for column in pooled(peers.raw_actions, 20_000).T])
     for part, episodes, dimensions in ("action", peers.raw_actions, actions), ("state", peers.raw_states, pose):
-        sizes = [np.nan_to_num(abs(values[:, dimensions]).max(1, initial=0), posinf=0) for values in episodes]
-        levels, largest = np.array([np.sort(size)[[(len(size) - 1) * 9 // 10, -1]] for size in sizes]).T
+        sizes = [abs(values[:, dimensions]).max(1, initial=0) for values in episodes]
+        for size in sizes:
+            size[~np.isfinite(size)] = 0
+        levels, largest = np.array([np.sort(size).take(((len(size) - 1) * 9 // 10, -1)) for size in sizes]).T
         usual = np.maximum(levels, np.median(largest) if len(peers) > 2 else 0)
         for position in np.flatnonzero((usual > 0) & (largest / ratio > usual)).tolist():
             step = int(sizes[position].argmax())

@@ -6,6 +6,7 @@ first from the page itself, so that a small audit is one file, and the others fr
 
 import base64
 import json
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from lilymix.robots.checks.footage import FILM_COLUMNS
 from lilymix.robots.checks.judging import Judgment
 from lilymix.robots.checks.peers import Peers
 from lilymix.robots.checks.result import AuditResult
+from lilymix.robots.checks.signals import rows_at
 from lilymix.robots.episode_row import COLUMNS
 
 FILES_FOLDER = "report_files"
@@ -122,12 +124,16 @@ class _Bands:
     def __init__(self, peers: Peers | None, shared: list[dict[str, Any]]) -> None:
         self._shared = shared
         self._numbers: dict[tuple[str, int], int] = {}
-        self._bands = {}
+        self._bands: dict[str, list[np.ndarray]] = {}
+        self._scales: dict[str, np.ndarray] = {}
         sample = peers.episodes[:: 1 + len(peers) // _BAND_EPISODES] if peers and len(peers) >= 5 else []
         self._steps = np.linspace(0, np.quantile(list(map(len, sample)) or 1, 0.9) - 1, _POINTS).astype(int)
         for part in ("action", "state") if sample else ():
             held = [getattr(episode, part)[np.minimum(self._steps, len(episode) - 1)] for episode in sample]
-            self._bands[part] = np.quantile(held, [0.1, 0.9], axis=0)  # each episode holds its last value
+            bands = np.quantile(held, [0.1, 0.9], axis=0)  # each episode holds its last value
+            self._bands[part] = [np.asfortranarray(edge, np.float32) for edge in bands]
+            reach = bands[1].max(0) - bands[0].min(0)
+            self._scales[part] = reach + 0.1 * reach.sum() / max(len(reach), 1) + 1e-9
 
     def traces(self, episode: AuditedEpisode, shown_by: list[tuple[str, int]]) -> list[dict[str, Any]]:
         """The dimensions that a finding names, and then those that move most or leave the band furthest."""
@@ -135,17 +141,13 @@ class _Bands:
         for part, values in ("action", episode.action), ("state", episode.state):
             if not np.isfinite(values).all():
                 values = np.nan_to_num(values, posinf=0, neginf=0)
-            interest = np.ptp(values, axis=0) > 0
             if part in self._bands:
                 low, high = self._bands[part]
-                course = values[np.minimum(self._steps, len(values) - 1)]
-                outside = np.maximum(low - course, course - high).clip(0).mean(0)
-                reach = high.max(0) - low.min(0)
-                interest = (
-                    (outside + 0.1 * np.ptp(course, axis=0)) / (reach + 0.1 * reach.mean() + 1e-9)
-                    if len(reach)
-                    else reach
-                )
+                course = rows_at(values, np.minimum(self._steps, len(values) - 1))
+                outside = abs(course - course.clip(low, high)).sum(0) / _POINTS
+                interest = (outside + 0.1 * (course.max(0) - course.min(0))) / self._scales[part]
+            else:
+                interest = np.ptp(values, axis=0) > 0
             named = [dimension for where, dimension in shown_by if where == part]
             ranked = dict.fromkeys([*named, *np.argsort(-interest.astype(float), kind="stable").tolist()])
             dimensions = sorted(list(ranked)[:_TRACES])
@@ -159,7 +161,7 @@ class _Bands:
     def _band(self, part: str, dimension: int) -> int | None:
         if part in self._bands and (part, dimension) not in self._numbers:
             self._numbers[part, dimension] = len(self._shared)
-            low, high = _lines(self._bands[part][:, :, dimension].T)
+            low, high = _lines(np.column_stack([edge[:, dimension] for edge in self._bands[part]]))
             self._shared.append({"steps": int(self._steps[-1]) + 1, "low": low, "high": high})
         return self._numbers.get((part, dimension))
 
@@ -171,15 +173,22 @@ def _lines(values: np.ndarray) -> list[tuple[float, float, str]]:
     """
     values = values.astype(np.float64)
     if len(values) > _POINTS:
-        starts = np.arange(_POINTS) * len(values) // _POINTS
-        low, high = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
-        values = np.where(high + low > 2 * values.mean(0), high, low)
+        stretches = values.T.take(_stretches(len(values)), 1)
+        low, high = stretches.min(1).T, stretches.max(1).T
+        values = np.where(high + low > 2 * values.sum(0) / len(values), high, low)
     least, most = values.min(0), values.max(0)
     levels = np.rint(255 * (values - least) / np.where(most > least, most - least, 1)).astype(np.uint8)
     return [
         (float(f"{low:.5g}"), float(f"{high:.5g}"), _text(column.tobytes()))
         for low, high, column in zip(least.tolist(), most.tolist(), levels.T, strict=True)
     ]
+
+
+@lru_cache
+def _stretches(steps: int) -> np.ndarray:
+    """(longest, points) the steps of each point's stretch. A shorter one repeats its last."""
+    edges = np.arange(_POINTS + 1) * steps // _POINTS
+    return np.minimum(edges[:-1] + np.arange(-(-steps // _POINTS))[:, None], edges[1:] - 1)
 
 
 def _text(data: bytes) -> str:

@@ -1,12 +1,13 @@
 """How the state answers the actions: for each episode, its commands beside those that its motion implies."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from lilymix.robots.checks.peers import Peers
-from lilymix.robots.checks.signals import aligned, changes, correlations
+from lilymix.robots.checks.signals import aligned, changes, correlations, deviations, rows_at
 
 _MOST_LAG = 15
 _FITTED_STEPS = 40_000
@@ -31,6 +32,11 @@ class Response:
     """The actions are targets for these states. Otherwise the relation is a fitted one, which may not hold in
     another part of the workspace, or for a base that faces another way."""
 
+    @cached_property
+    def deviations(self) -> np.ndarray:
+        """(2, N, D) of each episode's `commands`, and of its `implied` ones."""
+        return np.array([list(map(deviations, episodes)) for episodes in (self.commands, self.implied)])
+
 
 def fit_response(peers: Peers) -> Response | None:
     """None if the state does not show what the actions do."""
@@ -53,13 +59,13 @@ def _of_targets(peers: Peers, actions: np.ndarray, states: np.ndarray) -> Respon
 
     def motions(episodes: list[np.ndarray], dimensions: np.ndarray) -> list[np.ndarray]:
         pairs = zip(episodes, steady, strict=True)
-        return [uniform_filter1d(changes(values[:, dimensions])[steps], window, axis=0) for values, steps in pairs]
+        return [uniform_filter1d(rows_at(changes(values[:, dimensions]), steps).T, window).T for values, steps in pairs]
 
     implied = motions(peers.states, states)
     # An arm that is used in few episodes has its scale from those.
-    scale = np.quantile([values.std(0) for values in implied], 0.9, axis=0)
+    scale = np.quantile(list(map(deviations, implied)), 0.9, axis=0)
     # A joint that hardly moves shows mostly how it gives way, and must not count like the others.
-    reach = np.quantile([np.ptp(state[:, states], axis=0) for state in peers.states], 0.9, axis=0)
+    reach = np.quantile(peers.state_rotations.ranges[:, states], 0.9, axis=0)
     scale = np.maximum(scale * np.maximum(1, 0.2 * np.median(reach) / reach.clip(1e-12)), 1e-12).astype(np.float32)
     commands = [(values / scale).clip(-8, 8) for values in motions(peers.actions, actions)]
     # q and -q are one rotation, so a target and its state may have been given opposite signs.
@@ -87,7 +93,7 @@ def _of_inverse_model(peers: Peers) -> Response | None:
         pairs = [aligned(u, v, lag) for u, v in zip(commands.sample, motions.sample, strict=True)]
         u, v = (np.concatenate([pairs[episode][part] for episode in trusted]) for part in (0, 1))
         model = np.linalg.solve(v.T @ v + (0.01 * len(v) + 1) * np.eye(v.shape[1]), v.T @ u).astype(np.float32)
-        return model, np.array([correlations(u, v @ model) for u, v in pairs])
+        return model, np.array([correlations(u, (model.T @ v.T).T) for u, v in pairs])
 
     def quality(fits: np.ndarray) -> np.ndarray:
         return (np.maximum(*np.split(fits, 2, axis=-1)).clip(0) ** 2).mean(-1)
@@ -104,13 +110,15 @@ def _of_inverse_model(peers: Peers) -> Response | None:
     columns = np.arange(width) + width * (usual[width:] > usual[:width])
     if not len(columns := columns[usual[columns] > max(_RELIABLE, 0.7 * usual.max())]):
         return None
-    implied = [motions.apply(velocity) @ model[:, columns] for velocity in peers.velocities]
-    scale = np.quantile([values.std(0) for values in implied], 0.8, axis=0).clip(1e-6)  # whatever junk the actions hold
+    model = model[:, columns]
+    implied = [(model.T @ motions.apply(velocity).T).T for velocity in peers.velocities]
+    # The scale is the motion's, whatever junk the actions hold.
+    scale = np.quantile(list(map(deviations, implied)), 0.8, axis=0).clip(1e-6).astype(np.float32)
     return Response(
         columns % width,
-        peers.pose[abs(model[:, columns]).argmax(0)],
-        [commands.apply(_both_forms(action))[:, columns] / scale for action in peers.actions],
-        [values / scale for values in implied],
+        peers.pose[abs(model).argmax(0)],
+        [commands.apply(_both_forms(action), columns) / scale for action in peers.actions],
+        [np.divide(values, scale, out=values) for values in implied],
         by_targets=False,
     )
 
@@ -125,11 +133,13 @@ class _Standard:
     def __init__(self, sample: list[np.ndarray]) -> None:
         self.centre = np.median([values.mean(0) for values in sample], axis=0)
         scale = np.quantile([values.std(0) for values in sample], 0.8, axis=0)
-        self.scale = np.where(scale > 1e-9, scale, np.inf)
+        self.scale = np.where(scale > 1e-9, scale, np.inf).astype(np.float32)
         self.sample = [self.apply(values) for values in sample]
 
-    def apply(self, values: np.ndarray) -> np.ndarray:
-        return ((values - self.centre) / self.scale).clip(-8, 8).astype(np.float32)
+    def apply(self, values: np.ndarray, columns: np.ndarray | slice = slice(None)) -> np.ndarray:
+        standard = values[:, columns] - self.centre[columns]
+        standard /= self.scale[columns]
+        return standard.clip(-8, 8, out=standard)
 
 
 def response_of(peers: Peers) -> Response:

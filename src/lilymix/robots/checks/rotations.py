@@ -5,10 +5,11 @@ They are recognised by their values, since most files do not name them.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
-from lilymix.robots.checks.signals import pooled
+from lilymix.robots.checks.signals import extents, is_noise, pooled
 
 _TURNS = (2 * np.pi, 360.0)
 _ENCODER_TURNS = (2.0**12, 2.0**14, 2.0**16)
@@ -21,6 +22,7 @@ class Rotations:
         values: The episodes. Those that needed no change are not copied.
         blocks: The dimensions of each quaternion, rotation vector and matrix.
         wrapping: (W,) true for the dimensions of those, and for angles that wrap.
+        lows, highs: (N, W) the least and the greatest of `values` in each episode.
         breaks: By what happened and its first dimension, the episodes in which it did and the first step there.
     """
 
@@ -33,15 +35,26 @@ class Rotations:
         self._claim(_matrices(sample))
         for block in self._claim(_quaternions(sample)):
             self._mend_quaternion(block, sample[:, block])
-        leaps = np.max([abs(np.diff(values, axis=0)).max(0, initial=0) for values in episodes], axis=0)
+        lows, highs = extents(episodes)
+        spans = highs.max(0) - lows.min(0)
+        leaps = np.max([abs(values[1:] - values[:-1]).max(0, initial=0) for values in episodes], axis=0)
         for turn in _TURNS:
-            for block in self._claim(_rotation_vectors(episodes, leaps, turn)):
+            for block in self._claim(_rotation_vectors(episodes, leaps * (spans < 1.01 * turn), turn)):
                 self._mend_rotation_vector(block, turn)
-        spans = np.ptp([extreme(values, 0) for values in episodes for extreme in (np.min, np.max)], axis=0)
         for turn in _TURNS + _ENCODER_TURNS:
             for dimension in np.flatnonzero((leaps > 0.85 * turn) & (spans < 1.01 * turn) & ~self.wrapping).tolist():
                 if len(np.unique(sample[:, dimension])) > 3:  # a switch leaps across its range too
                     self._mend_angle(dimension, turn, sample[:, dimension])
+        self.lows, self.highs = extents(self.values) if self.wrapping.any() else (lows, highs)
+
+    @property
+    def ranges(self) -> np.ndarray:
+        """(N, W) how far each dimension moves in each episode."""
+        return self.highs - self.lows
+
+    @cached_property
+    def is_noise(self) -> np.ndarray:
+        return is_noise(self.values)
 
     def _claim(self, candidates: Iterator[tuple[float, slice]]) -> list[slice]:
         """Of blocks that overlap, the one with the least error."""
@@ -88,7 +101,7 @@ class Rotations:
 
     def _put(self, episode: int, block: slice, mended: np.ndarray, what: str, breaks: np.ndarray) -> None:
         if not np.array_equal(self.values[episode][:, block], mended):
-            self.values[episode] = self.values[episode].copy()
+            self.values[episode] = self.values[episode].copy("F")
             self.values[episode][:, block] = mended
         if breaks.any():
             self.breaks[what, block.start][episode] = int(breaks.argmax()) + 1

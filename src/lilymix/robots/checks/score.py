@@ -9,6 +9,7 @@ from scipy.signal import find_peaks
 
 from lilymix.robots.checks.episodes import group_by
 from lilymix.robots.checks.peers import Peers
+from lilymix.robots.checks.signals import norms
 
 FEWEST_SCORED = 10
 WEIGHTS = {"duration": 3, "path": 1, "movements": 4, "shake": 1, "grasps": 1}
@@ -31,10 +32,10 @@ def score_episodes(peers: Peers) -> np.ndarray:
 def _costs(peers: Peers, position: int) -> list[float]:
     """In the order of `WEIGHTS`. Ways are measured in deviations of each dimension."""
     window = max(3, peers.layout.steps(_SMOOTHED_SECONDS))
-    speed = np.linalg.norm(uniform_filter1d(peers.velocities[position], window, axis=0), axis=1)
+    speed = norms(uniform_filter1d(peers.velocities[position].T, window).T)
     movements = len(find_peaks(speed, prominence=0.2 * speed.mean())[0])
     changes = np.diff(peers.actions[position], axis=0) / peers.action_scale
-    shake = np.linalg.norm(np.diff(changes[:, ~peers.grippers], axis=0), axis=1).sum()
+    shake = norms(np.diff(changes[:, ~peers.grippers], axis=0)).sum()
     strokes = abs(changes[:, peers.grippers]).sum() / (2 * max(1, peers.grippers.sum()))
     return [len(speed), 0.01 + speed.sum(), 1 + movements, 0.01 + shake, 1 + strokes]
 

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from lilymix.robots.checks.episodes import AuditedEpisode, group_by
 from lilymix.robots.checks.finding import Finding
 from lilymix.robots.checks.peers import Peers, is_robot_pose
-from lilymix.robots.checks.signals import resample
+from lilymix.robots.checks.signals import extents, resample
 
 OTHER_UNITS = 8.0
 _UNITS = {57.3: "degrees and radians", 100: "centimetres and metres", 1000: "millimetres and metres"}
@@ -22,22 +22,23 @@ def split_by_units(episodes: Sequence[AuditedEpisode], least_ratio: float) -> tu
     The size is that of the robot's pose, or else of the actions. It is the median over the dimensions, so that an
     episode which leaves some joints at zero is not small.
     """
-    pose = [is_robot_pose(name) for name in episodes[0].layout.state_names]
-    numbers = [episode.state[:, pose] if any(pose) else episode.action for episode in episodes]
-    sizes = _levels([abs(values).max(0) for values in numbers])
+    pose = np.flatnonzero([is_robot_pose(name) for name in episodes[0].layout.state_names])
+    numbers = extents([episode.state if len(pose) else episode.action for episode in episodes])
+    lows, highs = numbers[..., pose] if len(pose) else numbers
+    sizes = _levels(np.maximum(-lows, highs))
     ordered = np.sort(sizes)
     gaps = np.diff(ordered)
     if len(gaps) and gaps.max() >= np.log(least_ratio):
         larger = sizes > ordered[gaps.argmax()]
         group = larger if larger.mean() <= 0.5 else ~larger
-        ranges = _levels([np.ptp(values, axis=0) for values in numbers])
+        ranges = _levels(highs - lows)
         by_size, by_range = (np.median(levels[group]) - np.median(levels[~group]) for levels in (sizes, ranges))
         if abs(by_size - by_range) < np.log(4):  # a unit scales the motion as it does the place
             return group, float(np.exp(by_size))
     return np.zeros(len(episodes), bool), 1.0
 
 
-def _levels(measures: list[np.ndarray]) -> np.ndarray:
+def _levels(measures: np.ndarray) -> np.ndarray:
     """(N,) from each episode's (W,), the logarithm of its typical ratio to the others'. Zeros do not count."""
     with np.errstate(invalid="ignore", divide="ignore"):
         logarithms = np.ma.masked_invalid(np.log(measures))
@@ -57,7 +58,8 @@ def find_moved_zeros(peers: Peers, least_shift: float) -> Iterator[Finding]:
     """A joint's whole course lies apart from the others', by one amount, of `least_shift` times its range or more."""
     dimensions = peers.pose[~peers.state_rotations.wrapping[peers.pose]]
     # Where it starts, its least and greatest value, and where it ends.
-    marks = np.array([[state[0], state.min(0), state.max(0), state[-1]] for state in peers.states])
+    starts, ends = ([state[at] for state in peers.states] for at in (0, -1))
+    marks = np.stack([starts, peers.state_rotations.lows, peers.state_rotations.highs, ends], axis=1)
     reaches = np.median(marks[:, 2] - marks[:, 1], axis=0)
     found = []
     for dimension in dimensions.tolist():

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+
+from lilymix.robots.statistics import quantiles
 
 
 def pooled(episodes: Sequence[np.ndarray], most: int = 200_000) -> np.ndarray:
     """(N, W) an even sample of the steps of all episodes."""
     stride = 1 + sum(map(len, episodes)) // most
-    return np.concatenate([values[::stride] for values in episodes]).astype(np.float64)
+    return np.concatenate([values[::stride].T for values in episodes], axis=1, dtype=np.float64).T
 
 
 def spread(episodes: Sequence[np.ndarray]) -> np.ndarray:
@@ -17,7 +18,7 @@ def spread(episodes: Sequence[np.ndarray]) -> np.ndarray:
     sample = pooled(episodes)
     if not sample.size:
         return np.ones(sample.shape[1])
-    tamed = sample.clip(*np.quantile(sample, [0.002, 0.998], axis=0)).std(0)
+    tamed = sample.clip(*quantiles(sample, [0.002, 0.998])).std(0)
     return np.where(tamed > np.maximum(1e-8, 1e-4 * np.abs(sample).mean(0)), tamed, np.inf)
 
 
@@ -26,8 +27,61 @@ def is_noise(episodes: Sequence[np.ndarray]) -> np.ndarray:
 
     Consecutive values of pure noise differ by 1.4 of its deviations.
     """
-    steps = sum((np.diff(values, axis=0) ** 2).sum(0) for values in episodes)
-    return np.asarray(steps >= 0.9**2 * sum(len(values) * values.var(0) for values in episodes))
+    steps = sum(squares(values[1:] - values[:-1]) for values in episodes)
+    return np.asarray(steps >= 0.9**2 * sum(squares(centred(values)) for values in episodes))
+
+
+# An audit calls the next few for every episode, and NumPy's own functions spend longer on their options than on one.
+def squares(values: np.ndarray) -> np.ndarray:
+    """(W,) the sum of the squares of each column of (T, W)."""
+    return np.vecdot(values.T, values.T)
+
+
+def centred(values: np.ndarray) -> np.ndarray:
+    return values - np.add.reduce(values) / max(len(values), 1)
+
+
+def deviations(values: np.ndarray) -> np.ndarray:
+    """(W,) the standard deviation of each column of (T, W)."""
+    return np.sqrt(squares(centred(values)) / len(values))
+
+
+def norms(values: np.ndarray) -> np.ndarray:
+    """(T,) the length of each row of (T, W)."""
+    return np.sqrt(np.add.reduce(values * values, 1))
+
+
+def rows_at(values: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """`values[steps]`, with each dimension's steps still side by side."""
+    return values.T.take(steps, 1).T
+
+
+def extents(episodes: Sequence[np.ndarray]) -> np.ndarray:
+    """(2, N, W) the least and the greatest value of each dimension in each episode."""
+    return np.array([[extreme.reduce(values) for values in episodes] for extreme in (np.minimum, np.maximum)])
+
+
+def moving_median(values: np.ndarray) -> np.ndarray:
+    """Of the five steps around each of (T, W)."""
+    padded = np.empty((len(values) + 4, values.shape[1]), values.dtype, "F")
+    padded[:2], padded[2:-2], padded[-2:] = values[0], values, values[-1]
+    line = padded.ravel("F")
+    lower, higher = np.minimum(line[:-2], line[1:-1]), np.maximum(line[:-2], line[1:-1])
+    # Of four steps, neither the least nor the greatest can be the median of five.
+    first, second = np.maximum(lower[:-2], lower[2:]), np.minimum(higher[:-2], higher[2:])
+    line[:-4] = np.maximum(np.minimum(first, second), np.minimum(np.maximum(first, second), line[4:]))
+    return padded[:-4]
+
+
+def moving_range(values: np.ndarray, window: int) -> np.ndarray:
+    """(T - window + 1, W) the range of (T, W) in each `window` of steps."""
+    lows = highs = values
+    covered = 1
+    while covered < window:
+        shift = min(covered, window - covered)
+        lows, highs = np.minimum(lows[shift:], lows[:-shift]), np.maximum(highs[shift:], highs[:-shift])
+        covered += shift
+    return highs - lows
 
 
 def robust_z(values: np.ndarray, least_spread: float) -> np.ndarray:
@@ -65,15 +119,16 @@ def resample(values: np.ndarray, points: int) -> np.ndarray:
 
 def changes(values: np.ndarray) -> np.ndarray:
     """(T, W) the change to the next step; 0 at the last."""
-    result = np.zeros_like(values)
+    result = np.empty_like(values)
     np.subtract(values[1:], values[:-1], out=result[:-1])
+    result[-1:] = 0
     return result
 
 
 def correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """(D,) between the columns of two arrays (T, D). 0 where either is constant."""
-    first, second = (values - values.sum(0) / max(len(values), 1) for values in (first, second))
-    return (first * second).sum(0) / np.sqrt((first**2).sum(0) * (second**2).sum(0) + 1e-6)
+    first, second = centred(first), centred(second)
+    return np.vecdot(first.T, second.T) / np.sqrt(squares(first) * squares(second) + 1e-6)
 
 
 def aligned(leading: np.ndarray, following: np.ndarray, lag: int) -> tuple[np.ndarray, np.ndarray]:
@@ -89,20 +144,18 @@ class LagCurve:
     """
 
     def __init__(self, leading: np.ndarray, following: np.ndarray, reach: int) -> None:
-        steps = len(leading)
-        self.lags = np.arange(-reach - 1, reach + 2)
-        counts = (steps - abs(self.lags)).clip(1)
-        sums, squares = [], []
-        for values, lags in ((leading, -self.lags), (following, self.lags)):
-            moments = np.zeros((steps + 1, values.shape[1] + 1))
-            np.cumsum(np.column_stack([values, (values**2).sum(1)]), axis=0, dtype=np.float64, out=moments[1:])
-            overlap = moments[(steps + lags).clip(0, steps)] - moments[lags.clip(0, steps)]
-            sums.append(overlap[:, :-1])
-            squares.append(overlap[:, -1] - (sums[-1] ** 2).sum(1) / counts)
-        padded = np.zeros((steps + len(self.lags) - 1, following.shape[1]), following.dtype)
-        padded[reach + 1 :][:steps] = following
-        products = np.einsum("ldt,td->l", sliding_window_view(padded, steps, axis=0), leading)
-        self.fits = (products - (sums[0] * sums[1]).sum(1) / counts) / np.sqrt((squares[0] * squares[1]).clip(1e-4))
+        steps, width = leading.shape
+        margin = reach + 1
+        self.lags = np.arange(-margin, margin + 1)
+        counts = np.maximum(steps - abs(self.lags), 1)
+        # With the columns laid end to end, and zeros between them, one pass gives the products at every lag.
+        padded = np.zeros((2, width, steps + 2 * margin), leading.dtype)
+        padded[0, :, margin:-margin], padded[1, :, margin:-margin] = leading.T, following.T
+        products = np.correlate(padded[1].ravel(), padded[0].ravel()[margin:-margin])
+        sums = _window_sums(padded, steps)
+        powers = _window_sums(np.add.reduce(padded * padded, 1), steps) - np.add.reduce(sums * sums, 1) / counts
+        together = np.add.reduce(sums[0, :, ::-1] * sums[1]) / counts
+        self.fits = (products - together) / np.sqrt(np.maximum(powers[0, ::-1] * powers[1], 1e-4))
 
         best = 1 + int(self.fits[1:-1].argmax())
         before, self.fit, after = self.fits[best - 1 : best + 2].tolist()
@@ -111,3 +164,10 @@ class LagCurve:
 
     def at(self, lag: float) -> float:
         return float(np.interp(lag, self.lags, self.fits))
+
+
+def _window_sums(values: np.ndarray, window: int) -> np.ndarray:
+    """Over each `window` of the last axis, which is not much longer than that."""
+    first = np.add.reduce(values[..., :window], -1, keepdims=True)
+    shifts = values[..., window:] - values[..., :-window]
+    return np.concatenate([first, shifts], axis=-1, dtype=np.float64).cumsum(-1)

@@ -38,7 +38,7 @@ def measure_timing(peers: Peers) -> Timing:
     pairs = list(zip(response.commands, response.implied, strict=True))
     curves = [LagCurve(commands, implied, min(_MOST_SHIFT, len(commands) // 3)) for commands, implied in pairs]
     lags, fits = np.array([(curve.lag, curve.fit) for curve in curves]).T
-    activity = np.array([max(values.std(0).max() for values in pair) for pair in pairs])
+    activity = response.deviations.max((0, 2))
     active = (activity > _ACTIVE) & (peers.lengths >= _FEWEST_STEPS)
     good_fit = float(np.quantile(fits[active], 0.75)) if active.any() else 0.0
     clear = active & (fits > max(0.4, 0.7 * good_fit))

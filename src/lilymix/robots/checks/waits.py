@@ -1,15 +1,14 @@
 """Steps in which nothing happens. A policy that imitates them learns to wait for ever."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
 from lilymix.robots.checks.finding import Finding
 from lilymix.robots.checks.footage import MOVED
 from lilymix.robots.checks.peers import Peers
-from lilymix.robots.checks.signals import is_noise, pooled, runs
+from lilymix.robots.checks.rotations import Rotations
+from lilymix.robots.checks.signals import moving_range, pooled, runs
 
 # Of the range that a dimension covers in an episode. In its middle, a motion this slight may be a careful insertion.
 _STILL_AT_ENDS = 0.005
@@ -22,61 +21,74 @@ _KEPT_AFTER_SECONDS = 0.1
 _WINDOW = 8
 
 
-@dataclass(frozen=True)
 class Observed:
-    """For each episode, (T, W) its actions, states and cameras, in units within which each counts as still."""
+    """The episodes' actions, states and cameras, in units within which each counts as still.
 
-    episodes: list[np.ndarray]
-    fidget: np.ndarray
-    """(W,) in the same units, by how much an operator may stir before the motion begins."""
-    is_target: np.ndarray
-    """(W,) true for an action whose effect would show in the state."""
+    Attributes:
+        fidget: (W,) in the same units, by how much an operator may stir before the motion begins.
+        moving, motionless: The positions of the episodes in which something does more than stir, and of the others.
+            Both are empty if nothing but actions was recorded, since a steady action may be a steady motion.
+    """
 
-    def only_targets_change(self, position: int, step: int) -> bool:
+    def __init__(self, peers: Peers, still: float = _STILL_AT_ENDS) -> None:
+        self._peers = peers
+        least, reach = peers.once(_tolerances)
+        shown = np.isfinite(least)
+        tolerance = np.maximum(still * reach, least)[shown]
+        fidget = np.maximum(1.5, _FIDGET * reach[shown] / tolerance)
+        # The last column is the cameras'.
+        self._columns = np.flatnonzero(np.append(shown, True))
+        self._units = np.append(tolerance, 1).astype(np.float32)
+        self._is_target = np.isin(self._columns, peers.targets[0])
+        self.fidget = np.append(fidget, 1).astype(np.float32)
+
+        ranges = np.hstack([peers.action_rotations.ranges, peers.state_rotations.ranges])[:, shown]
+        moves = (ranges / tolerance > 2 * fidget).any(1)
+        for footage in peers.cameras.values():
+            moves[list(footage)] |= [each.moved[1:].any() for each in footage.values()]
+        is_known = bool(shown[len(peers.layout.action_names) :].any() or peers.cameras)
+        self.moving: list[int] = np.flatnonzero(moves & is_known).tolist()
+        self.motionless: list[int] = np.flatnonzero(~moves & is_known).tolist()
+
+    def values(self, position: int) -> np.ndarray:
+        """(T, W) of one episode, from where it starts."""
+        action, state = self._peers.actions[position], self._peers.states[position]
+        pictures = np.zeros((1, len(action)), np.float32)
+        if cameras := [footage[position].moved for footage in self._peers.cameras.values() if position in footage]:
+            pictures[0] = 3 * np.cumsum(np.sum(cameras, axis=0))
+        numbers = np.concatenate([action.T, state.T, pictures])[self._columns].T
+        return (numbers - numbers[0]) / self._units
+
+    def only_targets_change(self, values: np.ndarray, step: int) -> bool:
         """From the step before to this one. Then both show one scene, and the one that commands a rest is a wait."""
-        pair = self.episodes[position][max(step - 1, 0) : step + 1]
-        change = np.ptp(pair, axis=0)
-        return bool(change.max() > 1 >= change[~self.is_target].max())
-
-    def moves(self, position: int) -> bool:
-        return bool((np.ptp(self.episodes[position], axis=0) > 2 * self.fidget).any())
+        pair = values[max(step - 1, 0) : step + 1]
+        change = abs(pair[-1] - pair[0])
+        return bool(change.max() > 1 >= change[~self._is_target].max())
 
 
-def observe(peers: Peers, still: float = _STILL_AT_ENDS) -> Observed:
-    """It has no episodes if nothing but actions was recorded, since a steady action may be a steady motion."""
-    parts = [_tolerance(values, still) for values in (peers.actions, peers.states)]
-    if not (np.isfinite(parts[1][0]).any() or peers.cameras):
-        return Observed([], np.ones(0), np.ones(0, bool))
-    tolerance, reach = np.hstack(parts)
-    shown = np.isfinite(tolerance)
-    episodes = []
-    for position, steps in enumerate(zip(peers.actions, peers.states, strict=True)):
-        numbers = np.hstack(steps)[:, shown]
-        cameras = [footage[position].moved for footage in peers.cameras.values() if position in footage]
-        pictures = 3 * np.cumsum(np.sum(cameras, axis=0)) if cameras else np.zeros(len(numbers))
-        episodes.append(np.column_stack([(numbers - numbers[0]) / tolerance[shown], pictures]).astype(np.float32))
-    fidget = np.maximum(1.5, _FIDGET * reach[shown] / tolerance[shown])
-    is_target = np.isin(np.flatnonzero(shown), peers.targets[0])
-    return Observed(episodes, np.append(fidget, 1), np.append(is_target, False))
+def _tolerances(peers: Peers) -> np.ndarray:
+    return np.hstack([_tolerance(peers.action_rotations), _tolerance(peers.state_rotations)])
 
 
-def _tolerance(episodes: list[np.ndarray], still: float) -> np.ndarray:
-    """(2, W) by how much each dimension may vary at rest, and its range in an episode that uses it.
+def _tolerance(series: Rotations) -> np.ndarray:
+    """(2, W) by how much each dimension's sensor varies at rest, and its range in an episode that uses it.
 
     The first is infinite for a dimension that is constant, or nothing but noise.
     """
-    sample = episodes[:: 1 + len(episodes) // 300]
-    reach = np.quantile([np.ptp(values, axis=0) for values in sample], 0.9, axis=0, method="higher")
-    reach = np.where(reach > 0, reach, np.max([np.ptp(values, axis=0) for values in episodes], axis=0))
-    tolerance = still * reach
+    stride = 1 + len(series.values) // 300
+    sample = series.values[::stride]
+    reach = np.quantile(series.ranges[::stride], 0.9, axis=0, method="higher")
+    reach = np.where(reach > 0, reach, series.ranges.max(0))
+    tolerance = np.zeros(len(reach))
     if len(steps := np.concatenate([np.diff(values, axis=0) for values in sample])) >= _WINDOW and len(reach):
         noise = 6 * _noise_at_rest(steps)
         # An encoder at rest flickers by a tick. A switch has a tick too, but it is the whole of its range.
         gaps = np.diff(np.sort(pooled(sample, 20_000), axis=0), axis=0)
         tick = np.where(gaps > 0, gaps, np.inf).min(0)
         flicker = np.where(tick < _MOST_TOLERANCE * reach, 1.5 * tick, 0)
-        tolerance = np.max([tolerance, noise.clip(0, _MOST_TOLERANCE * reach), flicker], axis=0)
-        tolerance[is_noise(episodes) & (noise > 0)] = np.inf
+        tolerance = np.maximum(noise.clip(0, _MOST_TOLERANCE * reach), flicker)
+        if noise.any():
+            tolerance[series.is_noise & (noise > 0)] = np.inf
     return np.array([np.where(reach > 0, tolerance, np.inf), reach])
 
 
@@ -94,16 +106,15 @@ def _noise_at_rest(steps: np.ndarray) -> np.ndarray:
 
 
 def find_waits(peers: Peers, least_seconds: float) -> Iterator[Finding]:
-    layout, observed = peers.layout, peers.once(observe)
+    layout, observed = peers.layout, peers.once(Observed)
     settled = max(2, layout.steps(_SETTLED_SECONDS))
-    for position, values in enumerate(observed.episodes):
-        if not observed.moves(position):
-            continue
+    for position in observed.moving:
+        values = observed.values(position)
         opening = _opening_wait(values, observed.fidget, settled)
-        opening += observed.only_targets_change(position, opening + 1)
+        opening += observed.only_targets_change(values, opening + 1)
         # No stirring is allowed for here, since the last slight motion may be what completes the task.
         closing = _first_beyond(values[::-1], 1)
-        if not observed.only_targets_change(position, len(values) - closing):
+        if not observed.only_targets_change(values, len(values) - closing):
             closing -= layout.steps(_KEPT_AFTER_SECONDS)
         if opening >= layout.steps(least_seconds):
             yield peers.finding(position, f"It opens with a wait of {opening:,} steps.", (0, opening))
@@ -120,10 +131,9 @@ def _opening_wait(values: np.ndarray, fidget: np.ndarray, settled: int) -> int:
 
 def find_pauses(peers: Peers, kept_seconds: float) -> Iterator[Finding]:
     kept = peers.layout.steps(kept_seconds)
-    observed = observe(peers, _STILL_IN_PAUSES)
-    for position, values in enumerate(observed.episodes):
-        if not observed.moves(position):
-            continue
+    observed = Observed(peers, _STILL_IN_PAUSES)
+    for position in observed.moving:
+        values = observed.values(position)
         for first, beyond in runs(_rested(values, kept + 2)).tolist():
             start = first - kept - 1
             # A slow drift rests in every window, so each pause ends where it has left its own first place.
@@ -137,9 +147,10 @@ def find_pauses(peers: Peers, kept_seconds: float) -> Iterator[Finding]:
 
 def _rested(values: np.ndarray, window: int) -> np.ndarray:
     """(T,) whether nothing has moved in the `window` steps that end with each."""
-    options = {"size": window, "axis": 0, "origin": (window - 1) // 2}
-    rested = (maximum_filter1d(values, **options) - minimum_filter1d(values, **options)).max(1) <= 1
-    rested[: window - 1] = False
+    rested = np.zeros(len(values), bool)
+    # Comparing a window's two ends rules out most windows.
+    if len(values) >= window and (abs(values[window - 1 :] - values[: 1 - window]).max(1) <= 1).any():
+        rested[window - 1 :] = moving_range(values, window).max(1) <= 1
     return rested
 
 
@@ -149,10 +160,8 @@ def _first_beyond(values: np.ndarray, distance: float | np.ndarray) -> int:
 
 
 def find_motionless(peers: Peers, _: float) -> Iterator[Finding]:
-    observed = peers.once(observe)
-    for position, values in enumerate(observed.episodes):
-        if not observed.moves(position):
-            yield peers.finding(position, f"Nothing moves in its {len(values):,} steps.")
+    for position in peers.once(Observed).motionless:
+        yield peers.finding(position, f"Nothing moves in its {peers.lengths[position]:,} steps.")
 
 
 def find_stale_first_frames(peers: Peers, threshold: float) -> Iterator[Finding]:

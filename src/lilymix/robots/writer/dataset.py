@@ -3,33 +3,34 @@
 import json
 import logging
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
-
-from tqdm.auto import tqdm
 
 from lilymix.errors import LilymixError, format_list
 from lilymix.fingerprints import digest, file_digest
 from lilymix.hub.cards import RunRecord, render_card
 from lilymix.hub.output import CARD, OutputFolder
 from lilymix.hub.push import LEROBOT_KIND
+from lilymix.robots.readers.frames import Stretch
 from lilymix.robots.readers.lerobot.metadata import INFO
 from lilymix.robots.sources.source import Source
 from lilymix.robots.writer.cuts import Cut
 from lilymix.robots.writer.extras import ORIGINS_FILE, carried_files, write_origins
 from lilymix.robots.writer.features import describe_features
 from lilymix.robots.writer.layout import Layout, plan_layout
-from lilymix.robots.writer.rows import EpisodeStream
+from lilymix.robots.writer.rows import EpisodeStream, Part
 from lilymix.robots.writer.settings import VERSIONS, WriterSettings
+from lilymix.robots.writer.statistics import DatasetStatistics
 from lilymix.robots.writer.survey import survey_cuts
-from lilymix.robots.writer.v21 import write_v21
-from lilymix.robots.writer.v30 import write_v30
+from lilymix.robots.writer.v21 import V21Writer
+from lilymix.robots.writer.v30 import V30Writer
 from lilymix.robots.writer.video_files import VideoFile, write_videos
 from lilymix.robots.writer.videos import find_stretches
-from lilymix.sharing import check_shared
+from lilymix.sharing import check_shared, shared_map
 from lilymix.textfiles import StrPath, check_names
 
 logger = logging.getLogger(__name__)
@@ -87,7 +88,7 @@ def write_lerobot(
             logger.info("%s is up to date.", output_dir)
         else:
             stretches = find_stretches(layout, surveys, work, settings.num_proc)
-            videos = _write_episodes(EpisodeStream(layout, cuts, surveys, stretches), output.stage)
+            videos = _write_episodes(EpisodeStream(layout, cuts, surveys), stretches, output.stage, settings.num_proc)
             write_videos(videos, layout.fps, work / fingerprint, settings.num_proc)
             for name in (video.name for video in videos):
                 (output.stage / name).parent.mkdir(parents=True, exist_ok=True)
@@ -101,16 +102,32 @@ def write_lerobot(
     return output.path, layout
 
 
-def _write_episodes(stream: EpisodeStream, folder: Path) -> list[VideoFile]:
+def _write_part(writer: V21Writer | V30Writer, stream: EpisodeStream, part: Part) -> tuple[Any, DatasetStatistics]:
+    statistics = stream.new_statistics(part)
+    return writer.write_rows(part.number, stream.read(part, statistics)), statistics
+
+
+def _write_episodes(
+    stream: EpisodeStream, by_cut: Mapping[Cut, Mapping[str, Stretch]], folder: Path, num_proc: int | None
+) -> list[VideoFile]:
     """Write all but the videos, which are returned."""
     layout = stream.layout
-    stretches = stream.stretches.values()
-    with tqdm(stream, "Writing", stream.episodes, unit=" episodes", disable=None, delay=1) as episodes:
-        if layout.version == "v2.1":
-            paths, videos = write_v21(folder, layout, episodes)
-        else:
-            delays = {key: max(each[key].delay for each in stretches) for key in layout.videos}
-            paths, videos = write_v30(folder, layout, episodes, delays, list(stream.notes.values()))
+    stretches = [by_cut[cut] for cut in stream.cuts for _ in range(cut.repeats)]
+    writer: V21Writer | V30Writer
+    if layout.version == "v2.1":
+        writer = V21Writer(folder, layout, stretches)
+    else:
+        writer = V30Writer(folder, layout, stretches, list(stream.notes.values()))
+    written = shared_map(partial(_write_part, writer, stream), stream.parts(), num_proc, "Writing", "episodes")
+    first, statistics = next(written)
+
+    def listings() -> Iterator[Any]:
+        yield first
+        for listing, more in written:
+            statistics.merge(more)
+            yield listing
+
+    paths = writer.write_index(listings())
     splits, start = {}, 0
     for split, cuts in groupby(stream.cuts, lambda cut: cut.split):
         stop = start + sum(cut.repeats for cut in cuts)
@@ -125,11 +142,11 @@ def _write_episodes(stream: EpisodeStream, folder: Path) -> list[VideoFile]:
         "fps": layout.fps,
         "splits": splits,
         **paths,
-        "features": describe_features(layout, {key: each.codec for key, each in next(iter(stretches)).items()}),
+        "features": describe_features(layout, {key: each.codec for key, each in stretches[0].items()}),
     }
-    for name, content in (INFO, info), (_STATS, stream.statistics.total()):
+    for name, content in (INFO, info), (_STATS, statistics.total()):
         (folder / name).write_text(json.dumps(content, indent=4), encoding="utf-8")
-    return videos
+    return writer.videos
 
 
 def _write_card(output: OutputFolder, layout: Layout, purpose: Purpose) -> None:

@@ -1,8 +1,9 @@
-"""Each episode as it is written: its rows with fresh counters, its entry in the index, and its stretches of video."""
+"""Each episode as it is written: its rows with fresh counters, and its entry in the index."""
 
 import io
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ import pyarrow as pa
 
 from lilymix.robots.episode import Episode
 from lilymix.robots.readers.columns import innermost
-from lilymix.robots.readers.frames import EncodedFrames, Frames, Stretch
+from lilymix.robots.readers.frames import EncodedFrames, Frames
 from lilymix.robots.readers.lerobot.metadata import is_depth_map
 from lilymix.robots.sources.source import Source
 from lilymix.robots.writer.columns import COUNTERS, ENVIRONMENT_STATE, shape_of, written_columns
@@ -20,7 +21,9 @@ from lilymix.robots.writer.cuts import Cut, in_batches, read_cuts
 from lilymix.robots.writer.layout import Layout
 from lilymix.robots.writer.statistics import DatasetStatistics, Stats
 from lilymix.robots.writer.survey import SourceSurvey
+from lilymix.workers import batched
 
+PART_STEPS, PART_BYTES = 50_000, 100 * 2**20
 _IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 
 
@@ -32,24 +35,30 @@ class WrittenEpisode:
     tasks: list[str]
     notes: dict[str, Any]
     stats: Stats
-    stretches: Mapping[str, Stretch]
 
     @property
     def entry(self) -> dict[str, Any]:
         return {"episode_index": self.index, "tasks": self.tasks, "length": len(self.rows)}
 
 
-class EpisodeStream:
-    """The dataset's episodes in order. After they have been gone through, `statistics` has their totals."""
+@dataclass(frozen=True)
+class Part:
+    """Consecutive cuts, which one process writes. Its length counts their repeats."""
 
-    def __init__(
-        self,
-        layout: Layout,
-        cuts: Sequence[Cut],
-        surveys: Sequence[SourceSurvey],
-        stretches: Mapping[Cut, Mapping[str, Stretch]],
-    ) -> None:
-        self.layout, self.cuts, self.stretches = layout, cuts, stretches
+    number: int
+    cuts: list[Cut]
+    first_episode: int
+    first_row: int
+
+    def __len__(self) -> int:
+        return sum(cut.repeats for cut in self.cuts)
+
+
+class EpisodeStream:
+    """The dataset's episodes, in parts that can be written side by side."""
+
+    def __init__(self, layout: Layout, cuts: Sequence[Cut], surveys: Sequence[SourceSurvey]) -> None:
+        self.layout, self.cuts = layout, cuts
         self.cameras = {survey.source: survey.cameras for survey in surveys}
         self.footage = {cut: each for survey in surveys for cut, each in zip(survey.cuts, survey.footage, strict=True)}
         self.notes = {cut: each for survey in surveys for cut, each in zip(survey.cuts, survey.notes, strict=True)}
@@ -59,12 +68,29 @@ class EpisodeStream:
         self._plain = pa.schema(types, {"huggingface": declared} if layout.images else None)
         self.episodes = sum(cut.repeats for cut in cuts)
         self.steps = sum(cut.repeats * cut.steps for cut in cuts)
-        colour = [key for key in layout.videos | layout.images if not is_depth_map(layout.declared(key))]
-        self.statistics = DatasetStatistics(self._plain, colour, self.steps, 256 * self.episodes)
 
-    def __iter__(self) -> Iterator[WrittenEpisode]:
-        index = first_row = 0
-        for run in in_batches(self.cuts, self.steps):
+    def parts(self) -> list[Part]:
+        """They depend on the data alone, so that any number of processes writes the same files."""
+        numbers = sum(math.prod(shape_of(kind) or ()) for kind in self.layout.columns.values())
+        pixels = sum(math.prod(size) for size in self.layout.images.values())
+        steps = min(PART_STEPS, PART_BYTES // (4 * numbers + pixels))  # a stored image has about a byte a pixel
+        parts = []
+        first_episode = first_row = 0
+        for number, cuts in enumerate(batched(self.cuts, lambda cut: cut.repeats * cut.steps, steps)):
+            parts.append(Part(number, cuts, first_episode, first_row))
+            first_episode += len(parts[-1])
+            first_row += sum(cut.repeats * cut.steps for cut in cuts)
+        return parts
+
+    def new_statistics(self, part: Part) -> DatasetStatistics:
+        layout = self.layout
+        colour = [key for key in layout.videos | layout.images if not is_depth_map(layout.declared(key))]
+        return DatasetStatistics(self._plain, colour, self.steps, 256 * self.episodes, seed=part.number)
+
+    def read(self, part: Part, statistics: DatasetStatistics) -> Iterator[WrittenEpisode]:
+        """The part's episodes, each of which is added to `statistics`."""
+        index, first_row = part.first_episode, part.first_row
+        for run in in_batches(part.cuts, self.steps):
             images = {key: self.cameras[run[0].source][key] for key in self.layout.images}
             for cut, episode in read_cuts(run, list(images.values())):
                 columns, tasks = self._columns(cut.source, episode, images)
@@ -73,9 +99,8 @@ class EpisodeStream:
                     columns["episode_index"] = np.full(len(episode), index)
                     columns["index"] = first_row + np.arange(len(episode))
                     rows = pa.RecordBatch.from_pydict(columns, self._plain)
-                    stats = self.statistics.add(rows, pixels)
-                    rows = _with_matrices(rows)
-                    yield WrittenEpisode(index, first_row, rows, tasks, self.notes[cut], stats, self.stretches[cut])
+                    stats = statistics.add(rows, pixels)
+                    yield WrittenEpisode(index, first_row, _with_matrices(rows), tasks, self.notes[cut], stats)
                     index += 1
                     first_row += len(episode)
 

@@ -47,7 +47,7 @@ class SourceSurvey:
     notes: list[dict[str, Any]] = field(default_factory=list)
     cuts: list[Cut] = field(default_factory=list)
     moments: list[Moments] = field(default_factory=list)
-    """Of the action and the state side by side, in some parts."""
+    """Of the action and the state side by side, in some parts. Empty if no other source is written."""
 
     def add(self, types: dict[str, set[pa.DataType | None]]) -> None:
         for key in dict.fromkeys([*self.types, *types]) if self.types else ():
@@ -62,7 +62,8 @@ def survey_cuts(cuts: Sequence[Cut], settings: WriterSettings) -> list[SourceSur
     for source, survey in surveys.items():
         source.reader.fetch([cut.ref for cut in cuts if cut.source is source], list(survey.cameras.values()))
     batches = in_batches(cuts, _BATCH_STEPS)
-    results = shared_map(partial(_survey_batch, settings), batches, settings.num_proc, "Checking", "episodes")
+    job = partial(_survey_batch, settings, len(surveys) > 1)
+    results = shared_map(job, batches, settings.num_proc, "Checking", "episodes")
     for batch, (types, tasks, footage, notes, moments) in zip(batches, results, strict=True):
         survey = surveys[batch[0].source]
         survey.add(types)
@@ -70,11 +71,11 @@ def survey_cuts(cuts: Sequence[Cut], settings: WriterSettings) -> list[SourceSur
         survey.footage += footage
         survey.notes += notes
         survey.cuts += batch
-        survey.moments.append(moments)
+        survey.moments += moments
     return list(surveys.values())
 
 
-def _survey_batch(settings: WriterSettings, cuts: list[Cut]) -> tuple[Any, ...]:
+def _survey_batch(settings: WriterSettings, is_compared: bool, cuts: list[Cut]) -> tuple[Any, ...]:
     """The fields of a survey, without the source, which would be sent back from the worker with them."""
     source = cuts[0].source
     survey = SourceSurvey(source, written_cameras(source, settings))
@@ -84,8 +85,10 @@ def _survey_batch(settings: WriterSettings, cuts: list[Cut]) -> tuple[Any, ...]:
         survey.footage.append({key: _footage(episode.cameras[name], episode) for key, name in survey.cameras.items()})
         outcome = {"success": episode.success} if (episode.success_from or "").endswith("/") else {}
         survey.notes.append({key.replace("/", "."): value for key, value in episode.notes.items()} | outcome)
-        survey.moments.append(Moments.of(np.hstack([episode.action, episode.state])))
-    return survey.types, survey.tasks, survey.footage, survey.notes, reduce(operator.add, survey.moments)
+        if is_compared:
+            survey.moments.append(Moments.of(np.hstack([episode.action, episode.state])))
+    moments = [reduce(operator.add, survey.moments)] if is_compared else []
+    return survey.types, survey.tasks, survey.footage, survey.notes, moments
 
 
 def _footage(frames: Frames, episode: Episode) -> Footage | None:

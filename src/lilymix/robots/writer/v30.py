@@ -1,8 +1,8 @@
 """LeRobot v3.0: many episodes in each file, and an index that says where each lies."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from lilymix.robots.readers.frames import Stretch
 from lilymix.robots.writer.layout import Layout
 from lilymix.robots.writer.rows import WrittenEpisode
 from lilymix.robots.writer.video_files import VideoFile
+from lilymix.workers import stream_batches
 
 CHUNK_FILES = 1000
 DATA_MB, VIDEO_MB = 100, 200
@@ -22,120 +23,92 @@ _DATA_PATH = f"data/{_FILE}.parquet"
 _VIDEO_PATH = f"videos/{{video_key}}/{_FILE}.mp4"
 _EPISODES_PATH = f"meta/episodes/{_FILE}.parquet"
 _GROUP_BYTES = 4_000_000
-_GROUP_ENTRIES = 100
+_GROUP_ENTRIES = 500
+# Room for an encoder's ticks. A larger dictionary of values that never recur makes a file larger and slower to write.
+_DICTIONARY_BYTES = 2**16
 
 
-def write_v30(
-    folder: Path,
-    layout: Layout,
-    episodes: Iterable[WrittenEpisode],
-    delays: Mapping[str, int],
-    notes: Sequence[Mapping[str, Any]],
-) -> tuple[dict[str, Any], list[VideoFile]]:
-    """Returns the entries of meta/info.json that are this version's, and the videos that are still to be written.
+class V30Writer:
+    """Each part's rows are one file.
 
     Args:
+        stretches: For each episode, those of its videos.
         notes: Those of all episodes.
+
+    Attributes:
+        videos: The files that are still to be written.
     """
-    videos = {key: _Videos(key, layout.fps, delay) for key, delay in delays.items()}
-    with closing(_Tables(folder, _DATA_PATH)) as data, closing(_Index(folder, notes)) as index:
-        for episode in episodes:
-            entry = episode.entry | _prefixed("data", data.add(episode.rows))
-            entry |= {
-                "dataset_from_index": episode.first_row,
-                "dataset_to_index": episode.first_row + len(episode.rows),
-            }
-            for key, video in videos.items():
-                entry |= _prefixed(f"videos/{key}", video.add(episode.stretches[key]))
-            for key, stats in episode.stats.items():
-                entry |= _prefixed(f"stats/{key}", stats)
-            index.add(entry | _prefixed("meta/episodes", _place(0)), episode.notes)
-    tasks = pd.DataFrame({"task_index": layout.tasks.values()}, pd.Index(layout.tasks, name="task"))
-    tasks.to_parquet(folder / "meta/tasks.parquet")
-    info = {
-        "chunks_size": CHUNK_FILES,
-        "data_files_size_in_mb": DATA_MB,
-        "video_files_size_in_mb": VIDEO_MB,
-        "data_path": _DATA_PATH,
-        "video_path": _VIDEO_PATH if layout.videos else None,
-    }
-    return info, [file for camera in videos.values() for file in camera.files]
 
-
-class _Tables:
-    """Numbered Parquet files. An episode's rows stay in one file."""
-
-    def __init__(self, folder: Path, template: str) -> None:
-        self._folder, self._template = folder, template
-        self._number = 0
-        self._writer: pq.ParquetWriter | None = None
-        self._waiting: list[pa.RecordBatch] = []
-        self._waiting_bytes = 0
-
-    @property
-    def _path(self) -> Path:
-        return self._folder / self._template.format(**_place(self._number))
-
-    def add(self, rows: pa.RecordBatch) -> dict[str, int]:
-        place = _place(self._number)
-        self._waiting.append(rows)
-        self._waiting_bytes += rows.nbytes
-        if self._waiting_bytes >= min(_GROUP_BYTES, DATA_MB * 2**20):
-            self.flush()
-            if self._path.stat().st_size + _GROUP_BYTES >= DATA_MB * 2**20:
-                self.close()
-                self._number += 1
-        return place
-
-    def flush(self) -> None:
-        if not self._waiting:
-            return
-        if self._writer is None:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._writer = pq.ParquetWriter(self._path, self._waiting[0].schema)
-        self._writer.write_table(pa.Table.from_batches(self._waiting).combine_chunks())
-        self._waiting, self._waiting_bytes = [], 0
-
-    def close(self) -> None:
-        self.flush()
-        if self._writer is not None:
-            self._writer.close()
-        self._writer = None
-
-
-class _Index:
-    """meta/episodes, with a column for each thing that the sources note about their episodes."""
-
-    def __init__(self, folder: Path, notes: Sequence[Mapping[str, Any]]) -> None:
-        self._path = folder / _EPISODES_PATH.format(**_place(0))
-        self._path.parent.mkdir(parents=True, exist_ok=True)
+    def __init__(
+        self,
+        folder: Path,
+        layout: Layout,
+        stretches: Sequence[Mapping[str, Stretch]],
+        notes: Sequence[Mapping[str, Any]],
+    ) -> None:
+        self._folder, self._layout = folder, layout
         keys = dict.fromkeys(key for noted in notes for key in noted)
         self._note_types = {key: _common_type([noted.get(key) for noted in notes]) for key in keys}
-        self._writer: pq.ParquetWriter | None = None
-        self._waiting: list[tuple[dict[str, Any], Mapping[str, Any]]] = []
+        self._in_videos: list[dict[str, Any]] = [{} for _ in stretches]
+        self.videos: list[VideoFile] = []
+        for key in layout.videos:
+            camera = _Videos(key, layout.fps, max(each[key].delay for each in stretches))
+            for entry, each in zip(self._in_videos, stretches, strict=True):
+                entry |= _prefixed(f"videos/{key}", camera.add(each[key]))
+            self.videos += camera.files
 
-    def add(self, entry: dict[str, Any], notes: Mapping[str, Any]) -> None:
-        self._waiting.append((entry, notes))
-        if len(self._waiting) == _GROUP_ENTRIES:
-            self._flush()
+    def write_rows(self, number: int, episodes: Iterable[WrittenEpisode]) -> pa.Table:
+        """Returns the part's rows of meta/episodes."""
+        path = self._folder / _DATA_PATH.format(**_place(number))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        groups = stream_batches(episodes, lambda episode: episode.rows.nbytes, _GROUP_BYTES)
+        first = next(groups)
+        listed = []
+        with pq.ParquetWriter(path, first[0].rows.schema, dictionary_pagesize_limit=_DICTIONARY_BYTES) as file:
+            for group in chain([first], groups):
+                file.write_table(pa.Table.from_batches([episode.rows for episode in group]).combine_chunks())
+                listed.append(self._listing(number, group))
+        return pa.concat_tables(listed).combine_chunks()
 
-    def _flush(self) -> None:
-        table = pa.Table.from_pylist([entry for entry, _ in self._waiting])
+    def write_index(self, listings: Iterator[pa.Table]) -> dict[str, Any]:
+        """Takes what `write_rows` returned. Returns the entries of meta/info.json that are this version's."""
+        path = self._folder / _EPISODES_PATH.format(**_place(0))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        groups = map(pa.concat_tables, stream_batches(listings, len, _GROUP_ENTRIES))
+        first = next(groups)
+        with pq.ParquetWriter(path, first.schema) as file:
+            for group in chain([first], groups):
+                file.write_table(group)
+        layout = self._layout
+        tasks = pd.DataFrame({"task_index": layout.tasks.values()}, pd.Index(layout.tasks, name="task"))
+        tasks.to_parquet(self._folder / "meta/tasks.parquet")
+        return {
+            "chunks_size": CHUNK_FILES,
+            "data_files_size_in_mb": DATA_MB,
+            "video_files_size_in_mb": VIDEO_MB,
+            "data_path": _DATA_PATH,
+            "video_path": _VIDEO_PATH if layout.videos else None,
+        }
+
+    def _listing(self, number: int, episodes: Sequence[WrittenEpisode]) -> pa.Table:
+        """With a column for each thing that the sources note about their episodes."""
+        table = pa.Table.from_pylist([self._entry(number, episode) for episode in episodes])
         for key, kind in self._note_types.items():
-            values = [notes.get(key) for _, notes in self._waiting]
+            values = [episode.notes.get(key) for episode in episodes]
             if kind is None:
                 values = [json.dumps(value, default=str) for value in values]
             if key not in table.column_names:
                 table = table.append_column(key, pa.array(values, kind))
-        self._writer = self._writer or pq.ParquetWriter(self._path, table.schema)
-        self._writer.write_table(table)
-        self._waiting.clear()
+        return table
 
-    def close(self) -> None:
-        if self._waiting:
-            self._flush()
-        if self._writer is not None:
-            self._writer.close()
+    def _entry(self, number: int, episode: WrittenEpisode) -> dict[str, Any]:
+        entry = episode.entry | _prefixed("data", _place(number))
+        entry["dataset_from_index"] = episode.first_row
+        entry["dataset_to_index"] = episode.first_row + len(episode.rows)
+        entry |= self._in_videos[episode.index]
+        for key, stats in episode.stats.items():
+            entry |= _prefixed(f"stats/{key}", stats)
+        return entry | _prefixed("meta/episodes", _place(0))
 
 
 class _Videos:

@@ -27,7 +27,7 @@ Signature = frozenset[tuple[str, int]]
 
 @dataclass(frozen=True, slots=True)
 class Part:
-    """The rows of one file that belong to one episode. An episode's location is a tuple of these."""
+    """The rows of one file that belong to one episode, in rising order. An episode's location is a tuple of these."""
 
     file: TableFile
     rows: range | np.ndarray
@@ -109,7 +109,7 @@ class ArrowReader(Reader):
                         if isinstance(part.rows, range) or held > _SHUFFLED_BYTES:
                             blocks.clear()
                         blocks[part.file, block] = part.file.read_block(block, wanted)
-                    pieces.append({key: column.take(rows) for key, column in blocks[part.file, block].items()})
+                    pieces.append({key: _rows_of(column, rows) for key, column in blocks[part.file, block].items()})
             yield self._record(episode, keys, _join(pieces))
 
     def _record(self, episode: EpisodeRef, keys: Sequence[str], columns: dict[str, pa.Array]) -> Record:
@@ -159,11 +159,21 @@ def _signature(file: TableFile) -> Signature:
     return frozenset((essential or {key: width for key, width in vectors.items() if width > 1}).items())
 
 
-def _by_block(part: Part) -> Iterator[tuple[int, np.ndarray]]:
-    rows = part.indices
-    blocks = np.searchsorted(part.file.bounds, rows, "right") - 1
-    for block in np.unique(blocks):
-        yield int(block), rows[blocks == block] - part.file.bounds[block]
+def _by_block(part: Part) -> Iterator[tuple[int, range | np.ndarray]]:
+    """The part's rows in each block that has some, counted from the block's first."""
+    bounds, rows = part.file.bounds, part.rows
+    first, last = (bounds.searchsorted((rows[0], rows[-1]), "right") - 1).tolist()
+    for block in range(first, last + 1):
+        start, stop = bounds[block : block + 2].tolist()
+        if isinstance(rows, range):
+            yield block, range(max(rows.start, start) - start, min(rows.stop, stop) - start)
+        elif len(inside := rows[(rows >= start) & (rows < stop)]):
+            yield block, inside - start
+
+
+def _rows_of(column: pa.Array, rows: range | np.ndarray) -> pa.Array:
+    """A copy, since a slice would keep its whole block in memory."""
+    return pa.concat_arrays([column.slice(rows.start, len(rows))]) if isinstance(rows, range) else column.take(rows)
 
 
 def _join(pieces: list[dict[str, pa.Array]]) -> dict[str, pa.Array]:

@@ -59,7 +59,7 @@ def test_tours_open_for_pretraining_with_and_without_picture_hashes():
     assert probe_dataset(str(folder / name)) == expected(folder, name)
     without, with_hashes = (open_domains(folder / each)[0] for each in ("youtube-vln", name))
     assert len(without.train) == len(without.held_out) == 1
-    assert len(with_hashes.dataset.hashes("house_0")) > 250
+    assert len(with_hashes.dataset.hashes("house_0").whole) > 250
 
 
 @each_version

@@ -63,7 +63,7 @@ def test_a_column_that_a_dataset_lacks_reads_as_null(tmp_path):
         (v.room, v.frames, v.key) for v in Tour.from_table(frames).visits
     ]
     assert {(visit.arrival.course, visit.landmarks) for visit in visits} == {(None, ())}
-    assert (older.hashes("old").shape, older.hashes("old").dtype) == ((0,), np.uint64)
+    assert (older.hashes("old").whole.shape, older.hashes("old").whole.dtype) == ((0,), np.uint64)
     filled = cast_to_features(frames.select(["video_id"]))
     assert filled.schema == frames.schema and {column.null_count for column in filled.columns[1:]} == {len(frames)}
 

@@ -23,7 +23,7 @@ from lilymix.tours.loaded import cut_at_gaps, describe_frames, frame_rows, gaps
 from lilymix.tours.schema import DESCRIBER, KIND, cast_to_features
 from lilymix.tours.templates import TemplateBank
 from lilymix.tours.tour import Tour, Visit, has_path
-from lilymix.tours.video.hashes import kept_frame_hashes
+from lilymix.tours.video.hashes import VideoHashes, kept_frame_hashes
 
 CACHED_TOURS = 128
 
@@ -118,7 +118,7 @@ class TourDataset:
     def frame_count(self, video_id: str) -> int:
         return len(self._videos[video_id].rows)
 
-    def hashes(self, video_id: str) -> np.ndarray:
+    def hashes(self, video_id: str) -> VideoHashes:
         """The perceptual hashes of the video's kept frames; none if the dataset stores none."""
         return kept_frame_hashes(self._rows(video_id))
 

@@ -18,9 +18,11 @@ UNNAMED = "room"  # the name of a room whose kind cannot be told
 
 TEMPLATE, DESCRIBER = "template", "describer"
 
-HASHES = "picture_hashes"
+HASHES, CROP_HASHES = "picture_hashes", "crop_hashes"
 # Columns that older datasets lack. List each new one here.
-ADDED_COLUMNS = (HASHES, "bearing", "motion", "climb", "walked", "detections", "instruction_source", "start", "end")
+ADDED_COLUMNS = (
+    HASHES, CROP_HASHES, "bearing", "motion", "climb", "walked", "detections", "instruction_source", "start", "end",
+)  # fmt: skip
 
 # A video's rows are contiguous and in time order.
 FRAMES_FEATURES = Features(
@@ -52,6 +54,7 @@ FRAMES_FEATURES = Features(
         "visit_id": Value("int32"),  # null on a dropped frame
         "stretch_id": Value("int32"),
         HASHES: List(Value("uint64")),  # perceptual hashes of the tracked frames from this row to the next
+        CROP_HASHES: List(Value("uint64")),  # those of some central crops of the row's own frame
     }
 )
 

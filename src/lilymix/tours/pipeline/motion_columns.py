@@ -5,10 +5,10 @@ import pyarrow as pa
 
 from lilymix.tours.motion.heading import HeadingTrack
 from lilymix.tours.pipeline.stages import Columns
-from lilymix.tours.schema import HASHES, MODEL, STANDING, TRACKING
+from lilymix.tours.schema import MODEL, STANDING, TRACKING
 
 
-def motion_columns(track: HeadingTrack, shown: np.ndarray, hashes: list[list[int]], actions: str) -> Columns:
+def motion_columns(track: HeadingTrack, shown: np.ndarray, actions: str) -> Columns:
     """`shown` (T,) is each row's frame. While one stays on screen, the camera is known not to turn or move."""
     held = np.diff(shown, prepend=-1) == 0
     travel = track.travel
@@ -27,5 +27,4 @@ def motion_columns(track: HeadingTrack, shown: np.ndarray, hashes: list[list[int
         "cut_id": pa.array(track.stretch_ids[shown]),
         "field_of_view": pa.repeat(track.lens.field_of_view, len(shown)),
         "fisheye": pa.repeat(track.lens.fisheye, len(shown)),
-        HASHES: pa.array(hashes, pa.list_(pa.uint64())),
     }

@@ -6,6 +6,7 @@ from functools import partial
 
 import cv2
 import numpy as np
+import pyarrow as pa
 
 from lilymix.tours.encoder import BATCH_SIZE
 from lilymix.tours.labels.filters import pixel_drop_reason
@@ -14,9 +15,10 @@ from lilymix.tours.motion.matching import Matcher
 from lilymix.tours.motion.tracking import TRACKING_SIZE
 from lilymix.tours.pipeline.motion_columns import motion_columns
 from lilymix.tours.pipeline.stages import Columns
+from lilymix.tours.schema import CROP_HASHES, HASHES
 from lilymix.tours.settings import TourSettings
 from lilymix.tours.video.frames import tracked_frames
-from lilymix.tours.video.hashes import perceptual_hash
+from lilymix.tours.video.hashes import crop_hashes, perceptual_hash
 from lilymix.tours.video.letterbox import symmetric_letterbox
 from lilymix.tours.video.sources import TourSource
 
@@ -54,6 +56,7 @@ def scan_tour(source: TourSource, settings: TourSettings, matcher: Matcher | Non
     """Batches of the sampled frames, and last the result. Without a `matcher`, the camera is not tracked."""
     tracker = HeadingTracker(matcher, settings.field_of_view, settings.actions) if matcher else None
     hashes: list[list[int]] = []  # by row
+    cropped: list[list[int]] = []
     counts: list[int] = []  # the rows for which each sampled frame is on screen
     rows: list[int] = []
     images: list[np.ndarray] = []
@@ -65,6 +68,8 @@ def scan_tour(source: TourSource, settings: TourSettings, matcher: Matcher | Non
             tracker.add(small, frame.time, count > 0, skipped)
             if hashes and (value := perceptual_hash(small)) is not None:
                 hashes[-1].append(value)
+            if count:
+                cropped += [crop_hashes(small)] * count
         if count:
             counts.append(count)
             rows.append(len(hashes) - count)
@@ -76,4 +81,9 @@ def scan_tour(source: TourSource, settings: TourSettings, matcher: Matcher | Non
     if rows:
         yield SampledFrames(*prepare(images), rows)
     shown = np.repeat(np.arange(len(counts)), counts)
-    yield ScanResult(shown, motion_columns(tracker.finish(), shown, hashes, settings.actions) if tracker else {})
+    columns = {}
+    if tracker:
+        columns = motion_columns(tracker.finish(), shown, settings.actions)
+        columns[HASHES] = pa.array(hashes, pa.list_(pa.uint64()))
+        columns[CROP_HASHES] = pa.array(cropped, pa.list_(pa.uint64()))
+    yield ScanResult(shown, columns)

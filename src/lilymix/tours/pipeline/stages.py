@@ -2,12 +2,12 @@
 
 import pyarrow as pa
 
-from lilymix.tours.schema import HASHES
+from lilymix.tours.schema import CROP_HASHES, HASHES
 
 MOTION, FEATURES, FILTERS, ROOMS = STAGES = ("motion", "features", "filters", "rooms")
 CODE = "the lilymix version"
 # Raise a stage's number with any change to what it computes, so that its stored columns are not mixed with new ones.
-VERSIONS = {MOTION: 4, FEATURES: 1, FILTERS: 4, ROOMS: 5}
+VERSIONS = {MOTION: 5, FEATURES: 1, FILTERS: 4, ROOMS: 5}
 
 # The last stage needs no video, and is redone with any other.
 COLUMNS = {
@@ -22,6 +22,7 @@ COLUMNS = {
         "field_of_view",
         "fisheye",
         HASHES,
+        CROP_HASHES,
     ),
     FEATURES: ("features",),
     FILTERS: ("filter_reason", "boxes", "thumbnail"),

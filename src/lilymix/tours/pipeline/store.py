@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -20,9 +19,9 @@ from lilymix.tours.action_model.default import default_action_model
 from lilymix.tours.motion.geometry import Lens
 from lilymix.tours.pipeline import stages
 from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
-from lilymix.tours.schema import FRAMES_FEATURES, HASHES, cast_to_features
+from lilymix.tours.schema import CROP_HASHES, FRAMES_FEATURES, HASHES, cast_to_features
 from lilymix.tours.video.decoding import UnreadableVideo, os_errors_as_unreadable
-from lilymix.tours.video.hashes import kept_frame_hashes
+from lilymix.tours.video.hashes import VideoHashes, kept_frame_hashes
 from lilymix.tours.video.sources import TourSource
 
 _INPUTS = b"stage_inputs"
@@ -68,8 +67,8 @@ class StoredVideo:
         table = self._read([name for name in FRAMES_FEATURES if name != "video_id"])
         return cast_to_features(table.append_column("video_id", pa.repeat(self.source.video_id, len(table))))
 
-    def hashes(self) -> np.ndarray:
-        return kept_frame_hashes(self._read([HASHES, "visit_id"]))
+    def hashes(self) -> VideoHashes:
+        return kept_frame_hashes(self._read([HASHES, CROP_HASHES, "visit_id"]))
 
     def thumbnails(self) -> pa.ChunkedArray:
         """A JPEG for each row; null where the filters dropped it."""

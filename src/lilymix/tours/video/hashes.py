@@ -1,6 +1,7 @@
-"""Near-duplicate videos: the same footage encoded again, scaled, trimmed, mirrored or saved as frames."""
+"""Near-duplicate videos: the same footage encoded again, scaled, trimmed, cropped, mirrored or saved as frames."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from lilymix.tours.schema import HASHES
+from lilymix.tours.schema import CROP_HASHES, HASHES
 
 _SIDE = 32
 _MIN_STD = 4.0  # grey levels; a flatter frame gets no hash
@@ -27,6 +28,24 @@ _STILL_BITS = 2
 _PROBES = 64
 _NEIGHBOURS = 8
 _SHARED_KEYS = 2
+# The share of the height and of the width that each crop takes off either side. A hash bears a zoom of half the step
+# between the first six. The last three change the shape, as from 16:9 to 4:3, to portrait, and from 4:3 to 16:9.
+CROPS = (*((step / 40, step / 40) for step in range(1, 7)), (0, 0.125), (0, 0.342), (0.125, 0))
+
+
+@dataclass(frozen=True)
+class VideoHashes:
+    """The uint64 hashes of a video's pictures in time order: of the `whole` pictures, and of each of their `crops`."""
+
+    whole: np.ndarray
+    crops: Sequence[np.ndarray] = ()
+
+    def shows(self, copy: np.ndarray) -> bool:
+        """Whether the whole pictures of another video are this one's, or a crop or a mirror image of them."""
+        views = [view for view in (self.whole, *self.crops) if len(view) and len(copy)]
+        return any(
+            overlap_ratio(view, other) >= MIN_OVERLAP_RATIO for view in views for other in (copy, copy ^ _MIRROR)
+        )
 
 
 def perceptual_hash(image: np.ndarray) -> int | None:
@@ -37,9 +56,19 @@ def perceptual_hash(image: np.ndarray) -> int | None:
     return int.from_bytes(np.packbits(cv2.dct(grey.astype(np.float32)).ravel()[_DCT_TERMS] > 0).tobytes())
 
 
-def kept_frame_hashes(frames: pa.Table) -> np.ndarray:
+def crop_hashes(image: np.ndarray) -> list[int]:
+    """The hash of each of the `CROPS` of a frame, or 0 for a flat one."""
+    height, width = image.shape[:2]
+    margins = ((int(down * height + 0.5), int(across * width + 0.5)) for down, across in CROPS)
+    crops = (image[top : max(height - top, top + 1), left : max(width - left, left + 1)] for top, left in margins)
+    return [perceptual_hash(crop) or 0 for crop in crops]
+
+
+def kept_frame_hashes(frames: pa.Table) -> VideoHashes:
     """The hashes of a video's kept rows: titles and outdoor openings are shared by unrelated tours."""
-    return pc.list_flatten(frames[HASHES].filter(frames["visit_id"].is_valid())).to_numpy()
+    is_kept = frames["visit_id"].is_valid()
+    whole, crops = (pc.list_flatten(frames[column].filter(is_kept)).to_numpy() for column in (HASHES, CROP_HASHES))
+    return VideoHashes(whole, [crop[crop != 0] for crop in crops.reshape(-1, len(CROPS)).T])
 
 
 def overlap_ratio(first: np.ndarray, second: np.ndarray) -> float:
@@ -48,17 +77,17 @@ def overlap_ratio(first: np.ndarray, second: np.ndarray) -> float:
         (_without_repeats(first), second), (_without_repeats(second), first), key=lambda pair: len(pair[0])
     )
     probes = fewer[:: -(-len(fewer) // _PROBES)]
-    return float(np.mean([np.bitwise_count(more ^ probe).min() <= NEAR_BITS for probe in probes]))
+    return float(np.mean(np.bitwise_count(more ^ probes[:, None]).min(1) <= NEAR_BITS))
 
 
-def group_near_duplicates(videos: Sequence[np.ndarray]) -> list[int]:
-    """A group number for each video, given its uint64 hashes in time order. Videos of the same footage share one."""
+def group_near_duplicates(videos: Sequence[VideoHashes]) -> list[int]:
+    """A group number for each video. Videos of the same footage share one."""
     if len(videos) < 2:
         return [0] * len(videos)
     pairs = [
         (a, b)
         for a, b in _candidate_pairs(videos)
-        if any(overlap_ratio(videos[a], other) >= MIN_OVERLAP_RATIO for other in (videos[b], videos[b] ^ _MIRROR))
+        if videos[a].shows(videos[b].whole) or videos[b].shows(videos[a].whole)
     ]
     links = coo_array((np.ones(len(pairs)), np.array(pairs, np.int64).reshape(-1, 2).T), shape=(len(videos),) * 2)
     return connected_components(links, directed=False)[1].tolist()
@@ -68,9 +97,10 @@ def _without_repeats(hashes: np.ndarray) -> np.ndarray:
     return hashes[np.append(True, np.bitwise_count(hashes[1:] ^ hashes[:-1]) > _STILL_BITS)]
 
 
-def _candidate_pairs(videos: Sequence[np.ndarray]) -> list[list[int]]:
+def _candidate_pairs(videos: Sequence[VideoHashes]) -> list[list[int]]:
     """Pairs that agree exactly in the coarser half of some hashes. One sort finds them among thousands of videos."""
-    keys = (np.unique(np.minimum(hashes, hashes ^ _MIRROR) >> _HALF) for hashes in videos)  # the same when mirrored
+    pooled = (np.concatenate([video.whole, *video.crops]) for video in videos)
+    keys = (np.unique(np.minimum(hashes, hashes ^ _MIRROR) >> _HALF) for hashes in pooled)  # the same when mirrored
     entries = np.concatenate([video_keys << _HALF | np.uint64(n) for n, video_keys in enumerate(keys)])
     entries.sort()
     # Each is paired with its next few only, so that a logo in every video does not cost all pairs of videos.

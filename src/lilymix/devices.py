@@ -1,12 +1,15 @@
 """Where the models run, and in which precision."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from lilymix.workers import cores_per_process
 
 if TYPE_CHECKING:
     from transformers import TrainingArguments
@@ -25,6 +28,17 @@ def use_one_gpu(args: "TrainingArguments") -> None:
     That cuts every tensor of a batch alike, though their rows differ, and its replicas cannot tell their device.
     """
     args._n_gpu = min(args.n_gpu, 1)
+
+
+@contextmanager
+def leaving_cores(count: int) -> Iterator[None]:
+    """Keep torch's threads off `count` cores. One that shares its core with a worker holds up all the others."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(1, min(threads, cores_per_process() - count)) if count else threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:

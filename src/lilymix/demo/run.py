@@ -1,6 +1,7 @@
 """`lilymix demo`: simulated files, passed through the code that a user's own files go through."""
 
 import logging
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -123,8 +124,9 @@ def tour_settings(settings: DemoSettings) -> TourSettings:
 
 def pretraining_config(settings: DemoSettings) -> PretrainingConfig:
     folder = Path(settings.output_dir).expanduser() / "lily"
+    steps = settings.pretraining_steps
     return PretrainingConfig(
-        output_dir=str(folder), model_size="small", max_steps=settings.pretraining_steps, seed=settings.seed
+        str(folder), model_size="small", max_steps=steps, eval_steps=math.ceil(steps / 3), seed=settings.seed
     )
 
 

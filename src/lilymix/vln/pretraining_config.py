@@ -74,7 +74,7 @@ class PretrainingConfig(RunConfig, GroupDROConfig):
     logging_steps: float = option(0.05, "Steps between logs, or their share of the run.")
     load_best_model_at_end: bool = option(True, "Keep the best checkpoint, not the last.")
     dataloader_num_workers: int = option(
-        -1, "Processes that draw batches. -1 is up to 6 per GPU, or 1 from 4 CPU cores."
+        -1, "Processes that draw batches. -1 is up to 6 for each GPU, and on a CPU 1 if a core can be spared."
     )
 
     def __post_init__(self) -> None:
@@ -131,7 +131,10 @@ class PretrainingConfig(RunConfig, GroupDROConfig):
     def schedule(self, steps: int, size: str) -> dict[str, float]:
         """Values for the fields that were left to the model's size, the run's length and the machine."""
         cores = cores_per_process()
-        workers = int(cores >= 4) if self.device.type == "cpu" else min(6, max(cores - 1, 0))
+        workers = min(6, max(cores - 1, 0))
+        if self.device.type == "cpu":
+            # Drawing a batch takes almost as long as the small model's step, which a second thread hardly shortens.
+            workers = int(cores >= 4 or (size == "small" and min(cores, torch.get_num_threads()) > 1))
         values = {
             "max_steps": steps,
             "num_train_epochs": 1.0,

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from transformers import EvalPrediction, set_seed
 
 from lilymix.base_trainer import check_arguments
+from lilymix.devices import leaving_cores
 from lilymix.errors import LilymixError
 from lilymix.hub.cards import RunRecord
 from lilymix.hub.loaded import is_loaded, with_held_out
@@ -118,6 +119,10 @@ class LilyTrainer(MixtureTrainer, SmallLilyOptimizer):
             **{"data_collator": pretraining_collator(model, processor, args), **train_dataset.mixture, **kwargs},
         )
         self._task_sums = torch.zeros(len(PRETRAINING_TASKS), 3, device=args.device)
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        with leaving_cores(self.args.dataloader_num_workers):
+            return super().train(*args, **kwargs)
 
     def examples_to_score(self, rows: datasets.Dataset) -> PretrainingDataset:
         (domain,) = open_domains(rows, self.args.caption_model)

@@ -131,3 +131,13 @@ def test_an_outdoor_stretch_is_followed_past_a_frame_with_a_person():
         log_probs, np.eye(6), reasons, np.zeros(6, int), np.full(6, "moving"), 1, ROOMS, lambda r: (log_probs[r], r < 4)
     )
     assert found.drop_reasons.tolist() == ["outdoor", "person", "outdoor", "outdoor", None, None]
+
+
+def test_a_tour_that_opens_at_the_front_door_starts_inside_it():
+    log_probs = np.log(np.full((8, len(ROOMS.labels)), 1 / len(ROOMS.labels)))
+    features = np.vstack([np.eye(3)[:2], np.tile(np.eye(3)[2], (6, 1))])  # the frames indoors are the typical ones
+    reasons, motions = np.full(8, None), np.full(8, "moving")
+    found = name_rooms(
+        log_probs, features, reasons, np.zeros(8, int), motions, 1, ROOMS, lambda r: (log_probs[r], r < 2)
+    )
+    assert found.drop_reasons.tolist() == ["outdoor"] * 2 + [None] * 6

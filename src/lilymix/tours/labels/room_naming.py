@@ -85,6 +85,8 @@ def name_rooms(
 
     # The encoder takes a covered terrace for a room, so each outdoor stretch is followed to its door.
     ask(_beside(np.flatnonzero(reasons == OUTDOOR), drop_reasons))
+    # A tour often opens at the front door, with nothing outdoors before it.
+    ask(np.flatnonzero(~reasons.astype(bool))[:1])
     for rounds_left in reversed(range(_MAX_ROUNDS)):
         stretch_ids, kept = split_stretches(cut_ids, reasons, fps), np.flatnonzero(~reasons.astype(bool))
         probs, stays = softmax(log_probs, axis=1), []

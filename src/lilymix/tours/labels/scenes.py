@@ -32,6 +32,8 @@ _OUTDOOR = [
     "a photo taken outdoors",
 ]
 SCENE_PROMPTS = _OUTDOOR + _INDOOR
+# Only the room model is asked about these. The encoder would take doorways inside the house for them.
+ENTRANCE_PROMPTS = prompts_for(["covered porch", "doorstep"])
 _GRAPHICS = [
     "a title card with text",
     "a slide with text on a plain background",
@@ -42,9 +44,10 @@ _GRAPHICS = [
 ]
 
 
-def outdoor_probability(encoder: ImageEncoder, features: np.ndarray) -> np.ndarray:
-    """(N, F) features of photos -> (N,)."""
-    return softmax(encoder.logits(features, SCENE_PROMPTS), axis=1)[:, : len(_OUTDOOR)].sum(axis=1).clip(max=1)
+def outdoor_probability(encoder: ImageEncoder, features: np.ndarray, also: Sequence[str] = ()) -> np.ndarray:
+    """(N, F) features of photos -> (N,). `also` are further prompts for outdoors."""
+    probabilities = softmax(encoder.logits(features, [*also, *SCENE_PROMPTS]), axis=1)
+    return probabilities[:, : -len(_INDOOR)].sum(axis=1).clip(max=1)
 
 
 def graphic_probability(encoder: ImageEncoder, features: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from lilymix.tours.encoder import ImageEncoder, entropy_bits
 from lilymix.tours.labels.filters import PERSON
 from lilymix.tours.labels.room_naming import name_rooms, room_log_probs, room_prompts
 from lilymix.tours.labels.rooms import NO_NAME
-from lilymix.tours.labels.scenes import SCENE_PROMPTS, outdoor_probability
+from lilymix.tours.labels.scenes import ENTRANCE_PROMPTS, SCENE_PROMPTS, outdoor_probability
 from lilymix.tours.motion.geometry import Lens
 from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
 from lilymix.tours.pipeline.stages import Columns
@@ -31,7 +31,7 @@ class RoomModel:
         self._labels, self._settings = resolved.rooms.labels, resolved.settings
         self._encoder = ImageEncoder(resolved.room_model, device)
         self._encoder.keep_only_prompts(
-            [*SCENE_PROMPTS, *(p for prompts in room_prompts(self._labels) for p in prompts)]
+            [*SCENE_PROMPTS, *ENTRANCE_PROMPTS, *(p for prompts in room_prompts(self._labels) for p in prompts)]
         )
 
     def check(self, thumbnails: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray]:
@@ -40,7 +40,7 @@ class RoomModel:
         features = np.concatenate(
             [self._encoder.embed([np.array(open_thumbnail(t)) for t in batch]) for batch in batches]
         )
-        outdoors = outdoor_probability(self._encoder, features) > self._settings.outdoor_threshold
+        outdoors = outdoor_probability(self._encoder, features, ENTRANCE_PROMPTS) > self._settings.outdoor_threshold
         return room_log_probs(self._encoder, features, self._labels), outdoors & (self._settings.scene_model is None)
 
 

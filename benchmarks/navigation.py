@@ -93,10 +93,13 @@ def run_augmented(stages: Stages, matterport: Matterport, steps: int) -> None:
 
 
 def run_recipe(stages: Stages, data: FinetuningData, steps: int) -> None:
-    """The agent of `run_augmented` goes on to learn from people's instructions and ours together."""
+    """The agent of `run_augmented` goes on with people's instructions beside ours, and last with theirs alone."""
     both = dataclasses.replace(data, augmented=[str(stages.folder / "augmented-paths" / AUGMENTED_FILE)])
     stages.train("recipe", both, model_name_or_path=str(stages.folder / "augmented"), max_steps=steps)
     stages.predict("recipe", data)
+    start = str(stages.folder / "recipe")
+    stages.train("finished", data, model_name_or_path=start, max_steps=steps // 3, learning_rate=1e-3)
+    stages.predict("finished", data)
 
 
 def run_reverie(stages: Stages, data: FinetuningData, steps: int) -> None:

@@ -23,21 +23,28 @@ from lilymix_cli.main import main as run_command
 from tests.support.folders import contents
 from tests.support.processes import accelerate_launch, python
 
-FRAMES, FRAME_SIZE, STEPS = 20_000, (320, 240), 200_000
+# The frames and their size. The long dataset is only copied, and fills several video files.
+DATASETS = {"short": (20_000, (320, 240)), "long": (400_000, (640, 480))}
 COPIES = 10  # of each tour
 
 
 def commands(folder: Path, output: Path) -> dict[str, list]:
-    export = ["mix", "export", "size", "--dataset", output / "0", "--format"]
+    """An export is of the dataset that the build before it wrote."""
+
+    def export(build: int) -> list:
+        return ["mix", "export", "size", "--dataset", output / str(build), "--format", "lerobot"]
+
+    numbers = [folder / "long", "--no_images"]
     return {
-        "`robots build`": ["robots", "build", folder / "filmed"],
-        "`robots audit`": ["robots", "audit", folder / "filmed"],
-        "`robots clean`": ["robots", "clean", folder / "filmed"],
-        "`mix export`, encoding the video": [*export, "lerobot", "--image_size", "120x160"],
-        "`mix export`, copying the video": [*export, "lerobot"],
+        "`robots build`": ["robots", "build", folder / "short"],
+        "`robots audit`": ["robots", "audit", folder / "short"],
+        "`robots clean`": ["robots", "clean", folder / "short"],
+        "`mix export`, encoding the video": [*export(0), "--image_size", "120x160"],
         "`tours export`": ["tours", "export", folder / "tours", "--videos", folder / "videos"],
-        "`robots build`, without a camera": ["robots", "build", folder / "states"],
-        "`robots clean`, without a camera": ["robots", "clean", folder / "states"],
+        "`robots build`, without a camera": ["robots", "build", *numbers],
+        "`robots audit`, without a camera": ["robots", "audit", *numbers],
+        "`robots clean`, without a camera": ["robots", "clean", *numbers],
+        "`mix export`, copying the video": export(5),
     }
 
 
@@ -68,8 +75,8 @@ def main() -> None:
     OUTPUT.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=OUTPUT) as name:
         folder = Path(name).resolve()
-        write_lerobot(folder / "filmed", FRAMES // EPISODE_STEPS, FRAME_SIZE)
-        write_lerobot(folder / "states", STEPS // EPISODE_STEPS)
+        for source, (frames, size) in DATASETS.items():
+            write_lerobot(folder / source, frames // EPISODE_STEPS, size)
         repeat(args.dataset, [args.videos], COPIES, folder)
         for launch in (python, accelerate_launch):
             launch("-m", "benchmarks.sharing", args.dataset, args.videos, "--run_in", folder)

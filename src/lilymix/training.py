@@ -62,7 +62,7 @@ class RunConfig(TrainingArguments):
     bf16: bool | None = field(default=None, metadata={"help": "Train in bfloat16. By default, on GPUs that have it."})
     cuda_graphs: bool = field(default=False, metadata={"help": "On a CUDA GPU, record each step once and replay it."})
     compile_layers: bool | None = field(
-        default=None, metadata={"help": "With CUDA graphs, also compile the layers. By default from 2,000 steps."}
+        default=None, metadata={"help": "With CUDA graphs, also compile the layers. By default from 2,000 updates."}
     )
     save_total_limit: int | None = field(default=2, metadata={"help": "How many checkpoints to keep while training."})
     remove_unused_columns: bool = field(default=False, metadata={"help": "lilymix's batches need all their columns."})

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
 
 def say_written(name: str, path: Path, layout: "Layout") -> None:
     for key, (height, width) in (layout.videos | layout.images).items():
-        how = "encoded" if key in layout.videos and key not in layout.copied else "copied"
-        say(f"{key}: {height}x{width}, {how}")
+        how = "encoded anew" if key in layout.videos and key not in layout.copied else "copied without loss"
+        say(f"The camera {key}, of {height}x{width} pixels, was {how}.")
     if layout.version != "v3.0":
         say(f"Wrote {name} as LeRobot {layout.version}, for openpi or GR00T.")
     elif not (layout.videos or layout.images or "observation.environment_state" in layout.columns):

@@ -180,7 +180,8 @@ def test_a_smooth_motion_is_matched_at_its_true_lag():
 
 
 def test_the_manual_lists_every_check_with_its_effect_and_threshold():
-    listed = re.findall(r"(?m)^\| `(\w+)` \| (\w+) \|.*\| *(-?[\d.]*)[^|]*\|$", (ROOT / "docs/checks.md").read_text())
+    page = (ROOT / "docs/checks.md").read_text()
+    listed = re.findall(r"(?m)^\| `(\w+)` \| (\w+) \|.*\|[^|\d-]*(-?[\d.]*)[^|]*\|$", page)
     assert {name: (effect, float(number or 0)) for name, effect, number in listed} == {
         name: (check.effect, check.threshold) for name, check in CHECKS.items()
     }

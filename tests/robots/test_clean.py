@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lilymix import CleanSettings, LilymixError, RobotsSettings, clean_robots, open_sources
+from lilymix import CleanSettings, LilymixError, RobotsSettings, choose_checks, clean_robots, open_sources
 from lilymix.robots import clean
 from tests.support.folders import contents
 from tests.support.hub import USER
@@ -87,6 +87,25 @@ def test_a_persons_decisions_win_and_their_file_stays(source, tmp_path, in_place
     assert origins(result.path)["source_episode"].tolist() == [number for number in range(12) if number != 5]
     assert origins(result.path)["source_steps"].str.startswith("2:").all()
     assert file.read_bytes() == decided and "Dropped 1 as --episodes says." in result.summary
+
+
+@pytest.mark.parametrize(("episode", "verdict", "advice"), [(5, "drop", "false"), (3, "keep", "true")])
+def test_a_decision_written_into_the_wrong_column_is_refused(source, tmp_path, episode, verdict, advice):
+    file = clean_robots(source, tmp_path / "out").report.with_name("episodes.csv")
+    table = pd.read_csv(file)
+    table.loc[table["source_episode"] == episode, "verdict"] = verdict
+    table.to_csv(file, index=False)
+    with pytest.raises(LilymixError, match=f"only the column `keep` decides. Set that to {advice}"):
+        clean_robots(source, tmp_path / "out", episodes=file)
+    with pytest.raises(LilymixError, match="To follow your decisions, give it as --episodes"):
+        clean_robots(source, tmp_path / "out")
+
+
+def test_a_stricter_check_that_an_earlier_file_overrules_is_named(source, tmp_path):
+    file = clean_robots(source, tmp_path / "out").report.with_name("episodes.csv")
+    result = clean_robots(source, tmp_path / "out", episodes=file, checks=choose_checks(drop=["pause"]))
+    assert len(origins(result.path)) == 11
+    assert any("in spite of the verdict `drop`" in line and "episode 0 of lab" in line for line in result.findings)
 
 
 def test_an_interrupted_run_keeps_its_audit_until_the_source_changes(source, tmp_path, monkeypatch):

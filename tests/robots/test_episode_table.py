@@ -18,7 +18,7 @@ ROWS = [
         n - 1.5,
         4 + n,
         f"x{n}",
-        "keep",
+        "review",
         ("slow",),
         n,
         0,

@@ -55,12 +55,20 @@ class LearnConfig(RunConfig):
     images: bool = option(True, "Show the policies the primary camera, where there is one.")
     goal: bool = option(True, "Add a frame from later in the episode.")
     history: int = option(2, "How many steps the policies see, the present one included.")
-    backbone: str | None = option(None, "A convolutional timm model, or `small`. By default ResNet-18; -50 if trained.")
-    train_backbone: bool | None = option(None, "Train the backbone. By default, on a GPU from 200,000 steps.")
-    augment: bool | None = option(None, "Crop and recolour frames at random. It needs, and follows, train_backbone.")
+    backbone: str | None = option(
+        None, "A convolutional timm model, or `small`. By default ResNet-18, or ResNet-50 if it is trained."
+    )
+    train_backbone: bool | None = option(
+        None, "Train the backbone. By default on a GPU, if the data have 200,000 steps or more."
+    )
+    augment: bool | None = option(
+        None, "Crop and recolour frames at random. By default when the backbone is trained, which it needs."
+    )
     image_size: int | None = option(None, "The side of a frame. By default 96, or 224 for a trained timm backbone.")
     hidden_size: int | None = option(
-        None, "The width of the policies. By default 128; from 200,000 steps 256, or 512 with a trained backbone."
+        None,
+        "The width of the policies. By default 128. Data of 200,000 steps or more get 256, or 512 with a trained "
+        "backbone.",
     )
     num_bins: int = option(100, "The bins into which each action dimension is cut. The paper has 128 for Bridge.")
     live_reference: bool = option(False, "Run the reference at each proxy step, instead of storing its losses.")

@@ -15,7 +15,7 @@ from lilymix.textfiles import StrPath
 
 logger = logging.getLogger(__name__)
 
-EPISODES_HELP = "An audit's episodes.csv, whose `keep` and steps to skip are followed, or `all`."
+EPISODES_HELP = "An audit's episodes.csv, whose `keep` and steps to skip are followed, or `all` for every step."
 
 
 @dataclass(frozen=True)

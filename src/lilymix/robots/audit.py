@@ -138,18 +138,24 @@ def _audit(
             report.add(judgment)
     table = EpisodeTable([row for part in rows for row in part])
     described = {check.name: check.description for check in checks}
-    return AuditResult(_overrule(table, decided) if decided else table, findings, notes, described)
+    return AuditResult(_overrule(table, decided, notes) if decided else table, findings, notes, described)
 
 
-def _overrule(table: EpisodeTable, decided: EpisodeTable) -> EpisodeTable:
+def _overrule(table: EpisodeTable, decided: EpisodeTable, notes: list[str]) -> EpisodeTable:
     matched = {}
     for domain, rows in table.by_domain.items():
         present = [Present(row.episode_index, row.source_episode, row.steps, row.digest) for row in rows]
         matched[domain] = decided.match_episodes(domain, present, table.by_domain)
-    rows = []
+    rows, spared = [], []
     for row in table.rows:
         decision = matched[row.domain][row.episode_index]
         skips = {name: getattr(decision, name) for name in SKIPS}
         says_skips = decision.skip_first is not None or decision.skip_last is not None or decision.skip_pauses
         rows.append(replace(row, keep=decision.keep, **skips if says_skips else {}))
+        if decision.keep and "drop" in (row.verdict, decision.verdict):
+            spared.append(f"{row.episode_index} of {row.domain}")
+    if spared:
+        notes.append(
+            f"Kept in spite of the verdict `drop`, since `keep` is true in --episodes: episode {format_list(spared)}."
+        )
     return EpisodeTable(rows)

@@ -27,7 +27,7 @@ from lilymix.robots.sources.source import Source
 from lilymix.robots.writer.cuts import Cut
 from lilymix.robots.writer.dataset import Purpose, check_output, write_lerobot
 from lilymix.robots.writer.layout import Layout
-from lilymix.robots.writer.settings import WriterSettings
+from lilymix.robots.writer.settings import ENVIRONMENT_STATE_HELP, WriterSettings
 from lilymix.textfiles import StrPath, check_names, read_json
 
 logger = logging.getLogger(__name__)
@@ -48,9 +48,7 @@ class CleanSettings(ReadingSettings):
 
     image_size: str | None = option(None, "Resize every frame to HEIGHTxWIDTH. By default frames keep their size.")
     drop_columns: list[str] | None = option(None, "Keys or patterns of columns to leave out.")
-    environment_state: bool = option(
-        False, "Write the state as observation.environment_state too, which LeRobot's policies need without a camera."
-    )
+    environment_state: bool = option(False, ENVIRONMENT_STATE_HELP)
 
 
 @dataclass(frozen=True)
@@ -163,6 +161,11 @@ def _audit(
         return EpisodeTable.read_csv(table_file), done["found"]
     # A person who edited the report's own file keeps it, with the page that they decided on.
     is_edited_in_place = episodes is not None and Path(episodes).expanduser().resolve() == table_file.resolve()
+    if done and episodes is None and done["table"] != file_digest(table_file):
+        raise LilymixError(
+            f"{table_file} was changed after lilymix wrote it. To follow your decisions, give it as --episodes. To "
+            "audit afresh, move it."
+        )
     result = audit_robots(sources, None if is_edited_in_place else folder, settings, chosen, episodes)
     found = result.describe_groups() + result.notes
     if not is_edited_in_place:

@@ -82,6 +82,13 @@ class EpisodeRow:
 
         if (keep := _TRUTH.get(cells.get("keep", "").upper().lower())) is None:
             raise LilymixError(f"{where}: keep is {cells.get('keep', '')!r}. Write true or false.")
+        verdict, checks = cells.get("verdict", "").lower(), tuple(cells.get("checks", "").split())
+        # The audit names checks for every verdict but `keep`, so any other pairing is a person's edit.
+        if "checks" in cells and verdict == ("drop" if keep else "keep") and bool(checks) != keep:
+            raise LilymixError(
+                f"{where}: its verdict was changed to {verdict}, but only the column `keep` decides. "
+                f"Set that to {str(not keep).lower()}."
+            )
         pauses = cells.get("skip_pauses", "")
         if not re.fullmatch(r"(\d+\.\.\d+\b[ ,;]*)*", pauses):
             raise LilymixError(f"{where}: skip_pauses is {pauses!r}. Write ranges of steps such as `30..44 80..94`.")
@@ -96,8 +103,8 @@ class EpisodeRow:
             float(score[0].replace(",", ".")) if score else None,
             whole("steps"),
             cells.get("digest", "").lower() or None,
-            cells.get("verdict", "").lower(),
-            tuple(cells.get("checks", "").split()),
+            verdict,
+            checks,
             whole("skip_first"),
             whole("skip_last"),
             tuple((int(first), int(last) + 1) for first, last in re.findall(r"(\d+)\.\.(\d+)", pauses)),

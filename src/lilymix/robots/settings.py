@@ -70,7 +70,9 @@ class ReadingSettings:
     same_calibration: bool = option(
         False, "Declare that the sources' joints have the same zeros, although they cover different ranges."
     )
-    no_images: bool = option(False, "Read no camera.")
+    no_images: bool = option(
+        False, "Read no camera. The audit then takes a step for still even if only a camera shows motion."
+    )
     fps: float | None = option(None, "Resample faster sources to this many steps a second.")
     num_proc: int | None = option(
         None, "How many processes to use. By default one for each core, when there is enough work."

@@ -40,14 +40,14 @@ class TourSettings:
         DEFAULT_ROOM_MODEL, f"An open_clip model that checks each room's name, or {NO_ROOM_MODEL!r}."
     )
     objects: str | None = option(
-        None, "A file with one object a line, which masked vision learns to predict. By default the paper's."
+        None, "A file with one object a line, which pre-training learns to find in frames. By default YouTube-VLN's."
     )
     templates: str | None = option(None, "An R2R annotation file to mine templates from, or a file of templates.")
     describer: str | None = option(None, "A vision-language model that words the instructions from the facts.")
     detector: str = option(DEFAULT_DETECTOR, f"A COCO detector that finds people and landmarks, or {NO_DETECTOR!r}.")
     person_threshold: float = option(0.8, "A frame is dropped if the detector gives a person this score.")
     scene_model: str | None = option(None, "A scene classifier that finds outdoor frames in the encoder's place.")
-    outdoor_labels: str | None = option(None, "A file of its outdoor classes, if they are not those of Places365.")
+    outdoor_labels: str | None = option(None, "A file of --scene_model's outdoor classes, unless they are Places365's.")
     outdoor_threshold: float = option(0.3, "The probability of outdoors above which a frame is dropped; 1 keeps all.")
     actions: ActionMode = option(
         "auto", "`auto` tracks turns where it can; `model` takes all from the action model, as the paper does."

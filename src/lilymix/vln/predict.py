@@ -73,9 +73,9 @@ class PredictionSettings:
     travel_cost: float | None = option(None, "Map agent: the cost of a metre of going back. By default the model's.")
     candidates: str | None = option(None, "Ranking: the split's candidate file.")
     search_weight: float = option(0.0, "Ranking: the weight of the scores in the candidate file.")
-    fuse: list[str] | None = option(None, "Ranking: other models' scores of the candidates.")
-    fuse_weights: list[float] | None = option(None, "A weight for each. By default 1.")
-    count_exploration: bool = option(False, "Put the search's whole walk before each path, as the leaderboard asks.")
+    fuse: list[str] | None = option(None, "Ranking: other models' scores.json files, which are added to this one's.")
+    fuse_weights: list[float] | None = option(None, "A weight for each file of --fuse. By default 1.")
+    count_exploration: bool = option(False, "Count the search for candidates as walked, as R2R's leaderboard asks.")
     batch_size: int = option(64, "Instructions handled together.")
 
     def __post_init__(self) -> None:

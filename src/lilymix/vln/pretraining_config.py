@@ -63,7 +63,7 @@ class PretrainingConfig(RunConfig, GroupDROConfig):
     )
 
     num_train_epochs: float | None = option(
-        None, "Fresh paths per video. By default the paper's 500, within the size's limits."
+        None, "Fresh paths per video. By default 500, but at most 8 for each frame, and 400,000 in all if small."
     )
     learning_rate: float | None = option(None, "By default 2e-5 for base and 3e-3 for small.")
     warmup_steps: float = option(0.05, "Warm-up steps, or below 1 their share of the run.")

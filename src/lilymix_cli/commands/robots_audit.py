@@ -7,6 +7,7 @@ from typing import Any
 
 from lilymix.robots.audit import EPISODES_FILE, REPORT_FILE, audit_robots
 from lilymix.robots.checks.check import Check
+from lilymix.robots.checks.judging import NO_RATE
 from lilymix.robots.checks.table import CHECKS, choose_checks
 from lilymix.robots.dataset import is_built
 from lilymix.robots.settings import ReadingSettings, RobotsSettings
@@ -14,10 +15,12 @@ from lilymix_cli.parsing import CommandParser, command_line, say
 
 
 def add_check_flags(parser: CommandParser) -> None:
-    for_review = ", ".join(name for name, check in CHECKS.items() if check.effect == "review")
-    others = ", ".join(name for name, check in CHECKS.items() if check.effect != "review")
+    keeping = ", ".join(name for name, check in CHECKS.items() if check.effect != "drop")
+    others = ", ".join(name for name, check in CHECKS.items() if check.effect == "drop")
     options: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "CHECK"}
-    parser.add_argument("--drop", **options, help=f"Drop what these checks mark for review: {for_review}.")
+    parser.add_argument(
+        "--drop", **options, help=f"Drop each episode in which one of these checks finds something: {keeping}."
+    )
     parser.add_argument("--skip", **options, help=f"Leave these checks out: any that --drop takes, or {others}.")
 
 
@@ -44,10 +47,10 @@ def main(argv: list[str]) -> None:
     if is_built(args.sources[0]):
         say("Next:", command_line("mix", "learn", args.sources[0], "--episodes", folder / EPISODES_FILE))
     elif args.max_episodes is None:
-        say(
-            "Next:",
-            command_line("robots", "clean", *args.sources, *_flags(reading), "--episodes", folder / EPISODES_FILE),
-        )
+        flags = [*_flags(reading), "--episodes", folder / EPISODES_FILE]
+        say("Next:", command_line("robots", "clean", *args.sources, *flags))
+        if any(note.startswith(NO_RATE) for note in result.notes):
+            say("Add the true rate to that, as in --source_fps 10, since a LeRobot dataset needs one.")
 
 
 def _flags(reading: ReadingSettings) -> Iterator[object]:

@@ -43,5 +43,7 @@ def main(argv: list[str]) -> None:
         )
         for line in (*result.findings, "", *result.summary):
             say(line)
-        say(f"To decide otherwise, open {result.report}, and run this again with its {EPISODES_FILE} as --episodes.")
+        table = result.report.with_name(EPISODES_FILE)
+        say(f"To decide otherwise, open {result.report}, or edit the column `keep` of {table}.")
+        say(f"Then run this again with your {EPISODES_FILE} as --episodes.")
         say_written(args.output_dir, result.path, result.features)

@@ -19,8 +19,9 @@ def main(argv: list[str]) -> None:
     for video in built.skipped:
         say(f"Skipped: {video}")
     say(
-        f"Wrote {built.path}: {totals.pairs} pairs and {totals.frames} frames ({totals.kept} kept) from "
-        f"{totals.videos} video{'s' * (totals.videos != 1)} ({built.reused} reused, {len(built.skipped)} skipped)."
+        f"Wrote {built.path}: {totals.pairs} paths with instructions and {totals.frames} frames "
+        f"({totals.kept} kept) from {totals.videos} video{'s' * (totals.videos != 1)} "
+        f"({built.reused} reused, {len(built.skipped)} skipped)."
     )
     if settings.describer and totals.pairs:
         rejected = sum(totals.rejections.values())

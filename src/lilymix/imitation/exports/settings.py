@@ -23,8 +23,9 @@ class LeRobotSettings(WriterSettings):
 
     fraction: float | None = option(
         None,
-        "The size of a LeRobot export, as a share of the training steps. A written dataset may have more than 1, and "
-        "by default has as many steps as are kept. A list of episodes is by default the longest that fits the weights.",
+        "The size of a LeRobot export, as a share of the training steps. With --output_dir, a share above 1 repeats "
+        "episodes, and the default is as many steps as are kept. Without it, the export is a list of episodes, by "
+        "default the longest that has the weights' proportions.",
     )
     seed: int = option(0, "Decides which episodes a LeRobot export draws.")
     domains: list[str] | None = option(None, "Write only these domains, in the proportions of their weights.")

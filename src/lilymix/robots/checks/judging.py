@@ -18,6 +18,7 @@ Episodes = Sequence[AuditedEpisode]
 
 # An episode earns no score by stopping early, or by losing frames.
 _SHORT_BY_A_FAULT = ("cut_short", "fast")
+NO_RATE = "No rate is recorded"
 
 
 class Judgment:
@@ -76,7 +77,7 @@ class Judgment:
         ]
         if no_rate := list(dict.fromkeys(e.layout.source for e in self.episodes if not e.layout.fps)):
             notes.append(
-                f"No rate is recorded for {format_list(no_rate)}, so a second was taken as {ASSUMED_FPS:.0f} steps. "
+                f"{NO_RATE} for {format_list(no_rate)}, so a second was taken as {ASSUMED_FPS:.0f} steps. "
                 "Give the rate with --source_fps."
             )
         return notes

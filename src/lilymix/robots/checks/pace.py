@@ -73,10 +73,8 @@ def find_slow(peers: Peers, least_duration: float) -> Iterator[Finding]:
     far = (pace.time > np.log(least_duration)) & _stands_out(pace, pace.time + pace.distance, least_duration**3)
     for position in np.flatnonzero(slow | far).tolist():
         time, speed, distance = np.exp([pace.time[position], pace.speed[position], pace.distance[position]]).tolist()
-        reason = (
-            f"The robot moves for {time:.1f} times as long as usual, at {speed:.0%} of the usual speed and over "
-            f"{distance:.1f} times the usual distance."
-        )
+        how = f"at {speed:.0%} of the usual speed" if slow[position] else f"by a way {distance:.1f} times as long"
+        reason = f"The robot moves for {time:.1f} times as long as usual, {how}."
         yield peers.finding(position, reason, value=time)
 
 

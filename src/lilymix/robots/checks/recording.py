@@ -98,7 +98,8 @@ def find_wraps(peers: Peers, _: float) -> Iterator[Finding]:
         ("state", peers.state_rotations, peers.layout.state_names),
     ):
         for (what, dimension), steps in rotations.breaks.items():
-            reason = f"{what.format(names[dimension])} in the {part}. The rotation is smooth, but its numbers leap."
+            reason = f"{what.format(names[dimension])} in the {part}. "
+            reason += "The recording is sound, but a policy may learn better from numbers that do not leap."
             yield Finding([peers.episodes[position] for position in steps], reason, shown_by=(part, dimension))
 
 

@@ -76,7 +76,7 @@ class AuditResult:
             episodes = {episode for finding in findings for episode in finding.episodes}
             lines.append(
                 f"{title(check)}, in {len(episodes):,} of {len(self.episodes.rows):,} episodes: {self.checks[check]} "
-                "Those steps are marked to be skipped."
+                "Those steps are marked in episodes.csv."
             )
         return lines
 

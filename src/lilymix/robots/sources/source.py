@@ -159,7 +159,7 @@ class Source:
     def describe_choices(self) -> str:
         keys = {"action": self.selection.action, "state": self.selection.state, "task": [self.selection.task or "none"]}
         chosen = {what: format_list(names, 12) or "none" for what, names in keys.items()} | self.reader.chosen
-        return f"{self.name}: " + "; ".join(f"{what}: {names}" for what, names in chosen.items())
+        return f"Reading {self.name} by these keys: " + "; ".join(f"{what} = {names}" for what, names in chosen.items())
 
     def read(
         self, refs: Sequence[EpisodeRef] | None = None, cameras: Sequence[str] = (), all_columns: bool = False

@@ -55,9 +55,10 @@ class Purpose:
 def check_output(sources: Sequence[Source], output_dir: StrPath, format: str, inputs: Sequence[Path] = ()) -> None:
     """Refuse whatever can be told before an episode is read."""
     check_names([format], VERSIONS, "format", "--format")
-    if unknown := [source.name for source in sources if not source.fps]:
+    if unknown := [source.path.name for source in sources if not source.fps]:
         raise LilymixError(
-            f"LeRobot needs a frame rate, and none is recorded in {format_list(unknown)}. Give it with --source_fps."
+            f"LeRobot needs a frame rate, and none is recorded in {format_list(unknown)}. "
+            "Give the steps a second, as in --source_fps 10."
         )
     with OutputFolder(output_dir, LEROBOT_KIND, _ALWAYS_WRITTEN, [*inputs, *(source.path for source in sources)]):
         pass

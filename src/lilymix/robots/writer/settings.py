@@ -8,6 +8,10 @@ from lilymix.options import option
 from lilymix.robots.readers.frames import Size
 
 VERSIONS = {"lerobot": "v3.0", "lerobot-v2.1": "v2.1"}
+ENVIRONMENT_STATE_HELP = (
+    "Write the state as observation.environment_state too, which LeRobot's policies need without a camera. "
+    "A source that has no camera and is not LeRobot's always gets it."
+)
 
 
 @dataclass(kw_only=True)
@@ -16,9 +20,7 @@ class WriterSettings:
     no_images: bool = option(False, "Write no camera.")
     image_size: str | None = option(None, "Resize every frame to HEIGHTxWIDTH. By default frames keep their size.")
     drop_columns: list[str] | None = option(None, "Keys or patterns of columns to leave out.")
-    environment_state: bool = option(
-        False, "Write the state as observation.environment_state too, which LeRobot's policies need without a camera."
-    )
+    environment_state: bool = option(False, ENVIRONMENT_STATE_HELP)
     same_calibration: bool = option(False, "The sources' joints cover other ranges, but have the same zeros.")
     num_proc: int | None = option(None, "Processes. By default every core, when there is enough work.")
 

@@ -85,8 +85,10 @@ def name_rooms(
 
     # The encoder takes a covered terrace for a room, so each outdoor stretch is followed to its door.
     ask(_beside(np.flatnonzero(reasons == OUTDOOR), drop_reasons))
-    # A tour often opens at the front door, with nothing outdoors before it.
-    ask(np.flatnonzero(~reasons.astype(bool))[:1])
+    # A tour often opens at the front door. Indoors, its first frame is too untypical to name a room by.
+    first = np.flatnonzero(~reasons.astype(bool))[:1]
+    if check and len(first) and check(first)[1][0]:
+        ask(first)
     for rounds_left in reversed(range(_MAX_ROUNDS)):
         stretch_ids, kept = split_stretches(cut_ids, reasons, fps), np.flatnonzero(~reasons.astype(bool))
         probs, stays = softmax(log_probs, axis=1), []

@@ -23,6 +23,7 @@ _MIRROR = np.uint64(int.from_bytes(np.packbits(_DCT_TERMS % 2).tobytes()))
 # Two videos are near duplicates if 25% of the shorter one's hashes lie within 12 bits of one of the other's.
 # No more is asked, because a trimmed copy is sampled at other instants.
 NEAR_BITS = 12
+_NEAR_CROP_BITS = 8  # each of the many crops is another chance of a false match
 MIN_OVERLAP_RATIO = 0.25
 _STILL_BITS = 2
 _PROBES = 64
@@ -42,9 +43,12 @@ class VideoHashes:
 
     def shows(self, copy: np.ndarray) -> bool:
         """Whether the whole pictures of another video are this one's, or a crop or a mirror image of them."""
-        views = [view for view in (self.whole, *self.crops) if len(view) and len(copy)]
+        views = [(self.whole, NEAR_BITS), *((crop, _NEAR_CROP_BITS) for crop in self.crops)]
         return any(
-            overlap_ratio(view, other) >= MIN_OVERLAP_RATIO for view in views for other in (copy, copy ^ _MIRROR)
+            overlap_ratio(view, other, bits) >= MIN_OVERLAP_RATIO
+            for view, bits in views
+            if len(view) and len(copy)
+            for other in (copy, copy ^ _MIRROR)
         )
 
 
@@ -71,13 +75,13 @@ def kept_frame_hashes(frames: pa.Table) -> VideoHashes:
     return VideoHashes(whole, [crop[crop != 0] for crop in crops.reshape(-1, len(CROPS)).T])
 
 
-def overlap_ratio(first: np.ndarray, second: np.ndarray) -> float:
+def overlap_ratio(first: np.ndarray, second: np.ndarray, bits: int) -> float:
     """Of the video with fewer frames, the share that the other shows too, in any order. A still counts once."""
     fewer, more = min(
         (_without_repeats(first), second), (_without_repeats(second), first), key=lambda pair: len(pair[0])
     )
     probes = fewer[:: -(-len(fewer) // _PROBES)]
-    return float(np.mean(np.bitwise_count(more ^ probes[:, None]).min(1) <= NEAR_BITS))
+    return float(np.mean(np.bitwise_count(more ^ probes[:, None]).min(1) <= bits))
 
 
 def group_near_duplicates(videos: Sequence[VideoHashes]) -> list[int]:

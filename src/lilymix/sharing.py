@@ -33,6 +33,16 @@ class _End:
     failure: str | None = None
 
 
+def on_main_process(work: Callable[[], object]) -> None:
+    """Under a launcher, run `work` in the main process while the others wait."""
+    if process_count() == 1:
+        work()
+        return
+    from lilymix.processes import Processes
+
+    Processes().on_main(work)
+
+
 def share_work(work: Callable[[], Result]) -> Result | None:
     """Under `accelerate launch`, run `work` in the main process, and have all processes share its episodes and videos.
 

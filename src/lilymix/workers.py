@@ -17,7 +17,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from lilymix.errors import LilymixError
-from lilymix.launch import local_process_count, process_count
+from lilymix.launch import local_process_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -35,16 +35,6 @@ def available_cores() -> int:
 def cores_per_process() -> int:
     """The launched processes of one machine share its cores, and so do their workers."""
     return max(1, available_cores() // local_process_count() // _worker_count)
-
-
-def on_main_process(work: Callable[[], object]) -> None:
-    """Under a launcher, run `work` in the main process while the others wait."""
-    if process_count() == 1:
-        work()
-        return
-    from lilymix.processes import Processes
-
-    Processes().on_main(work)
 
 
 def stream_batches(items: Iterable[Item], weight: Callable[[Item], int], size: int) -> Iterator[list[Item]]:

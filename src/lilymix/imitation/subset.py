@@ -20,8 +20,8 @@ from lilymix.mixing.allocation import allocate, draw_episodes
 from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.domain import EpisodeList
 from lilymix.robots.subsets import write_episodes
+from lilymix.sharing import on_main_process
 from lilymix.textfiles import StrPath, check_names
-from lilymix.workers import on_main_process
 
 logger = logging.getLogger(__name__)
 

@@ -93,13 +93,10 @@ def run_augmented(stages: Stages, matterport: Matterport, steps: int) -> None:
 
 
 def run_recipe(stages: Stages, data: FinetuningData, steps: int) -> None:
-    """The agent of `run_augmented` goes on with people's instructions beside ours, and last with theirs alone."""
+    """The agent of `run_augmented` goes on to learn from people's instructions and ours together."""
     both = dataclasses.replace(data, augmented=[str(stages.folder / "augmented-paths" / AUGMENTED_FILE)])
     stages.train("recipe", both, model_name_or_path=str(stages.folder / "augmented"), max_steps=steps)
     stages.predict("recipe", data)
-    start = str(stages.folder / "recipe")
-    stages.train("finished", data, model_name_or_path=start, max_steps=steps // 3, learning_rate=1e-3)
-    stages.predict("finished", data)
 
 
 def run_reverie(stages: Stages, data: FinetuningData, steps: int) -> None:
@@ -115,7 +112,7 @@ def main() -> None:
     )
     parser.add_argument("--pretrained", help="Also train from this Lily, for the default's steps less its own.")
     parser.add_argument("--augmented_steps", type=int, default=3000)
-    parser.add_argument("--recipe_steps", type=int, default=6000)
+    parser.add_argument("--recipe_steps", type=int, default=9000)
     parser.add_argument("--reverie_steps", type=int, default=600)
     args = parser.parse_args()
     logging.basicConfig(level=logging.WARNING)

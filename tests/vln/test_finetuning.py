@@ -430,6 +430,15 @@ def test_no_other_kind_of_model_or_predictions_is_replaced(task, agent, found, t
     assert contents(folder) == contents(agent.output_dir)
 
 
+def test_an_agent_searches_for_longer_on_reverie_only(task, agent, tmp_path):
+    brief = {"max_steps": 1, "eval_strategy": "no"}
+    reverie = FinetuningData(**task_values(task, "reverie"))
+    finder = train(task, tmp_path / "finder", reverie, start=agent.output_dir, **brief)
+    follower = train(task, tmp_path / "follower", start=finder.output_dir, **brief)
+    configs = [read_json(each.output_dir / "config.json") for each in (agent, finder, follower)]
+    assert [config["stop_threshold"] for config in configs] == [0.2, 0.5, 0.2]
+
+
 def test_prediction_overwrites_neither_a_users_file_nor_its_own_input(task, agent, ranker, found, tmp_path):
     own = write_json(tmp_path / "val_unseen" / "predictions.json", "mine")
     with pytest.raises(LilymixError, match="not written by lilymix"):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lilymix.models.lily import (
+    LilyConfig,
     LilyForNavigation,
     LilyForPathRanking,
     LilyForPreTraining,
@@ -29,6 +30,8 @@ logger = logging.getLogger(__name__)
 
 CENTRING_VIEWPOINTS = 500
 MEASURED_INSTRUCTIONS = 4000
+# REVERIE's instructions name a place and not the way to it, so its agent must look round for longer before it stops.
+SEARCH_STOP_THRESHOLD = 0.5
 
 
 def init_for_finetuning(args: FinetuningConfig, dataset: NavigationDataset) -> tuple[Any, LilyProcessor, list[str]]:
@@ -62,6 +65,8 @@ def init_for_finetuning(args: FinetuningConfig, dataset: NavigationDataset) -> t
     if config.object_feature_size and env.objects and not same_objects:
         notes.append(f"The starting model took objects from {config.object_encoder_name}, so its object head is new.")
         logger.warning("%s", notes[-1])
+    if bool(env.objects) != bool(config.object_feature_size):
+        config.stop_threshold = SEARCH_STOP_THRESHOLD if env.objects else LilyConfig.stop_threshold
     config.object_feature_size, config.object_encoder_name = objects
     weights = {name: value for name, value in model.state_dict().items() if same_objects or "object_head." not in name}
     model = cls(config)

@@ -89,7 +89,7 @@ def test_the_room_model_corrects_a_visit_from_few_of_its_frames():
         return np.array([log_probs_of("kitchen" if row < 10 else "hallway", 0.95) for row in rows]), rows < 0
 
     assert visits(("kitchen", 10, 0.9), ("bathroom", 10, 0.7), check=check) == [("kitchen", 10), ("hallway", 10)]
-    assert len(asked) == 2
+    assert asked == [0, 0, 10]  # whether the video opens outdoors, and then one frame of each visit
 
 
 def test_a_terrace_that_the_encoder_took_for_a_room_is_dropped_up_to_its_door():

@@ -45,6 +45,14 @@ def test_codecs_and_containers_give_the_same_frames(tmp_path, name, codec, pixel
     assert_same_pictures(read(write_video(tmp_path / name, PAN, 5, codec, pixel_format)), PAN[::5])
 
 
+def test_a_tag_that_is_not_utf8_does_not_keep_a_video_from_opening(tmp_path):
+    path = write_video(tmp_path / "camcorder.avi", PAN, 5, "mjpeg", "yuvj420p")
+    before, software, after = path.read_bytes().partition(b"Lavf")
+    assert software
+    path.write_bytes(before + "Café".encode("cp1252") + after)
+    assert_same_pictures(read(path), PAN[::5])
+
+
 def test_av1_gives_the_same_frames(tmp_path):
     assert_same_pictures(read(write_av1(tmp_path / "av1.mkv", PAN)), PAN[::5])
 

@@ -109,6 +109,7 @@ def test_accumulation_and_interruption_do_not_change_the_result(tours, start, tm
     sgd = {"optim": "sgd", "learning_rate": 0.1, "max_grad_norm": 0.0}
     whole = run(tours, tmp_path / "whole", start, **sgd)
     halves = sgd | {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
+    unbroken = run(tours, tmp_path / "unbroken", start, **halves)
     step, steps = LilyTrainer.training_step, []
 
     def interrupt_once(self, *args):
@@ -123,7 +124,11 @@ def test_accumulation_and_interruption_do_not_change_the_result(tours, start, tm
     resumed = run(tours, tmp_path / "parts", start, **halves)
 
     assert steps[7:] == [2, 2, 3, 3]
-    assert (resumed.first_loss, resumed.best_loss) == pytest.approx((whole.first_loss, whole.best_loss))
+    assert resumed.first_loss == pytest.approx(whole.first_loss)
+    assert resumed.best_loss == unbroken.best_loss
+    torch.testing.assert_close(weights(tmp_path / "parts"), weights(tmp_path / "unbroken"), rtol=0, atol=0)
+    # Halves add up their gradients in another order, and steps this large magnify float32's rounding.
+    assert resumed.best_loss == pytest.approx(whole.best_loss, rel=1e-5)
     torch.testing.assert_close(weights(tmp_path / "parts"), weights(tmp_path / "whole"))
     assert run(tours, tmp_path / "parts", start, **halves) == resumed
     assert len(steps) == 11

@@ -28,7 +28,9 @@ WORDS = (*ROOMS, *THINGS, "walk", "to", "the", "and", "find")
 ENCODER, WIDTH = "one-hot", 16
 ARMS = {"n": (0, 1), "e": (1, 0), "s": (0, -1), "w": (-1, 0)}
 ORDERS = list(itertools.permutations(range(4)))
-BUILDINGS = {"train": ORDERS[0::3], "val_unseen": ORDERS[1:14:12], "test": ORDERS[2:3]}
+HELD_OUT = {"val_unseen": ORDERS[1:14:12], "test": ORDERS[2:3]}
+# All the other orders train. With only a few, an agent learns each building by heart and fails in a new one by chance.
+BUILDINGS = {"train": [o for o in ORDERS if not any(o in held for held in HELD_OUT.values())], **HELD_OUT}
 POSITIONS = {"hub": (0, 0, 0)} | {f"{a}{k}": (4 * k * x, 4 * k * y, 0) for a, (x, y) in ARMS.items() for k in (1, 2)}
 EDGES = [edge for arm in ARMS for edge in (("hub", f"{arm}1"), (f"{arm}1", f"{arm}2"))]
 

@@ -106,7 +106,7 @@ def test_the_commands_train_predict_and_score_reverie(cli, task, tmp_path):
         "--model_name_or_path",
         task / "lily",
         "--max_steps",
-        700,
+        450,
         "--rollout_share",
         0.15,
         "--output_dir",
@@ -129,7 +129,7 @@ def test_the_commands_train_predict_and_score_reverie(cli, task, tmp_path):
     files = (tmp_path / "val_unseen" / "predictions.json", task / "REVERIE_val_unseen.json")
     assert score_file(*files, task / "connectivity", task / "BBoxes.json").metrics["rgspl"] == 100
     first = read_json(tmp_path / "test" / "predictions.json")[0]
-    assert (first["instr_id"], first["predObjId"], first["trajectory"][-1]) == ("41_1_0", 1, ["n2", 0.0, 0.0])
+    assert (first["instr_id"], first["predObjId"], first["trajectory"][-1]) == ("93_1_0", 1, ["n2", 0.0, 0.0])
 
 
 @pytest.mark.slow
@@ -165,7 +165,7 @@ def test_an_interrupted_prediction_keeps_its_finished_pieces(task, agent, tmp_pa
     assert not list(tmp_path.glob("**/pieces"))
     settings["batch_size"] = 3
     assert run(task, agent.output_dir, tmp_path, **settings).files[0].read_text() == whole.files[0].read_text()
-    assert len(seen) == 20 + 16
+    assert len(seen) == 20 + 84 - 16  # only the first piece was finished
 
 
 def test_counting_the_exploration_keeps_success_and_costs_spl(task, ranker, found, tmp_path):
@@ -181,7 +181,7 @@ def test_another_models_scores_can_overrule_the_ranker(task, ranker, found, tmp_
     chosen = read_predictions(run(task, ranker.output_dir, tmp_path, fuse_weights=[1000], **settings).files[0])
     assert [p.path for p in chosen.values()] == [entry.paths[-1] for entry in candidates.values()]
     write_json(other, [[name, [0]] for name in candidates])
-    with pytest.raises(LilymixError, match="each of the 9 candidates of instruction 41_0"):
+    with pytest.raises(LilymixError, match="each of the 9 candidates of instruction 93_0"):
         run(task, ranker.output_dir, tmp_path, **settings)
 
 
@@ -234,7 +234,7 @@ def test_the_masked_stage_trains_the_encoder_on_words_and_views(task, found, tmp
     assert (batches[0]["labels"] >= 0).any(1).all()
     name = "lily.text_layers.0.block.expand.weight"
     assert not torch.equal(weights(tmp_path / "with")[name], weights(tmp_path / "without")[name])
-    assert RunRecord.load(tmp_path / "with").data["training instructions"] == 32 + 8
+    assert RunRecord.load(tmp_path / "with").data["training instructions"] == 84 + 8
 
 
 @pytest.mark.parametrize(
@@ -390,9 +390,10 @@ def test_the_tasks_own_metric_chooses_the_checkpoint(task, tmp_path, monkeypatch
 def test_rxr_is_learned_and_scored_in_english_and_submitted_whole(task, tmp_path):
     data = task_data(task, task="rxr", annotations=str(write_rxr(task, tmp_path)))
     agent = train(task, tmp_path / "agent", data, max_steps=1, max_walk_steps=2).output_dir
-    assert RunRecord.load(agent).data["training instructions"] == 32
+    assert RunRecord.load(agent).data["training instructions"] == 84
     assert len(read_json(run(task, agent, tmp_path / "walks", data).files[0])) == 8
-    assert len(task_data(task, task="rxr", annotations=str(tmp_path), languages=["en", "te"]).load_split("train")) == 64
+    both_languages = task_data(task, task="rxr", annotations=str(tmp_path), languages=["en", "te"])
+    assert len(both_languages.load_split("train")) == 2 * 84
 
     records = list(
         map(json.loads, gzip.decompress((tmp_path / "rxr_val_unseen_guide.jsonl.gz").read_bytes()).splitlines())
@@ -450,7 +451,7 @@ def test_prediction_overwrites_neither_a_users_file_nor_its_own_input(task, agen
     with pytest.raises(LilymixError, match=r"candidates\.json, which this run would not write again"):
         run(task, agent.output_dir, tmp_path, split="test")
     assert searched.exists()
-    with pytest.raises(LilymixError, match="no candidates for instruction 33_0"):
+    with pytest.raises(LilymixError, match="no candidates for instruction 85_0"):
         run(task, ranker.output_dir, tmp_path / "other", candidates=found["test"])
 
 

@@ -78,12 +78,12 @@ def score(task, tmp_path, records, name="R2R", **settings):
 @pytest.mark.parametrize(
     ("corrupt", "message"),
     [
-        (lambda records: records.pop(0), r"1 of the 8 instructions are missing \(33_0\)"),
-        (lambda records: records.append(records[0]), "33_0 appears twice"),
-        (lambda records: records[0]["trajectory"].pop(0), "33_0: the path begins at n1"),
-        (lambda records: records[0]["trajectory"].pop(1), "33_0: the step from hub to n2 is no edge"),
-        (lambda records: records[0]["trajectory"].append(["attic", 0, 0]), "33_0: 'attic' is not a viewpoint"),
-        (lambda records: records[0].update(trajectory=[]), "33_0: a path must"),
+        (lambda records: records.pop(0), r"1 of the 8 instructions are missing \(85_0\)"),
+        (lambda records: records.append(records[0]), "85_0 appears twice"),
+        (lambda records: records[0]["trajectory"].pop(0), "85_0: the path begins at n1"),
+        (lambda records: records[0]["trajectory"].pop(1), "85_0: the step from hub to n2 is no edge"),
+        (lambda records: records[0]["trajectory"].append(["attic", 0, 0]), "85_0: 'attic' is not a viewpoint"),
+        (lambda records: records[0].update(trajectory=[]), "85_0: a path must"),
         (lambda records: records.append(records[0] | {"instr_id": "9_9"}), r"not in the annotations \(9_9\)"),
         (lambda records: records[0].update(predObjID=3), "predObjId or pred_objid"),
     ],
@@ -132,7 +132,7 @@ def test_reverie_is_never_scored_without_its_boxes(task, tmp_path):
 
 
 def test_a_test_split_cannot_be_scored(task, tmp_path):
-    file = write_json(tmp_path / "p.json", [{"instr_id": "41_0", "trajectory": ["hub"]}])
+    file = write_json(tmp_path / "p.json", [{"instr_id": "93_0", "trajectory": ["hub"]}])
     with pytest.raises(LilymixError, match="has no goal"):
         score_file(file, task / "R2R_test.json", task / "connectivity", partial=True)
 
@@ -212,7 +212,7 @@ def test_the_predicted_split_is_found_in_a_folder_or_a_built_dataset(task, tmp_p
     write_json(folder / "R4R_val_unseen.json", reversed_paths)
     for annotations in (folder, tmp_path / "built"):
         assert score_file(tmp_path / "predictions.json", annotations, task / "connectivity") == expected
-    with pytest.raises(LilymixError, match=r"1 of the 8 instructions are missing \(33_0\)"):
+    with pytest.raises(LilymixError, match=r"1 of the 8 instructions are missing \(85_0\)"):
         score_file(write_json(tmp_path / "p.json", records[1:]), folder, task / "connectivity")
     with pytest.raises(LilymixError, match=r"none of the instructions \(9_9\).*R2R_train\.json"):
         score_file(write_json(tmp_path / "p.json", [records[0] | {"instr_id": "9_9"}]), folder, task / "connectivity")

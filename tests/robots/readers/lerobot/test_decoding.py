@@ -62,6 +62,15 @@ def test_the_cursor_finds_frames_in_any_order(tmp_path, codec, suffix):
     cursor.close()
 
 
+def test_a_tag_that_is_not_utf8_does_not_keep_a_camera_from_opening(tmp_path):
+    episodes = make_episodes(LENGTHS, cameras=["top"])
+    root = write_lerobot(tmp_path / "source", episodes, "v3.0")
+    (video,) = root.rglob("*.mp4")
+    assert b"Lavf" in video.read_bytes()
+    video.write_bytes(video.read_bytes().replace(b"Lavf", "Café".encode("cp1252")))
+    assert_same_steps(build(root, tmp_path / "out"), episodes)
+
+
 def test_a_file_of_many_episodes_is_decoded_once(tmp_path, monkeypatch):
     episodes = make_episodes(LENGTHS, cameras=["top"])
     root = write_lerobot(tmp_path / "source", episodes, "v3.0")

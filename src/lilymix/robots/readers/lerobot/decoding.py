@@ -75,7 +75,7 @@ def match_frames(times: np.ndarray, period: float, rows: StepTimes) -> np.ndarra
 
 
 def open_video(path: Path) -> Any:
-    return av.open(f"file:{path}", container_options=_CONTAINERS)
+    return av.open(f"file:{path}", container_options=_CONTAINERS, metadata_errors="replace")
 
 
 class VideoCursor:

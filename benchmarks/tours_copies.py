@@ -53,6 +53,11 @@ def changed_copies(path: Path) -> dict[str, tuple[VideoHashes, VideoHashes]]:
         "A tenth cropped off each side": (whole, saved([crop(image, 0.1, 0.1) for image in images])),
         "A sixteenth cropped off each side": (whole, saved([crop(image, 1 / 16, 1 / 16) for image in images])),
         "A fifth cropped off the bottom": (whole, saved([image[: len(image) * 4 // 5] for image in images])),
+        "A tenth cropped off the top": (whole, saved([image[len(image) // 10 :] for image in images])),
+        "A seventh cropped off the bottom and the right": (
+            whole,
+            saved([image[: len(image) * 6 // 7, : image.shape[1] * 6 // 7] for image in images]),
+        ),
     }
 
 

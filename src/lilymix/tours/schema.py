@@ -54,7 +54,7 @@ FRAMES_FEATURES = Features(
         "visit_id": Value("int32"),  # null on a dropped frame
         "stretch_id": Value("int32"),
         HASHES: List(Value("uint64")),  # perceptual hashes of the tracked frames from this row to the next
-        CROP_HASHES: List(Value("uint64")),  # those of some central crops of the row's own frame
+        CROP_HASHES: List(Value("uint64")),  # those of some crops of the row's own frame
     }
 )
 

@@ -78,7 +78,11 @@ def test_a_mirrored_copy_joins_its_original():
     assert groups(hashes) == [0, 1, 0]
 
 
-@pytest.mark.parametrize("margins", [(7, 13), (16, 29), (25, 44), (0, 40), (0, 109)], ids=str)
+@pytest.mark.parametrize(
+    "margins",
+    [(7, 7, 13), (16, 16, 29), (25, 25, 44), (0, 0, 40), (0, 0, 109), (0, 36, 0), (0, 14, 0), (20, 0, 0)],
+    ids=str,
+)
 def test_a_cropped_copy_joins_its_original_whichever_comes_first(margins):
     def hashed(pictures):
         hashes = {
@@ -90,9 +94,9 @@ def test_a_cropped_copy_joins_its_original_whichever_comes_first(margins):
 
     patches = np.random.default_rng(0).integers(256, size=(60, 9, 16, 3), dtype=np.uint8)
     pictures = np.array([Image.fromarray(patch).resize((320, 180)) for patch in patches])
-    top, left = margins
+    top, bottom, left = margins
     original, other = hashed(pictures[:30]), hashed(pictures[30:])
-    copy = hashed(pictures[:30, top : 180 - top, left : 320 - left])
+    copy = hashed(pictures[:30, top : 180 - bottom, left : 320 - left])
     assert group_near_duplicates([original, other, copy]) == group_near_duplicates([copy, other, original]) == [0, 1, 0]
 
 

@@ -29,9 +29,15 @@ _STILL_BITS = 2
 _PROBES = 64
 _NEIGHBOURS = 8
 _SHARED_KEYS = 2
-# The share of the height and of the width that each crop takes off either side. A hash bears a zoom of half the step
-# between the first six. The last three change the shape, as from 16:9 to 4:3, to portrait, and from 4:3 to 16:9.
-CROPS = (*((step / 40, step / 40) for step in range(1, 7)), (0, 0.125), (0, 0.342), (0.125, 0))
+# The share that each crop takes off the top, the bottom and either side. A hash bears half the step between two crops.
+CROPS = (
+    *((step / 40,) * 3 for step in range(1, 7)),
+    (0, 0, 0.125),  # from 16:9 to 4:3
+    (0, 0, 0.342),  # from 16:9 to portrait
+    (0.125, 0.125, 0),  # from 4:3 to 16:9
+    *((0, step / 16, 0) for step in range(1, 5)),  # a logo or subtitles cut away
+    *((step / 16, 0, 0) for step in range(1, 5)),
+)
 
 
 @dataclass(frozen=True)
@@ -63,8 +69,8 @@ def perceptual_hash(image: np.ndarray) -> int | None:
 def crop_hashes(image: np.ndarray) -> list[int]:
     """The hash of each of the `CROPS` of a frame, or 0 for a flat one."""
     height, width = image.shape[:2]
-    margins = ((int(down * height + 0.5), int(across * width + 0.5)) for down, across in CROPS)
-    crops = (image[top : max(height - top, top + 1), left : max(width - left, left + 1)] for top, left in margins)
+    margins = (np.multiply(CROPS, (height, height, width)) + 0.5).astype(int)
+    crops = (image[top : max(height - low, top + 1), side : max(width - side, side + 1)] for top, low, side in margins)
     return [perceptual_hash(crop) or 0 for crop in crops]
 
 

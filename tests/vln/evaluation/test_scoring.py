@@ -106,7 +106,7 @@ def test_a_fourth_instruction_may_be_left_out(task, tmp_path):
     record = read_json(task / "R2R_val_unseen.json")[0] | {"instructions": list("abcd")}
     annotations = write_json(tmp_path / "a.json", [record])
     for count in (3, 4):
-        records = [{"instr_id": f"33_{i}", "trajectory": record["path"]} for i in range(count)]
+        records = [{"instr_id": f"85_{i}", "trajectory": record["path"]} for i in range(count)]
         assert score_file(write_json(tmp_path / "p.json", records), annotations, task / "connectivity").scored == count
 
 

@@ -17,6 +17,7 @@ _MIN_STD = 4.0  # grey levels; a flatter frame gets no hash
 # The 64 lowest frequencies after the DC term, lowest first.
 _DCT_TERMS = np.argsort(np.hypot(*np.indices((_SIDE, _SIDE))), axis=None, kind="stable")[1:65]
 _HALF = np.uint64(32)
+_CROPPED = np.uint64(2**31)
 # Mirroring a picture changes the sign of each term with an odd horizontal frequency.
 _MIRROR = np.uint64(int.from_bytes(np.packbits(_DCT_TERMS % 2).tobytes()))
 
@@ -107,16 +108,27 @@ def _without_repeats(hashes: np.ndarray) -> np.ndarray:
     return hashes[np.append(True, np.bitwise_count(hashes[1:] ^ hashes[:-1]) > _STILL_BITS)]
 
 
+def _keys(hashes: np.ndarray) -> np.ndarray:
+    """The coarser half of each hash, once. It is the same for a mirrored picture."""
+    return np.unique(np.minimum(hashes, hashes ^ _MIRROR) >> _HALF)
+
+
+def _entries(video: VideoHashes, number: int) -> np.ndarray:
+    """Each of a video's keys in the upper half, then whether only a crop has it, then the video's number."""
+    keys = _keys(np.concatenate([video.whole, *video.crops]))
+    return keys << _HALF | _CROPPED * np.isin(keys, _keys(video.whole), invert=True) | np.uint64(number)
+
+
 def _candidate_pairs(videos: Sequence[VideoHashes]) -> list[list[int]]:
-    """Pairs that agree exactly in the coarser half of some hashes. One sort finds them among thousands of videos."""
-    pooled = (np.concatenate([video.whole, *video.crops]) for video in videos)
-    keys = (np.unique(np.minimum(hashes, hashes ^ _MIRROR) >> _HALF) for hashes in pooled)  # the same when mirrored
-    entries = np.concatenate([video_keys << _HALF | np.uint64(n) for n, video_keys in enumerate(keys)])
+    """Pairs in which some whole pictures of one have a key of the other. One sort finds them among thousands."""
+    entries = np.concatenate([_entries(video, number) for number, video in enumerate(videos)])
     entries.sort()
     # Each is paired with its next few only, so that a logo in every video does not cost all pairs of videos.
     found = []
     for step in range(1, _NEIGHBOURS + 1):
         equal = np.flatnonzero((entries[step:] ^ entries[:-step]) >> _HALF == 0)
-        found.append(entries[equal] << _HALF | entries[equal + step].astype(np.uint32))
+        equal = equal[entries[equal] & _CROPPED == 0]
+        first, second = np.sort([entries[equal] % _CROPPED, entries[equal + step] % _CROPPED], axis=0)
+        found.append(first << _HALF | second)
     pairs, counts = np.unique(np.concatenate(found), return_counts=True)
     return np.column_stack(np.divmod(pairs[counts >= _SHARED_KEYS], np.uint64(2**32))).tolist()

@@ -112,7 +112,7 @@ def main() -> None:
     )
     parser.add_argument("--pretrained", help="Also train from this Lily, for the default's steps less its own.")
     parser.add_argument("--augmented_steps", type=int, default=3000)
-    parser.add_argument("--recipe_steps", type=int, default=6000)
+    parser.add_argument("--recipe_steps", type=int, default=9000)
     parser.add_argument("--reverie_steps", type=int, default=600)
     args = parser.parse_args()
     logging.basicConfig(level=logging.WARNING)

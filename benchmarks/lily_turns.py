@@ -1,4 +1,4 @@
-"""Does the demo's Lily prefer an instruction to the same one with every left and right swapped?
+"""Does Lily prefer an instruction to the same one with every left and right swapped?
 
 It runs the demo's tour steps, and scores the rows of `pairs` that say left or right, in houses that Lily never saw.
 
@@ -46,13 +46,13 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("benchmarks/output/lily_turns"))
     args = parser.parse_args()
 
-    demo = DemoSettings()
+    demo = DemoSettings(pretraining_steps=300)
     training = house_dataset(args.output, "demo-vln", 0, demo.houses, tour_settings(demo), walk_seed=demo.seed)
     same_model = replace(tour_settings(demo), action_model=str(work_folder(training) / "action_model"))
     unseen = house_dataset(args.output, "unseen-vln", FIRST_UNSEEN_HOUSE, args.unseen_houses, same_model)
     for seed in range(args.seeds):
         lily = pretrain(
-            training, pretraining_config(DemoSettings(output_dir=str(args.output / f"seed{seed}"), seed=seed))
+            training, pretraining_config(replace(demo, output_dir=str(args.output / f"seed{seed}"), seed=seed))
         )
         right = preferred(lily.output_dir, unseen)
         print(f"Seed {seed}: {right.sum()} of {len(right)} pairs, {right.mean():.1%}.")

@@ -54,7 +54,7 @@ class DemoSettings:
     output_dir: str = option("demo-output", "Where to write everything.")
     houses: int = option(8, "How many houses to film.")
     episodes: int = option(40, "How many demonstrations each operator gives.")
-    pretraining_steps: int = option(300, "How long Lily trains.")
+    pretraining_steps: int = option(150, "How long Lily trains.")
     seed: int = option(0, "Seeds the houses, the operators and the training.")
     finetuning_steps: int = option(60, "How long the agent trains.")
 

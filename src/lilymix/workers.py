@@ -37,6 +37,16 @@ def cores_per_process() -> int:
     return max(1, available_cores() // local_process_count() // _worker_count)
 
 
+@contextmanager
+def frozen_heap() -> Iterator[None]:
+    """Keep the garbage collector from walking again and again through all that was imported and loaded before."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
 def stream_batches(items: Iterable[Item], weight: Callable[[Item], int], size: int) -> Iterator[list[Item]]:
     """Consecutive items, cut wherever their weights reach `size`. Only one batch is held at a time."""
     batch: list[Item] = []

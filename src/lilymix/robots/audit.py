@@ -25,6 +25,7 @@ from lilymix.robots.settings import RobotsSettings
 from lilymix.robots.sources.source import Source
 from lilymix.sharing import check_shared
 from lilymix.textfiles import StrPath, check_names
+from lilymix.workers import frozen_heap
 
 KIND = "robots-audit"
 EPISODES_FILE = "episodes.csv"
@@ -111,6 +112,7 @@ def _open(data: Any, settings: RobotsSettings) -> list[Part]:
     return parts + [RawEpisodes(source, settings, alone=len(names) == 1) for source in sources]
 
 
+@frozen_heap()
 def _audit(
     parts: list[Part],
     checks: list[Check],

@@ -43,7 +43,7 @@ def find_copies(peers: Peers, most_distance: float) -> Iterator[Finding]:
 
 def _excerpts(episodes: Sequence[AuditedEpisode]) -> Iterator[Finding]:
     """Episodes whose every step is exactly one of another's, as after trimming it or keeping every other step."""
-    steps = [np.unique(_step_hashes(episode)) for episode in episodes]
+    steps = list(map(_step_hashes, episodes))
     counts = np.array([len(hashes) for hashes in steps])
     hashes, owners = np.concatenate(steps), np.repeat(np.arange(len(episodes)), counts)
     order = hashes.argsort()
@@ -69,8 +69,10 @@ def _excerpts(episodes: Sequence[AuditedEpisode]) -> Iterator[Finding]:
 
 
 def _step_hashes(episode: AuditedEpisode) -> np.ndarray:
-    bits = _numbers(episode).astype(np.float32).view(np.uint32)
-    return bits.astype(np.uint64) @ _multipliers(bits.shape[1])
+    """Of its distinct steps, sorted. `np.unique` takes several times as long."""
+    bits = episode.numbers.astype(np.float32, copy=False).view(np.uint32)
+    hashes = np.sort(bits.astype(np.uint64) @ _multipliers(bits.shape[1]))
+    return hashes[np.append(True, hashes[1:] != hashes[:-1])]
 
 
 @cache
@@ -92,7 +94,7 @@ def _copies(episodes: Sequence[AuditedEpisode], scales: dict[str, np.ndarray], m
     projection finds the candidates without an all-pairs search."""
     firsts = np.linspace(0, len(episodes[0]), min(_OUTLINE_POINTS, len(episodes[0])), endpoint=False).astype(int)
     counts = np.diff(firsts, append=len(episodes[0]))[:, None]
-    outlines = np.array([np.add.reduceat(_numbers(episode), firsts) / counts for episode in episodes], np.float32)
+    outlines = np.array([np.add.reduceat(episode.numbers, firsts) / counts for episode in episodes], np.float32)
     projection = np.random.default_rng(0).normal(
         0, (_PROJECTED * outlines[0].size) ** -0.5, (*outlines.shape[1:], _PROJECTED)
     )
@@ -104,7 +106,7 @@ def _copies(episodes: Sequence[AuditedEpisode], scales: dict[str, np.ndarray], m
         near |= {position: (tree, scale) for position, alone in zip(positions, lonely, strict=True) if not alone}
 
     def rank(position: int) -> tuple[int, float, bool]:
-        values = _numbers(episodes[position])
+        values = episodes[position].numbers
         bends = abs(np.diff(values, 2, axis=0)) / values.std(0).clip(1e-12)
         # The root lets small, steady noise count.
         return episodes[position].standing, np.sqrt(bends).sum(), episodes[position].held_out
@@ -147,9 +149,9 @@ def _distance(original: AuditedEpisode, other: AuditedEpisode, scale: np.ndarray
         if np.quantile(abs(difference), 0.99) > _OTHER_SCENE:
             return np.inf
     if not (live := np.isfinite(scale)).any():
-        return 0.0 if np.array_equal(_numbers(original), _numbers(other)) else np.inf
-    values = _numbers(original)[:, live] / scale[live]
-    difference = _numbers(other)[:, live] / scale[live] - values
+        return 0.0 if np.array_equal(original.numbers, other.numbers) else np.inf
+    values = original.numbers[:, live] / scale[live]
+    difference = other.numbers[:, live] / scale[live] - values
     distance = float(np.sqrt((difference**2).mean()))
     if distance <= _ROUNDING:
         return distance
@@ -158,7 +160,3 @@ def _distance(original: AuditedEpisode, other: AuditedEpisode, scale: np.ndarray
     changing = np.diff(values, axis=0) != 0
     is_noise = (np.diff(difference, axis=0)[changing] ** 2).sum() > _NOISY**2 * (difference[1:][changing] ** 2).sum()
     return distance if is_slight and is_noise else np.inf
-
-
-def _numbers(episode: AuditedEpisode) -> np.ndarray:
-    return np.hstack([episode.action, episode.state])

@@ -68,6 +68,11 @@ class AuditedEpisode:
     def __len__(self) -> int:
         return len(self.action)
 
+    @property
+    def numbers(self) -> np.ndarray:
+        """(T, A + S) the action and the state, side by side."""
+        return np.concatenate([self.action.T, self.state.T]).T
+
 
 def group_by(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     groups = defaultdict(list)

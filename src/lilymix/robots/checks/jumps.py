@@ -20,12 +20,15 @@ def find_jumps(peers: Peers, ratio: float) -> Iterator[Finding]:
     fall or be knocked, so of the state only what the actions drive counts."""
     response = peers.once(fit_response)
     driven = np.unique(response.states) if response else peers.pose
-    for part, episodes, scale, dimensions in (
-        ("state", peers.states, peers.state_scale, driven),
-        ("action", peers.actions, peers.action_scale, np.flatnonzero(~peers.grippers)),
+    for part, series, scale, judged in (
+        ("state", peers.state_rotations, peers.state_scale, driven),
+        ("action", peers.action_rotations, peers.action_scale, np.flatnonzero(~peers.grippers)),
     ):
+        # A leap is the difference of two changes, so a smooth dimension has none.
+        dimensions = judged[2 * series.largest_changes[judged] > _LEAST_DEVIATIONS * scale[judged]]
         if not len(dimensions):
             continue
+        episodes = series.values
         tremor, largest, ranges = np.array([_extremes(values[:, dimensions]) for values in episodes]).transpose(1, 0, 2)
         wide = np.quantile(ranges, 0.9, axis=0)
         used = ranges >= 0.25 * wide

@@ -119,51 +119,55 @@ def _films(episode: AuditedEpisode) -> list[dict[str, Any]]:
 
 
 class _Bands:
-    """What 80% of some peers do at each step. A dimension's band joins `shared` when a trace first needs it."""
+    """What 80% of some peers do at each step. A column's band joins `shared` when a trace first needs it."""
 
     def __init__(self, peers: Peers | None, shared: list[dict[str, Any]]) -> None:
         self._shared = shared
-        self._numbers: dict[tuple[str, int], int] = {}
-        self._bands: dict[str, list[np.ndarray]] = {}
-        self._scales: dict[str, np.ndarray] = {}
+        self._numbers: dict[int, int] = {}
         sample = peers.episodes[:: 1 + len(peers) // _BAND_EPISODES] if peers and len(peers) >= 5 else []
         self._steps = np.linspace(0, np.quantile(list(map(len, sample)) or 1, 0.9) - 1, _POINTS).astype(int)
-        for part in ("action", "state") if sample else ():
-            held = [getattr(episode, part)[np.minimum(self._steps, len(episode) - 1)] for episode in sample]
-            bands = np.quantile(held, [0.1, 0.9], axis=0)  # each episode holds its last value
-            self._bands[part] = [np.asfortranarray(edge, np.float32) for edge in bands]
-            reach = bands[1].max(0) - bands[0].min(0)
-            self._scales[part] = reach + 0.1 * reach.sum() / max(len(reach), 1) + 1e-9
+        self._edges: list[np.ndarray] = []
+        if sample:
+            low, high = np.quantile([self._course(episode.numbers) for episode in sample], [0.1, 0.9], axis=0)
+            self._edges = [np.asfortranarray(edge, np.float32) for edge in (low, high)]
+            reaches = np.split(high.max(0) - low.min(0), [sample[0].action.shape[1]])
+            self._scales = np.concatenate([reach + 0.1 * reach.sum() / max(len(reach), 1) + 1e-9 for reach in reaches])
 
     def traces(self, episode: AuditedEpisode, shown_by: list[tuple[str, int]]) -> list[dict[str, Any]]:
         """The dimensions that a finding names, and then those that move most or leave the band furthest."""
-        traces = []
-        for part, values in ("action", episode.action), ("state", episode.state):
-            if not np.isfinite(values).all():
-                values = np.nan_to_num(values, posinf=0, neginf=0)
-            if part in self._bands:
-                low, high = self._bands[part]
-                course = rows_at(values, np.minimum(self._steps, len(values) - 1))
-                outside = abs(course - course.clip(low, high)).sum(0) / _POINTS
-                interest = (outside + 0.1 * (course.max(0) - course.min(0))) / self._scales[part]
-            else:
-                interest = np.ptp(values, axis=0) > 0
-            named = [dimension for where, dimension in shown_by if where == part]
-            ranked = dict.fromkeys([*named, *np.argsort(-interest.astype(float), kind="stable").tolist()])
-            dimensions = sorted(list(ranked)[:_TRACES])
+        values = episode.numbers
+        if not np.isfinite(values).all():
+            values = np.nan_to_num(values, posinf=0, neginf=0)
+        interest = self._interest(values)
+        titles: dict[int, str] = {}
+        for part, first in ("action", 0), ("state", episode.action.shape[1]):
             names = getattr(episode.layout, f"{part}_names")
-            for dimension, line in zip(dimensions, _lines(values[:, dimensions]), strict=True):
-                traces.append(
-                    {"name": f"{part}: {names[dimension]}", "line": line, "band": self._band(part, dimension)}
-                )
-        return traces
+            named = [dimension for where, dimension in shown_by if where == part]
+            ranked = dict.fromkeys([*named, *(-interest[first : first + len(names)]).argsort(kind="stable").tolist()])
+            titles |= {first + dimension: f"{part}: {names[dimension]}" for dimension in sorted(list(ranked)[:_TRACES])}
+        lines = _lines(values[:, np.fromiter(titles, int)])
+        return [
+            {"name": title, "line": line, "band": self._band(column)}
+            for (column, title), line in zip(titles.items(), lines, strict=True)
+        ]
 
-    def _band(self, part: str, dimension: int) -> int | None:
-        if part in self._bands and (part, dimension) not in self._numbers:
-            self._numbers[part, dimension] = len(self._shared)
-            low, high = _lines(np.column_stack([edge[:, dimension] for edge in self._bands[part]]))
+    def _course(self, values: np.ndarray) -> np.ndarray:
+        """(points, W) at the band's steps. An episode that has ended holds its last value."""
+        return rows_at(values, np.minimum(self._steps, len(values) - 1))
+
+    def _interest(self, values: np.ndarray) -> np.ndarray:
+        if not self._edges:
+            return (np.ptp(values, axis=0) > 0).astype(float)
+        course = self._course(values)
+        outside = abs(course - course.clip(*self._edges)).sum(0) / _POINTS
+        return (outside + 0.1 * (course.max(0) - course.min(0))) / self._scales
+
+    def _band(self, column: int) -> int | None:
+        if self._edges and column not in self._numbers:
+            self._numbers[column] = len(self._shared)
+            low, high = _lines(np.column_stack([edge[:, column] for edge in self._edges]))
             self._shared.append({"steps": int(self._steps[-1]) + 1, "low": low, "high": high})
-        return self._numbers.get((part, dimension))
+        return self._numbers.get(column)
 
 
 def _lines(values: np.ndarray) -> list[tuple[float, float, str]]:

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lilymix.robots.checks.signals import extents, is_noise, pooled
+from lilymix.robots.checks.signals import extents, is_noise, largest_changes, pooled
 
 _TURNS = (2 * np.pi, 360.0)
 _ENCODER_TURNS = (2.0**12, 2.0**14, 2.0**16)
@@ -23,6 +23,7 @@ class Rotations:
         blocks: The dimensions of each quaternion, rotation vector and matrix.
         wrapping: (W,) true for the dimensions of those, and for angles that wrap.
         lows, highs: (N, W) the least and the greatest of `values` in each episode.
+        largest_changes: (W,) from one step of `values` to the next.
         breaks: By what happened and its first dimension, the episodes in which it did and the first step there.
     """
 
@@ -37,7 +38,7 @@ class Rotations:
             self._mend_quaternion(block, sample[:, block])
         lows, highs = extents(episodes)
         spans = highs.max(0) - lows.min(0)
-        leaps = np.max([abs(values[1:] - values[:-1]).max(0, initial=0) for values in episodes], axis=0)
+        leaps = largest_changes(episodes)
         for turn in _TURNS:
             for block in self._claim(_rotation_vectors(episodes, leaps * (spans < 1.01 * turn), turn)):
                 self._mend_rotation_vector(block, turn)
@@ -46,6 +47,7 @@ class Rotations:
                 if len(np.unique(sample[:, dimension])) > 3:  # a switch leaps across its range too
                     self._mend_angle(dimension, turn, sample[:, dimension])
         self.lows, self.highs = extents(self.values) if self.wrapping.any() else (lows, highs)
+        self.largest_changes = largest_changes(self.values) if self.wrapping.any() else leaps
 
     @property
     def ranges(self) -> np.ndarray:

@@ -61,6 +61,11 @@ def extents(episodes: Sequence[np.ndarray]) -> np.ndarray:
     return np.array([[extreme.reduce(values) for values in episodes] for extreme in (np.minimum, np.maximum)])
 
 
+def largest_changes(episodes: Sequence[np.ndarray]) -> np.ndarray:
+    """(W,) the most by which each dimension changes from one step to the next."""
+    return np.max([abs(values[1:] - values[:-1]).max(0, initial=0) for values in episodes], axis=0)
+
+
 def moving_median(values: np.ndarray) -> np.ndarray:
     """Of the five steps around each of (T, W)."""
     padded = np.empty((len(values) + 4, values.shape[1]), values.dtype, "F")

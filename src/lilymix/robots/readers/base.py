@@ -130,4 +130,6 @@ def frame_rate(value: Any) -> float | None:
 def draw(refs: Sequence[EpisodeRef], count: int, *seed: object) -> set[int]:
     """The positions of `count` episodes. An episode's lot depends on its own number alone, so adding episodes to a
     source moves few of the others between splits."""
+    if count >= len(refs):
+        return set(range(len(refs)))
     return set(sorted(range(len(refs)), key=lambda position: stable_seed(*seed, refs[position].number))[:count])

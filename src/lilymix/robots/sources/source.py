@@ -221,7 +221,6 @@ class Source:
         origin = self.name, ref.number, ref.file, ref.held_out, record.steps
         if record.steps < (MIN_STEPS if self.preset else 1) or self._failed_for_preset(record):
             return Episode(*origin)
-        where = self.reader.where(ref)
         if (group := self.grouping.label(ref, record) if self.grouping else "") is None:
             return Episode(*origin)
         where = self.reader.where(ref)

@@ -31,6 +31,7 @@ from lilymix.training import (
     push_model,
     refuse_diverged,
 )
+from lilymix.workers import frozen_heap
 
 logger = logging.getLogger(__name__)
 
@@ -77,7 +78,8 @@ class BaseTrainer(GPUTrainer):
             checkpoint = newest_checkpoint(Path(self.args.output_dir))
         elif str(checkpoint).lower() in ("false", "none"):
             checkpoint = None
-        output = super().train(checkpoint, *args, **kwargs)
+        with frozen_heap():
+            output = super().train(checkpoint, *args, **kwargs)
         if self.args.push_to_hub:
             self.push_to_hub()
         return output

@@ -174,6 +174,19 @@ def test_feature_dropout_takes_the_same_channels_from_a_whole_episode(env):
     assert first.unique(dim=0).unique().tolist() == [0, 2] and len(first.unique(dim=0)) == 1
 
 
+def test_a_dropped_channel_takes_its_mean_and_the_stored_features_stay_as_they_were(env):
+    inputs = decision_inputs([visit(env).route], [0], True)
+    for name in ("visual_features", "panorama_features"):
+        inputs[name] = torch.full(inputs[name].shape, 4.0)
+    mean = torch.full(inputs["panorama_features"].shape[-1:], 3.0)
+
+    noisy = augmentation.VisualNoise(mean, 0.5, [np.random.default_rng(0)])(inputs)
+
+    for name in ("visual_features", "panorama_features"):
+        assert noisy[name].unique().tolist() == [3, 5]
+        assert inputs[name].unique().tolist() == [4]
+
+
 def test_a_map_agent_keeps_a_pre_trained_encoder_and_says_in_one_line_what_is_new(task, tmp_path, caplog, monkeypatch):
     dataset = NavigationDataset.from_task(TaskData(**task_values(task)))
     for name in ("lilymix", "transformers"):

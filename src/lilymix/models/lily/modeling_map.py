@@ -46,9 +46,10 @@ class LilyPanoramaAttention(nn.Module):
 
     def embed(self, embeddings: LilyVisualEmbeddings, features: Tensor, orientations: Tensor) -> Tensor:
         """(S, K, F) and (S, K, 4) -> (S, K, width), by the encoder's projections."""
-        weight, bias = embeddings.features.weight, embeddings.features.bias
-        centred = features.to(weight.dtype) - embeddings.feature_mean
-        projected = functional.linear(centred, weight * embeddings.feature_scale, bias)
+        weight = embeddings.features.weight * embeddings.feature_scale
+        # The bias does the centring, which saves a copy of the batch's largest array.
+        bias = embeddings.features.bias - weight @ embeddings.feature_mean
+        projected = functional.linear(features.to(weight.dtype), weight, bias)
         return self.view_norm(projected + embeddings.orientation(orientations.to(weight.dtype)))
 
     def forward(self, states: Tensor, packing: Packing, views: Tensor, alignment: Tensor, mask: Tensor) -> Tensor:

@@ -45,8 +45,7 @@ class VisualNoise:
         noise = GEOMETRY_NOISE * 12**0.5 * (uniform[..., 1:] - 0.5)
         kept = channels * self._on_device(uniform[..., :1] > VIEW_DROPOUT)
         changed = {
-            # A dropped channel takes its mean, which the model subtracts.
-            "visual_features": self.mean.lerp(self._on_device(inputs["visual_features"]), kept),
+            "visual_features": self._drop(inputs["visual_features"], kept),
             "odometry": inputs["odometry"] * self.scales[rows, None, None] * (1 + noise[..., :4]),
             "visual_locations": inputs["visual_locations"].clone(),
         }
@@ -54,12 +53,16 @@ class VisualNoise:
         if "geometry" in inputs:
             views = inputs["panorama_mask"]
             changed["geometry"] = inputs["geometry"] + noise[..., 6:]
-            changed["panorama_features"] = self.mean.lerp(self._on_device(inputs["panorama_features"]), channels)
+            changed["panorama_features"] = self._drop(inputs["panorama_features"], channels)
             changed["panorama_mask"] = views & (self._uniform(views, rows, 1)[..., 0] > VIEW_DROPOUT)
         return inputs | changed
 
-    def _on_device(self, values: torch.Tensor) -> torch.Tensor:
-        return to_device(values, self.mean.device).to(self.mean.dtype)
+    def _drop(self, features: torch.Tensor, gains: torch.Tensor) -> torch.Tensor:
+        """A channel with a gain of 0 takes its mean, which the model subtracts. Panoramas are copied only once."""
+        return self._on_device(features, copy=True).lerp_(self.mean, 1 - gains)
+
+    def _on_device(self, values: torch.Tensor, copy: bool = False) -> torch.Tensor:
+        return to_device(values, self.mean.device).to(self.mean.dtype, copy=copy)
 
     def _uniform(self, mask: torch.Tensor, rows: torch.Tensor, width: int) -> torch.Tensor:
         """(*mask.shape, width) from 0 to 1. An episode's draws do not depend on its neighbours in the batch."""

@@ -8,7 +8,7 @@ from lilymix import AugmentSettings, augment_paths
 from lilymix.tours.language.checking import TURN, find_claims
 from lilymix.tours.motion.turns import wrap
 from lilymix.vln.augment import share_equally
-from lilymix.vln.features.caption_labels import landmarks_in, room_of
+from lilymix.vln.features.caption_labels import landmarks_in, room_of, rooms_in
 from lilymix.vln.matterport.annotations import load_split
 from lilymix.vln.matterport.graphs import Graphs
 from tests.support.navigation import write_graph, write_json
@@ -94,6 +94,7 @@ def test_the_steps_of_shortest_paths_are_counted(tmp_path):
 def test_a_room_through_a_door_does_not_name_the_viewpoint():
     assert room_of(["a bathroom with a sink"] * 3 + ["a hallway with a door"] * 8 + ["a wall"] * 25) == "hallway"
     assert room_of(["a bathroom with a sink"] * 3 + ["a wall"] * 33) == "room"
+    assert rooms_in("A Stair case by the kitchen, off a hallway with halls") == ("hallway", "kitchen", "stairs")
     assert landmarks_in("A pool table by a fire place and two chairs") == ("pool table", "fireplace", "chair")
 
 

@@ -35,5 +35,14 @@ def test_a_landmark_that_many_views_show_is_passed_or_stopped_by():
     assert told(path)[1:] == [Pass(1, "couch", "left"), Stop(2, "bed")]
 
 
+def test_a_walk_leads_toward_what_is_ahead_from_its_first_step_to_its_last():
+    path = [
+        Viewpoint((0, 0, 0), sightings=[("bed", 90), ("chair", 10), ("window", 350)]),
+        Viewpoint((0, 2, 0), sightings=[("bed", 0), ("chair", 30), ("window", 0)]),
+        Viewpoint((0, 4, 0)),
+    ]
+    assert [event.toward for event in route_on_graph(path, 0).events if isinstance(event, Walk)] == ["window"]
+
+
 def test_a_path_of_one_viewpoint_starts_and_stops():
     assert told([Viewpoint((0, 0, 0), "office")]) == [Start(0, Place("office")), Stop(0)]

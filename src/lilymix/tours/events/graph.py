@@ -55,11 +55,13 @@ def _with_landmark(event: Event, path: Sequence[Viewpoint], legs: Sequence[Leg])
     assert isinstance(event, Walk)
     leg = next(leg for leg in legs if point < leg.last)
     # What is still ahead at the leg's last step is what the walk leads to.
-    ahead = [
-        {name for name, heading in path[index].sightings if abs(wrap(heading - leg.course)) < _AHEAD_DEGREES}
-        for index in (point, leg.last - 1)
-    ]
-    return replace(event, toward=min(ahead[0] & ahead[1], default=None))
+    ahead = [_ahead(path[index].sightings, leg.course) for index in {point, leg.last - 1}]
+    return replace(event, toward=min(set.intersection(*ahead), default=None))
+
+
+def _ahead(sightings: Sequence[tuple[str, float]], course: float) -> set[str]:
+    angles = abs(wrap(np.array([heading for _, heading in sightings]) - course))
+    return {sightings[index][0] for index in (angles < _AHEAD_DEGREES).nonzero()[0].tolist()}
 
 
 def _rooms(path: Sequence[Viewpoint]) -> Iterator[Event]:
@@ -97,5 +99,5 @@ def _passes(path: Sequence[Viewpoint], legs: Sequence[Leg], goal: str | None) ->
 
 def _nearest(sightings: Sequence[tuple[str, float]]) -> str | None:
     """The nearer an object, the more views show it."""
-    counts = Counter(name for name, _ in sightings)
+    counts = Counter([name for name, _ in sightings])
     return next((name for name, count in counts.most_common(1) if count >= _MIN_VIEWS_NEAR), None)

@@ -41,14 +41,16 @@ CAPTION_LANDMARKS = {
 }  # fmt: skip
 LOWER_VIEWS = 24  # those that look down or level. The rest show the ceiling
 
-_ROOMS = {room: re.compile(rf"\b(?:{words})\b") for room, (words, _) in ROOM_WORDS.items()}
+_ROOM_OF = {word: room for room, (words, _) in ROOM_WORDS.items() for word in words.split("|")}
+_ROOM = re.compile(rf"\b(?:{'|'.join(_ROOM_OF)})\b")
 _LANDMARK_OF = {name: landmark for landmark, names in CAPTION_LANDMARKS.items() for name in names.split("|")}
 _LANDMARK = re.compile(rf"\b({'|'.join(sorted(_LANDMARK_OF, key=len, reverse=True))})(?:e?s)?\b")
 
 
 @lru_cache(maxsize=2**16)
 def rooms_in(text: str) -> tuple[str, ...]:
-    return tuple(room for room, words in _ROOMS.items() if words.search(text.lower()))
+    named = {_ROOM_OF[word] for word in _ROOM.findall(text.lower())}
+    return tuple(room for room in ROOM_WORDS if room in named)
 
 
 @lru_cache(maxsize=2**16)

@@ -82,7 +82,8 @@ def network_seconds() -> Iterator[list[float]]:
 
         return call
 
+    optimisers = [(optimiser, "step") for optimiser in (torch.optim.AdamW, torch.optim.Muon)]
     with ExitStack() as stack:
-        for owner, name in (torch.nn.Module, "__call__"), (torch.Tensor, "backward"), (torch.optim.AdamW, "step"):
+        for owner, name in (torch.nn.Module, "__call__"), (torch.Tensor, "backward"), *optimisers:
             stack.enter_context(mock.patch.object(owner, name, timed(getattr(owner, name))))
         yield spent

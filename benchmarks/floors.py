@@ -33,6 +33,7 @@ import torch
 import lilymix
 from benchmarks import ten_times
 from benchmarks.floor_work import files_floor, network_seconds
+from benchmarks.matterport import Matterport
 from benchmarks.measuring import measure
 from benchmarks.robots_build import EPISODE_STEPS, write_lerobot
 from benchmarks.ten_times import DATA, OUTPUT
@@ -183,13 +184,23 @@ def navigation(times: int) -> None:
 
 
 def captions(times: int) -> None:
-    with tarfile.open(DATA / "navigation.tar.xz") as archive:
-        archive.extractall(filter="data")
+    graphs = Matterport(Path()).navigation / "connectivity"
     with tarfile.open(DATA / "view_captions.tar.xz") as archive:
         files = [member for member in archive if member.isfile()][:: 10 // times]
         archive.extractall(members=files, filter="data")
-    extraction = "vln features view_captions --connectivity navigation/connectivity --output_dir features"
+    extraction = f"vln features view_captions --connectivity {graphs} --output_dir features"
     timed(f"Captions of {len(files)} buildings", extraction, "view_captions")
+
+
+def augmenting(times: int) -> None:
+    matterport = Matterport(Path())
+    r2r, graphs, texts = matterport.navigation / "r2r", matterport.navigation / "connectivity", matterport.captions
+    train = r2r / "R2R_train.json"
+    scans = sorted({record["scan"] for record in read_json(train)})
+    needed = " ".join(f"{graphs}/{scan}_connectivity.json {texts}/{scan}.json" for scan in scans)
+    data = f"{texts} --annotations {r2r} --connectivity {graphs}"
+    paths = 10_000 * times
+    timed(f"{paths:,} paths", f"vln augment {data} --paths {paths} --output_dir augmented", f"{train} {needed}")
 
 
 def panoramas(times: int) -> None:
@@ -207,7 +218,8 @@ def demo(times: int) -> None:
 
 
 PARTS = {
-    part.__name__: part for part in (state, camera, policies, tours, pretraining, navigation, captions, panoramas, demo)
+    part.__name__: part
+    for part in (state, camera, policies, tours, pretraining, navigation, captions, augmenting, panoramas, demo)
 }
 
 

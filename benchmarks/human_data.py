@@ -18,7 +18,7 @@ from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.domain import Domain
 from lilymix.robots.settings import RobotsSettings
 
-DATA = Path(os.environ.get("LILYMIX_TEST_DATA", "../shared/data"))
+DATA = Path(os.environ.get("LILYMIX_TEST_DATA", "../shared/data")).resolve()
 OUTPUT = Path(__file__).parent / "output"
 SOURCES = {
     "cr5": "robots/lerobot_v21_cr5",

@@ -36,14 +36,15 @@ from lilymix import (
     train_policy,
 )
 from lilymix.hub.output import replace_file
+from lilymix.imitation.policy_training import MOST_CPU_UPDATES
 from lilymix.imitation.rollouts import Evaluation, load_policy, roll_out
 
 METHODS = ("size", "equal", "audit", "audit and paper", "default", "default at random", "ssp")
 SUBSETS = {"default": "cover", "ssp": "ssp"}  # the other methods draw a subset's episodes at random
 # With all the steps, these choose nothing that the other method does not.
 SAME_WHEN_WHOLE = {"ssp": "size", "default at random": "default"}
-# Half the default width, in bfloat16, trains three times as fast on a CPU that computes in it.
-POLICY = {"hidden_size": 128, "bf16": True, "use_cpu": True, "save_strategy": "no", "disable_tqdm": True}
+# The default policy. bfloat16 is faster on a CPU that computes in it.
+POLICY = {"bf16": True, "use_cpu": True, "save_strategy": "no", "disable_tqdm": True}
 STARTS = ("usual", "wide")
 ENVIRONMENTS = 25
 
@@ -143,7 +144,7 @@ def main() -> None:
     parser.add_argument("--fractions", nargs="+", type=float, default=[1, 0.25, 0.1])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--operators", nargs="+", choices=list("abcde"), default=list("abcde"))
-    parser.add_argument("--updates", type=int, default=12_000, help="Of each policy, whatever its data.")
+    parser.add_argument("--updates", type=int, default=MOST_CPU_UPDATES, help="Of each policy, whatever its data.")
     parser.add_argument("--rollouts", type=int, default=200, help="Of each policy, half from each start.")
     parser.add_argument("--output_dir", type=Path, default=OUTPUT / "so100")
     parser.add_argument("--report_only", action="store_true", help="Print the cells that are finished.")

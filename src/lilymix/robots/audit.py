@@ -34,6 +34,7 @@ REPORT_FILE = "report.html"
 Part = RawEpisodes | BuiltEpisodes
 
 
+@frozen_heap()
 def audit_robots(
     dataset: Any,
     output_dir: StrPath | None = None,
@@ -112,7 +113,6 @@ def _open(data: Any, settings: RobotsSettings) -> list[Part]:
     return parts + [RawEpisodes(source, settings, alone=len(names) == 1) for source in sources]
 
 
-@frozen_heap()
 def _audit(
     parts: list[Part],
     checks: list[Check],

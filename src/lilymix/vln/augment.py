@@ -24,6 +24,7 @@ from lilymix.vln.features.caption_labels import captioned_viewpoint
 from lilymix.vln.features.captions import caption_files, read_captions
 from lilymix.vln.matterport.annotations import load_split, split_names
 from lilymix.vln.matterport.graphs import Graph, Graphs
+from lilymix.workers import frozen_heap
 
 SPLIT = "augmented"
 AUGMENTED_FILE = f"R2R_{SPLIT}.json"
@@ -66,6 +67,7 @@ class AugmentResult:
     example: str
 
 
+@frozen_heap()
 def augment_paths(captions: StrPath, settings: AugmentSettings) -> AugmentResult:
     """Write R2R_augmented.json: shortest paths that no split of R2R has, each with an instruction.
 
@@ -168,5 +170,5 @@ def _enters_unnamed(clause: Clause) -> bool:
 
 def _overlook(path: Sequence[Viewpoint], rng: np.random.Generator) -> list[Viewpoint]:
     kinds = sorted({name for viewpoint in path for name, _ in viewpoint.sightings})
-    noticed = {name for name, draw in zip(kinds, rng.random(len(kinds)), strict=True) if draw >= OVERLOOKED}
-    return [replace(point, sightings=[seen for seen in point.sightings if seen[0] in noticed]) for point in path]
+    noticed = {name for name, draw in zip(kinds, rng.random(len(kinds)).tolist(), strict=True) if draw >= OVERLOOKED}
+    return [Viewpoint(at.position, at.room, [seen for seen in at.sightings if seen[0] in noticed]) for at in path]

@@ -1,9 +1,11 @@
 """The events of a path on a navigation graph."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
+from statistics import fmean
 
 import numpy as np
 
@@ -60,15 +62,14 @@ def _with_landmark(event: Event, path: Sequence[Viewpoint], legs: Sequence[Leg])
 
 
 def _ahead(sightings: Sequence[tuple[str, float]], course: float) -> set[str]:
-    angles = abs(wrap(np.array([heading for _, heading in sightings]) - course))
-    return {sightings[index][0] for index in (angles < _AHEAD_DEGREES).nonzero()[0].tolist()}
+    return {name for name, heading in sightings if abs(wrap(heading - course)) < _AHEAD_DEGREES}
 
 
 def _rooms(path: Sequence[Viewpoint]) -> Iterator[Event]:
     first = 0
     for room, group in groupby(path, key=lambda viewpoint: viewpoint.room):
         stay = list(group)
-        counts = Counter(name for viewpoint in stay for name, _ in viewpoint.sightings)
+        counts = Counter([name for viewpoint in stay for name, _ in viewpoint.sightings])
         place = Place(room, tuple(Landmark(name) for name, count in counts.most_common() if count >= _MIN_VIEWS))
         yield Enter(first - 0.5, place) if first else Start(0, place)
         first += len(stay)
@@ -90,8 +91,8 @@ def _passes(path: Sequence[Viewpoint], legs: Sequence[Leg], goal: str | None) ->
         for point in range(leg.first + 1, leg.last):
             unsaid = [(name, heading) for name, heading in path[point].sightings if name not in said]
             if name := _nearest(unsaid):
-                headings = np.array([heading for other, heading in unsaid if other == name])
-                aside = np.sin(np.radians(headings - leg.course)).mean()
+                angles = [math.radians(heading - leg.course) for other, heading in unsaid if other == name]
+                aside = fmean(map(math.sin, angles))
                 if abs(aside) > _MIN_ASIDE:
                     said.add(name)
                     yield Pass(point, name, SIDES[int(aside > 0)])
@@ -100,4 +101,5 @@ def _passes(path: Sequence[Viewpoint], legs: Sequence[Leg], goal: str | None) ->
 def _nearest(sightings: Sequence[tuple[str, float]]) -> str | None:
     """The nearer an object, the more views show it."""
     counts = Counter([name for name, _ in sightings])
-    return next((name for name, count in counts.most_common(1) if count >= _MIN_VIEWS_NEAR), None)
+    name = max(counts, key=counts.__getitem__, default="")
+    return name if counts[name] >= _MIN_VIEWS_NEAR else None

@@ -24,7 +24,7 @@ def leg_events(legs: Sequence[Leg], heading: float, times: np.ndarray, doors: Se
         if degrees is not None and is_turn(degrees, leg):
             yield Turn(float(times[leg.first]), degrees)
         heading = leg.course
-        inside = {int(np.searchsorted(times, door, side="right")) for door in doors if door >= times[leg.first]}
+        inside = {int(times.searchsorted(door, "right")) for door in doors if door >= times[leg.first]}
         for first, last in pairwise([leg.first, *sorted(point for point in inside if point < leg.last), leg.last]):
             length = leg.length * (last - first) / (leg.last - leg.first)
             if first == leg.first or length >= _MIN_ONWARD:

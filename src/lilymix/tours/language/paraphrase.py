@@ -6,6 +6,7 @@ Our plain wording is the easiest to follow. People use other words, say where th
 import random
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from lilymix.tours.language import phrases
 from lilymix.tours.language.route import Enter, Event, Look, Pass, Stop, Turn, Walk
@@ -101,7 +102,16 @@ def _with_landmark(words: str, event: Event, rng: random.Random) -> str:
 
 
 def _with_synonyms(words: str, rng: random.Random) -> str:
-    for pattern, others in _SYNONYMS:
-        if pattern.search(words) and rng.random() < SYNONYM_RATE:
+    index = -1
+    while (index := _next_match(words, index)) < len(_SYNONYMS):
+        if rng.random() < SYNONYM_RATE:
+            pattern, others = _SYNONYMS[index]
             words = pattern.sub(rng.choice(others), words, count=1)
     return words
+
+
+@lru_cache(maxsize=2**16)
+def _next_match(words: str, after: int) -> int:
+    """The index of the next pattern that the words hold, or else the number of patterns. Few clauses are new."""
+    end = len(_SYNONYMS)
+    return next((index for index in range(after + 1, end) if _SYNONYMS[index][0].search(words)), end)

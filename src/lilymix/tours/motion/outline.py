@@ -3,6 +3,8 @@
 Lengths are metres on a graph and seconds of walking in a video, which come to about the same.
 """
 
+import cmath
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -32,7 +34,7 @@ class Leg:
 
     @property
     def course(self) -> float:
-        return float(np.angle(self.way, deg=True))
+        return math.degrees(cmath.phase(self.way))
 
     @property
     def straight(self) -> bool:
@@ -44,13 +46,13 @@ def find_legs(steps: np.ndarray, first: int = 0) -> list[Leg]:
     moves = np.flatnonzero(steps)
     if not len(moves):
         return []
-    points = np.append(0, np.cumsum(steps[moves]))
+    points, lengths = np.append(0, steps[moves].cumsum()), abs(steps[moves])
     return [
         Leg(
             first + int(moves[start]),
             first + int(moves[end - 1]) + 1,
             complex(points[end] - points[start]),
-            float(np.abs(steps[moves[start:end]]).sum()),
+            float(lengths[start:end].sum()),
         )
         for start, end in pairwise(_corners(points))
     ]
@@ -101,7 +103,7 @@ def is_turn(degrees: float, *legs: Leg) -> bool:
 
 def turn_into(leg: Leg, heading: float) -> float | None:
     """Degrees from a heading to the leg's course, right positive; None if that was not measured."""
-    return float(wrap(leg.course - heading)) if leg.joined else None
+    return wrap(leg.course - float(heading)) if leg.joined else None
 
 
 def _is_corner(leg: Leg, turns: Sequence[float | None]) -> bool:
@@ -125,5 +127,5 @@ def _corners(points: np.ndarray) -> list[int]:
         distances = np.abs(offsets - along * chord)
         if distances.max() > TOLERANCE:
             corners.add(corner := start + int(distances.argmax()))
-            spans += [(start, corner), (corner, end)]
+            spans += [(first, last) for first, last in pairwise([start, corner, end]) if last - first > 1]
     return sorted(corners)

@@ -6,10 +6,13 @@ Where the camera looks does not tell it. People walk into a room, look round it 
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
 from lilymix.tours.schema import FORWARD, LEFT, MODEL, MOVING, RIGHT, STANDING, TRACKING, UNKNOWN
+
+Angles = TypeVar("Angles", np.ndarray, float)
 
 FORWARD_DEGREES = 15.0
 ABOUT_TURN_DEGREES = 150.0
@@ -183,9 +186,9 @@ def turn_between(track: CameraTrack, first: Arrival, second: Arrival) -> RoomTur
     return RoomTurn(action, angle, MODEL if MODEL in set(track.sources[way]) else TRACKING)
 
 
-def wrap(degrees: np.ndarray | float) -> np.ndarray:
+def wrap(degrees: Angles) -> Angles:
     """To -180..180."""
-    return (np.asarray(degrees) + 180.0) % 360.0 - 180.0
+    return (degrees + 180.0) % 360.0 - 180.0
 
 
 def mean_angle(degrees: np.ndarray) -> float:

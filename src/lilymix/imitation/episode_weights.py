@@ -14,6 +14,7 @@ from scipy.cluster.vq import kmeans2, vq
 
 from lilymix.imitation.selection import EpisodeSelection
 from lilymix.robots.episode_table import action_digest
+from lilymix.robots.statistics import evenly_spaced
 
 REGIONS = 64
 CLUSTERED_STEPS = 10_000
@@ -117,7 +118,7 @@ def _episodes_by_task(selection: EpisodeSelection, name: str) -> list[list[int]]
 
 def _cluster(points: np.ndarray, seed: int) -> np.ndarray:
     """(N,) the region of each point."""
-    sample = points[np.linspace(0, len(points) - 1, min(len(points), CLUSTERED_STEPS)).astype(np.int64)]
+    sample = evenly_spaced(points, CLUSTERED_STEPS)
     with warnings.catch_warnings(action="ignore"):  # a cluster may end empty
         centres, _ = kmeans2(sample, min(REGIONS, len(sample)), 8, minit="points", seed=seed)
     return vq(points, centres)[0]

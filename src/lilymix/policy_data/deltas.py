@@ -57,8 +57,3 @@ def sample_runs(rows: np.ndarray) -> np.ndarray:
         return rows
     starts = np.linspace(0, len(rows) - RUN_LENGTH, SAMPLE_RUNS).astype(np.int64)
     return rows[(starts[:, None] + np.arange(RUN_LENGTH)).ravel()]
-
-
-def evenly_spaced(rows: np.ndarray, most: int) -> np.ndarray:
-    """At most `most` of `rows`, evenly spaced."""
-    return rows if len(rows) <= most else rows[np.linspace(0, len(rows) - 1, most).astype(np.int64)]

@@ -3,9 +3,9 @@
 import numpy as np
 
 from lilymix.errors import LilymixError
-from lilymix.policy_data.deltas import evenly_spaced
 from lilymix.policy_data.steps import RobotSteps
 from lilymix.robots.planning.duplicates import Key, duplicate_keys
+from lilymix.robots.statistics import evenly_spaced
 
 FEWEST_EPISODES = 6
 MOST_EPISODES = 20

@@ -20,6 +20,11 @@ _CONSTANT_RELATIVE_RANGE = 4 * float(np.finfo(np.float32).eps)
 _LEVEL_TOLERANCE = 1e-4
 
 
+def evenly_spaced(rows: np.ndarray, most: int) -> np.ndarray:
+    """At most `most` of `rows`, evenly spaced."""
+    return rows if len(rows) <= most else rows[np.linspace(0, len(rows) - 1, most).astype(np.int64)]
+
+
 def quantiles(values: np.ndarray, shares: Sequence[float]) -> np.ndarray:
     """(shares, D) of (N, D). `np.quantile` takes several times as long as sorting does."""
     ordered = np.sort(np.asfortranarray(values), axis=0)

@@ -11,10 +11,10 @@ from lilymix.imitation.learning_config import LearnConfig
 from lilymix.imitation.remix.scoring import Batch, map_batches
 from lilymix.models.policy.cameras import FrozenCamera
 from lilymix.pca import principal_directions
-from lilymix.policy_data.deltas import evenly_spaced
 from lilymix.policy_data.encoding import as_config
 from lilymix.policy_data.frames import FrameReader
 from lilymix.policy_data.steps import RobotSteps
+from lilymix.robots.statistics import evenly_spaced
 from lilymix.training import TrainingRun
 
 WIDTH = 32

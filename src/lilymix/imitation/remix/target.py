@@ -18,10 +18,10 @@ from lilymix.imitation.remix.reference import train_reference
 from lilymix.imitation.remix.scoring import Batch, map_batches, training_precision
 from lilymix.imitation.remix.signals import Estimate, estimate
 from lilymix.models.policy import DiscretePolicyConfig
-from lilymix.policy_data.deltas import evenly_spaced
 from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.domain import Domain
 from lilymix.robots.likeness import Profile, differences
+from lilymix.robots.statistics import evenly_spaced
 
 PREFIX = "target/"
 SCORED_STEPS = 4000

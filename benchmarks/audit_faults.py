@@ -9,7 +9,8 @@ import pandas as pd
 from scipy.stats import mannwhitneyu
 
 from benchmarks.closed_loop_tables import print_table
-from benchmarks.human_data import DATASETS, OUTPUT, load
+from benchmarks.folders import OUTPUT
+from benchmarks.human_data import DATASETS, load
 from benchmarks.planted_faults import FAULTS, UNFORESEEN, Fault, plant
 from lilymix.robots.audit import audit_robots
 

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.stats import spearmanr
 
 from benchmarks.closed_loop_tables import print_table
-from benchmarks.human_data import DATA
+from benchmarks.folders import DATA
 from lilymix.robots.audit import audit_robots
 
 SETS = {

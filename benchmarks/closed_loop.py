@@ -24,6 +24,7 @@ import numpy as np
 import transformers
 
 from benchmarks.closed_loop_tables import describe_cell, describe_gain, print_table
+from benchmarks.folders import OUTPUT
 from benchmarks.metaworld_operators import SCENARIOS, write_scenario
 from benchmarks.metaworld_shortcuts import check_against_stock, quick_task
 from lilymix.fingerprints import digest
@@ -183,7 +184,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--rollouts", type=int, default=100)
     parser.add_argument("--updates", type=int, default=700, help="Of each policy, whatever its data.")
-    parser.add_argument("--output_dir", type=Path, default=Path(__file__).parent / "output" / "closed_loop")
+    parser.add_argument("--output_dir", type=Path, default=OUTPUT / "closed_loop")
     parser.add_argument("--report_only", action="store_true", help="Print the cells that are finished.")
     args = parser.parse_args()
 

@@ -33,10 +33,10 @@ import torch
 import lilymix
 from benchmarks import ten_times
 from benchmarks.floor_work import files_floor, network_seconds
+from benchmarks.folders import DATA, OUTPUT
 from benchmarks.matterport import Matterport
 from benchmarks.measuring import measure
 from benchmarks.robots_build import EPISODE_STEPS, write_lerobot
-from benchmarks.ten_times import DATA, OUTPUT
 from lilymix.demo.arm import ENVIRONMENT
 from lilymix.textfiles import read_json
 from lilymix.tours.action_model.default import default_action_model

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.folders import OUTPUT
 from lilymix.demo.houses import make_house
 from lilymix.demo.walks import GroundTruthVisit, GroundTruthWalk, plan_walk, write_tour
 from lilymix.hub.stored import open_dataset
@@ -22,7 +23,7 @@ from lilymix.tours.schema import KIND, ROOM_NODE, UNNAMED
 from lilymix.tours.settings import TourSettings
 from lilymix.tours.tour import Tour, Visit
 
-OUTPUT = Path(__file__).parent / "output" / "house_turns"
+FOLDER = OUTPUT / "house_turns"
 
 
 def true_visit(tour: Tour, visit: Visit, walk: GroundTruthWalk) -> GroundTruthVisit:
@@ -86,18 +87,18 @@ def main() -> None:
     parser.add_argument("--room_model", default=TourSettings.room_model)
     args = parser.parse_args()
 
-    (OUTPUT / "videos").mkdir(parents=True, exist_ok=True)
+    (FOLDER / "videos").mkdir(parents=True, exist_ok=True)
     walks, seconds = {}, []
     for seed in range(args.first, args.first + args.houses):
-        start, video = time.process_time(), OUTPUT / "videos" / f"house_{seed:02}.mp4"
+        start, video = time.process_time(), FOLDER / "videos" / f"house_{seed:02}.mp4"
         house = make_house(seed)
         walks[video.stem] = plan_walk(house, seed)
         if not video.exists():
-            write_tour(house, OUTPUT / "partial.mp4", seed)
-            (OUTPUT / "partial.mp4").rename(video)
+            write_tour(house, FOLDER / "partial.mp4", seed)
+            (FOLDER / "partial.mp4").rename(video)
             seconds.append(time.process_time() - start)
-    folder = OUTPUT / f"youtube-vln-{args.first}-{args.houses}"
-    videos = [OUTPUT / "videos" / f"{name}.mp4" for name in walks]
+    folder = FOLDER / f"youtube-vln-{args.first}-{args.houses}"
+    videos = [FOLDER / "videos" / f"{name}.mp4" for name in walks]
     build_tours(videos, folder, TourSettings(action_model=args.action_model, room_model=args.room_model))
 
     print("| Measure | Right | Of | Per cent |\n|---|---|---|---|")

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,14 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks.folders import DATA, OUTPUT
 from benchmarks.planted_faults import Robot, Steps
 from lilymix.robots.build import build_robots
 from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.domain import Domain
 from lilymix.robots.settings import RobotsSettings
 
-DATA = Path(os.environ.get("LILYMIX_TEST_DATA", "../shared/data")).resolve()
-OUTPUT = Path(__file__).parent / "output"
 SOURCES = {
     "cr5": "robots/lerobot_v21_cr5",
     "g1": "robots/lerobot_v21_g1",

@@ -9,7 +9,8 @@ import shutil
 import numpy as np
 
 from benchmarks import planted_faults
-from benchmarks.human_data import DATASETS, OUTPUT, load, thirds
+from benchmarks.folders import OUTPUT
+from benchmarks.human_data import DATASETS, load, thirds
 from benchmarks.planted_faults import Robot, Steps
 from lilymix.imitation.learning import learn_mixture
 from lilymix.imitation.learning_config import LearnConfig

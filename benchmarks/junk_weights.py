@@ -4,11 +4,11 @@ python -m benchmarks.junk_weights [--experiments noise live honest]
 """
 
 import argparse
-import os
 import time
 from pathlib import Path
 
 from benchmarks.altered_robots import DOMAINS, build_thirds
+from benchmarks.folders import DATA, OUTPUT
 from lilymix.imitation.learning import learn_mixture
 from lilymix.imitation.learning_config import LearnConfig
 from lilymix.mixing.weights import MixtureWeights
@@ -16,14 +16,14 @@ from lilymix.robots.build import build_robots
 from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.settings import RobotsSettings
 
-OUTPUT = Path(__file__).parent / "output" / "junk_weights"
+FOLDER = OUTPUT / "junk_weights"
 CR5 = "lerobot_v21_cr5"
 
 
 def learn(dataset: RobotDataset, label: str, **settings: object) -> MixtureWeights:
     """Learn one cell and print a line for each domain."""
     start = time.process_time()
-    args = LearnConfig(output_dir=str(OUTPUT / "weights" / label.replace(" ", "-")), disable_tqdm=True, **settings)
+    args = LearnConfig(output_dir=str(FOLDER / "weights" / label.replace(" ", "-")), disable_tqdm=True, **settings)
     mixture = learn_mixture(dataset, args)
     print(f"\n{label} ({time.process_time() - start:.0f} s of CPU time)")
     for name in sorted(mixture.weights, key=lambda name: DOMAINS.index(name) if name in DOMAINS else 0):
@@ -40,14 +40,14 @@ def learn(dataset: RobotDataset, label: str, **settings: object) -> MixtureWeigh
 def noise(data: Path, seeds: int) -> None:
     """Re-Mix's experiment: a domain of Gaussian noise, under bounds and under Gaussian normalisation."""
     for normalization in ("bounds", "gaussian"):
-        folder = OUTPUT / f"noise-{normalization}"
+        folder = FOLDER / f"noise-{normalization}"
         dataset = build_thirds(data / CR5, "gaussian", folder, no_images=True, normalization=normalization)
         learn(dataset, f"noise {normalization} paper", method="paper", seeds=seeds)
 
 
 def live(data: Path, seeds: int) -> None:
     """Stored reference losses against a live reference. They differ only with augmentation, so it is on."""
-    dataset = build_thirds(data / CR5, "shuffled", OUTPUT / f"{CR5}-shuffled")
+    dataset = build_thirds(data / CR5, "shuffled", FOLDER / f"{CR5}-shuffled")
     small = {"backbone": "small", "image_size": 32, "max_steps": 200, "per_device_train_batch_size": 64}
     for live_reference in (False, True):
         label = f"{'live' if live_reference else 'stored'} reference"
@@ -57,13 +57,13 @@ def live(data: Path, seeds: int) -> None:
 def honest(data: Path, seeds: int) -> None:
     """Every dataset as it is, in one run across LeRobot, RLDS and HDF5."""
     sources = [path for folder in sorted(data.iterdir()) for path in sorted(folder.glob("*.hdf5")) or [folder]]
-    learn(build_robots(list(map(str, sources)), OUTPUT / "all", RobotsSettings(num_proc=1)), "all", seeds=seeds)
+    learn(build_robots(list(map(str, sources)), FOLDER / "all", RobotsSettings(num_proc=1)), "all", seeds=seeds)
 
 
 def main() -> None:
     experiments = {run.__name__: run for run in (noise, live, honest)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path(os.environ.get("LILYMIX_TEST_DATA", "../shared/data")))
+    parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--experiments", nargs="+", choices=experiments, default=list(experiments))
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()

@@ -15,7 +15,7 @@ import av
 import pyarrow.parquet as pq
 
 import lilymix.imitation.lerobot_export  # noqa: F401 (imported before the fork)
-from benchmarks.human_data import DATA, OUTPUT
+from benchmarks.folders import DATA, OUTPUT
 from benchmarks.measuring import measure
 from benchmarks.robots_build import EPISODE_STEPS, write_lerobot
 from lilymix import LeRobotSettings, RobotsSettings, build_robots, export_lerobot

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from benchmarks.human_data import DATA
+from benchmarks.folders import DATA
 from lilymix import ExtractionSettings, FinetuningData, extract_features
 
 

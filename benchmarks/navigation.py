@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.human_data import OUTPUT
+from benchmarks.folders import OUTPUT
 from benchmarks.matterport import Matterport
 from lilymix import (
     AugmentSettings,

@@ -6,7 +6,6 @@ python -m benchmarks.proxy_step --source ../shared/data/robots/lerobot_v21_cr5 -
 
 import argparse
 import copy
-import os
 import tempfile
 import time
 from pathlib import Path
@@ -17,6 +16,7 @@ import torch
 from accelerate.state import AcceleratorState
 from transformers import PrinterCallback, TrainerCallback
 
+from benchmarks.folders import DATA, OUTPUT
 from lilymix.imitation.learning_config import LearnConfig
 from lilymix.imitation.remix.scoring import training_precision
 from lilymix.mixing.group_dro_trainer import GroupDROTrainer
@@ -29,7 +29,7 @@ from lilymix.policy_data.steps import RobotSteps
 from lilymix.robots.build import build_robots
 from lilymix.robots.settings import RobotsSettings
 
-OUTPUT = Path(__file__).parent / "output" / "proxy_step"
+FOLDER = OUTPUT / "proxy_step"
 WARM_UP = 2
 
 
@@ -71,9 +71,8 @@ def time_steps(kind: type[MixtureTrainer], policy: DiscretePolicy, args: LearnCo
 
 
 def main() -> None:
-    data = Path(os.environ.get("LILYMIX_TEST_DATA", "../shared/data"))
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--source", type=Path, default=data / "robots" / "rlds_bridge")
+    parser.add_argument("--source", type=Path, default=DATA / "robots" / "rlds_bridge")
     parser.add_argument("--backbone", default="resnet50", help="A timm model, or `none` for the state alone.")
     parser.add_argument("--image_size", type=int, default=224)
     parser.add_argument("--batch_size", type=int, default=64)
@@ -83,7 +82,7 @@ def main() -> None:
     options = parser.parse_args()
     camera = options.backbone != "none"
     settings = RobotsSettings(no_images=not camera, num_proc=1)
-    dataset = build_robots([str(options.source)], OUTPUT / f"{options.source.name}-{options.backbone}", settings)
+    dataset = build_robots([str(options.source)], FOLDER / f"{options.source.name}-{options.backbone}", settings)
     scratch, size = tempfile.TemporaryDirectory(), options.image_size if camera else None
     steps = RobotSteps(dataset, history=2, image_size=size, scratch=Path(scratch.name), goal=camera, augment=True)
     if camera:  # a dataset of real size is decoded at every draw

@@ -18,7 +18,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.closed_loop_tables import describe_cell, describe_gain, print_table
-from benchmarks.human_data import OUTPUT, load, thirds
+from benchmarks.folders import OUTPUT
+from benchmarks.human_data import load, thirds
 from benchmarks.planted_faults import FAULTS, Fault, plant, waits
 from lilymix.hub.output import replace_file
 from lilymix.imitation.learning import learn_mixture

@@ -23,6 +23,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
+from benchmarks.folders import OUTPUT
 from benchmarks.measuring import measure
 from lilymix.robots.build import build_robots
 from lilymix.robots.dataset import RobotDataset
@@ -33,7 +34,6 @@ from tests.support.robots import vectors
 EPISODE_STEPS, WIDTH, FPS = 250, 14, 25
 EPISODES_PER_FILE = 100
 CAMERA = "observation.images.top"
-OUTPUT = Path(__file__).parent / "output"
 
 
 def episodes(count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -14,7 +14,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from benchmarks.human_data import DATA, OUTPUT
+from benchmarks.folders import DATA, OUTPUT
 from benchmarks.measuring import measure
 from tests.support.lerobot import ENVIRONMENTS, rewrite
 

@@ -14,7 +14,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.robots_build import EPISODE_STEPS, OUTPUT, write_lerobot
+from benchmarks.folders import OUTPUT
+from benchmarks.robots_build import EPISODE_STEPS, write_lerobot
 from benchmarks.tours_export import repeat
 from lilymix.launch import process_count
 from lilymix.processes import Processes

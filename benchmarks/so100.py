@@ -22,7 +22,7 @@ import datasets
 import transformers
 
 from benchmarks.closed_loop_tables import describe_cell, describe_gain, print_table
-from benchmarks.human_data import OUTPUT
+from benchmarks.folders import OUTPUT
 from benchmarks.so100_environment import FOLDER, STATE_KEYS, CubeTransfer
 from lilymix import (
     LearnConfig,

@@ -13,7 +13,7 @@ import h5py
 import mujoco
 import numpy as np
 
-from benchmarks.human_data import DATA
+from benchmarks.folders import DATA
 
 FOLDER = (DATA / "so100").resolve()  # MuJoCo loses the meshes of a scene whose path is relative
 STATE_KEYS = ("ee_pos", "gripper", "cube_pos", "obstacle_pos")

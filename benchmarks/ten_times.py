@@ -25,6 +25,7 @@ import pyarrow as pa
 from PIL import Image
 
 from benchmarks import human_data, planted_faults
+from benchmarks.folders import DATA, OUTPUT
 from benchmarks.measuring import measure
 from benchmarks.robots_build import EPISODE_STEPS, WIDTH, write_lerobot, write_pan
 from lilymix.demo.houses import make_house
@@ -41,8 +42,6 @@ from tests.support.navigation import write_graph
 from tests.support.robot_formats import write_rlds
 from tests.support.tours import save_tiny_action_model
 
-OUTPUT = Path(__file__).parent / "output"
-DATA = Path(os.environ.get("LILYMIX_TEST_DATA", "../shared/data")).resolve()
 FEATURE_SIZE, DOMAINS, VIEWPOINTS = 512, 4, 20
 Run = Callable[..., None]
 

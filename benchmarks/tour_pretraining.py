@@ -20,8 +20,8 @@ from statistics import mean
 import datasets
 import transformers
 
+from benchmarks.folders import OUTPUT
 from benchmarks.graph_tours import write_graph_tours
-from benchmarks.human_data import OUTPUT
 from benchmarks.lily_judgment import house_dataset
 from benchmarks.matterport import Matterport
 from lilymix import FinetuningConfig, FinetuningData, PredictionSettings, PretrainingConfig, finetune, predict, pretrain

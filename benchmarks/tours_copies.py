@@ -12,7 +12,7 @@ from pathlib import Path
 import av
 import numpy as np
 
-from benchmarks.ten_times import DATA
+from benchmarks.folders import DATA, OUTPUT
 from lilymix.demo.houses import make_house
 from lilymix.demo.walks import write_tour
 from lilymix.tours.motion.tracking import TRACKING_SIZE
@@ -21,7 +21,7 @@ from lilymix.tours.video.hashes import CROPS, VideoHashes, crop_hashes, group_ne
 from lilymix.tours.video.sources import TourSource
 from tests.support.tours import write_video
 
-OUTPUT = Path(__file__).parent / "output" / "tours_copies"
+FOLDER = OUTPUT / "tours_copies"
 HOUSES = range(100, 112)
 
 
@@ -42,7 +42,7 @@ def changed_copies(path: Path) -> dict[str, tuple[VideoHashes, VideoHashes]]:
 
     def saved(part: list[np.ndarray], every: int = 1, crf: int = 23) -> VideoHashes:
         even = [image[: len(image) // 2 * 2, : image.shape[1] // 2 * 2] for image in part[::every]]
-        return hashes(write_video(OUTPUT / "copy.mp4", even, fps / every, options={"crf": str(crf)}))
+        return hashes(write_video(FOLDER / "copy.mp4", even, fps / every, options={"crf": str(crf)}))
 
     whole, quarter, step = hashes(path), len(images) // 4, max(2, round(fps / TRACKING_FPS))
     return {
@@ -67,12 +67,12 @@ def crop(image: np.ndarray, down: float, across: float) -> np.ndarray:
 
 
 def main() -> None:
-    shutil.rmtree(OUTPUT, ignore_errors=True)
-    OUTPUT.mkdir(parents=True)
+    shutil.rmtree(FOLDER, ignore_errors=True)
+    FOLDER.mkdir(parents=True)
     for seed in HOUSES:
-        write_tour(make_house(seed), OUTPUT / f"house_{seed}.mp4", fps=10)
+        write_tour(make_house(seed), FOLDER / f"house_{seed}.mp4", fps=10)
     clips = sorted([*DATA.glob("*tours/*.mp4"), *DATA.glob("posed/*.mp4")])
-    kinds = {"Real clips": clips, "Rendered houses": sorted(OUTPUT.glob("house_*.mp4"))}
+    kinds = {"Real clips": clips, "Rendered houses": sorted(FOLDER.glob("house_*.mp4"))}
     known: dict[str, Counter[str]] = {}
     places, videos = [], []
     for kind, paths in kinds.items():

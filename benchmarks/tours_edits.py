@@ -6,20 +6,20 @@ python -m benchmarks.tours_edits
 """
 
 import argparse
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
 import cv2
 import numpy as np
 
+from benchmarks.folders import DATA, OUTPUT
 from lilymix.tours.build import build_tours
 from lilymix.tours.settings import TourSettings
 from lilymix.tours.video.frames import read_frames
 from lilymix.tours.video.sources import find_sources
 from tests.support.tours import stored_rows, write_video
 
-OUTPUT = Path(__file__).parent / "output" / "tours_edits"
+FOLDER = OUTPUT / "tours_edits"
 FPS, SIZE, PIECE = 10, (480, 360), 33  # frames of each piece that are mixed with no other
 # Uncut indoor footage, as the file and its first and last second.
 CLIPS = {
@@ -82,7 +82,7 @@ def splice(clips: list[Images], garden: Images, mixed: int, outdoors: bool, coun
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=os.environ.get("LILYMIX_TEST_DATA", "../shared/data"))
+    parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--joins", type=int, default=15, help="Of each kind, in each group of clips.")
     parser.add_argument("--action_model", help="By default, that of a build.")
     args = parser.parse_args()
@@ -95,13 +95,13 @@ def main() -> None:
             images, joins = splice(clips, garden, mixed, outdoors, args.joins)
             made.append((kind, [images[index - index % held] for index in range(len(images))], joins))
         for kind, images, joins in made:
-            if not (path := OUTPUT / "videos" / f"{group}, {kind}, {args.joins}.mp4").exists():
-                write_video(OUTPUT / "unfinished.mp4", images, FPS, options={"preset": "veryfast"})
+            if not (path := FOLDER / "videos" / f"{group}, {kind}, {args.joins}.mp4").exists():
+                write_video(FOLDER / "unfinished.mp4", images, FPS, options={"preset": "veryfast"})
                 path.parent.mkdir(exist_ok=True)
-                (OUTPUT / "unfinished.mp4").rename(path)
+                (FOLDER / "unfinished.mp4").rename(path)
             videos[group, kind] = path, joins
     settings = TourSettings(detector="none", room_model="none", action_model=args.action_model)
-    built = build_tours([path for path, _ in videos.values()], OUTPUT / "youtube-vln", settings)
+    built = build_tours([path for path, _ in videos.values()], FOLDER / "youtube-vln", settings)
     rows = stored_rows(built.path, "frames")
 
     def kept(path: Path) -> dict[float, int]:

@@ -4,13 +4,13 @@ python -m benchmarks.tours_filters
 """
 
 import argparse
-import os
 from pathlib import Path
 
 import cv2
 import numpy as np
 from PIL import Image
 
+from benchmarks.folders import DATA
 from lilymix.tours.labels.room_naming import room_log_probs
 from lilymix.tours.labels.vocabulary import ROOMS
 from lilymix.tours.pipeline.labelling import FrameLabeller
@@ -57,7 +57,7 @@ def paste(room: np.ndarray, person: Image.Image, share: float, rng: np.random.Ge
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=os.environ.get("LILYMIX_TEST_DATA", "../shared/data"))
+    parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--pasted", type=int, default=30, help="Rooms to paste a person into, for each size.")
     arguments = parser.parse_args()
     data = arguments.data

@@ -18,6 +18,7 @@ import av
 import cv2
 import torch
 
+from benchmarks.folders import OUTPUT
 from benchmarks.tours_speed import repeat
 from lilymix import InverseActionConfig, InverseActionModel, TourSettings, build_tours
 from lilymix.demo.houses import make_house
@@ -80,7 +81,7 @@ def decode_and_track(video: Path) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--inputs", type=Path, default=Path(__file__).parent / "output" / "tours_gpu")
+    parser.add_argument("--inputs", type=Path, default=OUTPUT / "tours_gpu")
     parser.add_argument("--videos", type=int, default=16)
     parser.add_argument("--laps", type=int, default=9, help="Of 40 s each. The paper's videos last 6.4 minutes.")
     parser.add_argument("--num_proc", type=int)

@@ -10,7 +10,7 @@ import argparse
 import shutil
 from dataclasses import replace
 
-from benchmarks.tours_speed import OUTPUT as SPEED_OUTPUT
+from benchmarks.folders import OUTPUT
 from benchmarks.tours_speed import peak_gigabytes, repeat, timed
 from lilymix.demo.houses import make_house
 from lilymix.demo.walks import write_tour
@@ -21,7 +21,7 @@ from lilymix.tours.pipeline.store import VideoStore
 from lilymix.tours.settings import TourSettings
 from lilymix.tours.video.sources import TourSource, find_sources
 
-OUTPUT = SPEED_OUTPUT.with_name("tours_scale")
+FOLDER = OUTPUT / "tours_scale"
 
 
 def main() -> None:
@@ -31,12 +31,12 @@ def main() -> None:
     parser.add_argument("--action_model", help="By default one is trained first, outside the timing.")
     arguments = parser.parse_args()
 
-    tour, videos, dataset = OUTPUT / f"{arguments.laps}_laps.mp4", OUTPUT / "videos", OUTPUT / "youtube-vln"
+    tour, videos, dataset = FOLDER / f"{arguments.laps}_laps.mp4", FOLDER / "videos", FOLDER / "youtube-vln"
     shutil.rmtree(videos, ignore_errors=True)
     videos.mkdir(parents=True)
     if not tour.exists():
-        write_tour(make_house(0), OUTPUT / "lap.mp4", 0)
-        repeat(OUTPUT / "lap.mp4", tour, arguments.laps)
+        write_tour(make_house(0), FOLDER / "lap.mp4", 0)
+        repeat(FOLDER / "lap.mp4", tour, arguments.laps)
     settings = TourSettings(detector="none", action_model=arguments.action_model)
     build_tours(tour, dataset, settings)
 

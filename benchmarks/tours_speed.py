@@ -4,7 +4,6 @@ python -m benchmarks.tours_speed --minutes 10
 """
 
 import argparse
-import os
 import resource
 import shutil
 import tempfile
@@ -23,6 +22,7 @@ import torch
 import transformers
 from PIL import Image
 
+from benchmarks.folders import DATA, OUTPUT
 from lilymix.devices import default_device
 from lilymix.hub.work_folder import work_folder
 from lilymix.models.inverse_action import InverseActionModel
@@ -41,7 +41,7 @@ from lilymix.tours.settings import TourSettings
 from lilymix.tours.video.frames import tracked_frames
 from lilymix.tours.video.sources import find_sources
 
-OUTPUT = Path(__file__).parent / "output" / "tours_speed"
+FOLDER = OUTPUT / "tours_speed"
 # Two minutes of real footage: two hand-held walks, a drone indoors and in a garden, and a person who comes and goes.
 SCENES = [
     ("tours/office_loop.mp4", 0, 40),
@@ -166,7 +166,7 @@ def peak_gigabytes() -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=os.environ.get("LILYMIX_TEST_DATA", "../shared/data"))
+    parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--minutes", type=int, default=10)
     parser.add_argument("--baseline_seconds", type=int, default=8, help="The baseline runs this much and is scaled.")
     parser.add_argument("--room_model", default=TourSettings.room_model)
@@ -174,11 +174,11 @@ def main() -> None:
     parser.add_argument("--action_model", type=Path, help="By default one is trained first, outside the timing.")
     arguments = parser.parse_args()
 
-    OUTPUT.mkdir(parents=True, exist_ok=True)
-    lap, video, dataset = OUTPUT / "lap.mp4", OUTPUT / "tour.mp4", OUTPUT / "youtube-vln"
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    lap, video, dataset = FOLDER / "lap.mp4", FOLDER / "tour.mp4", FOLDER / "youtube-vln"
     if not lap.exists():
-        write_lap(arguments.data, OUTPUT / "unfinished.mp4")
-        (OUTPUT / "unfinished.mp4").rename(lap)
+        write_lap(arguments.data, FOLDER / "unfinished.mp4")
+        (FOLDER / "unfinished.mp4").rename(lap)
     repeat(lap, video, arguments.minutes // LAP_MINUTES)
     arguments.action_model = arguments.action_model or default_action_model()
     settings = TourSettings(

@@ -5,7 +5,6 @@ python -m benchmarks.tours_truth [--set_aside]
 
 import argparse
 import json
-import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.folders import DATA, OUTPUT
 from benchmarks.statements import BIG_TURN, TruePoses, Truth, span, statements, stored_pairs, turns_said
 from lilymix.tours.build import build_tours
 from lilymix.tours.exports.actions import Step, walk_steps
@@ -21,7 +21,7 @@ from lilymix.tours.pipeline.pairs import Pair
 from lilymix.tours.schema import UNNAMED
 from lilymix.tours.settings import TourSettings
 
-OUTPUT = Path(__file__).parent / "output" / "tours_truth"
+FOLDER = OUTPUT / "tours_truth"
 SET_ASIDE = ("r2r_866", "rxr_18", "isaac_go2_234", "isaac_h1_2")
 ACTIONS_PER_SECOND, STEP_METRES, TURN_DEGREES = 4, 0.25, 15  # of the clips with true actions
 LONG_PATH, ARRIVED = 5.0, 3.0  # metres
@@ -128,7 +128,7 @@ def print_table(pairs: dict[str, list[Pair]], groups: dict[str, dict[str, Any]])
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data", type=Path, default=os.environ.get("LILYMIX_TEST_DATA", "../shared/data"))
+    parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--set_aside", action="store_true", help="Also the four clips on which nothing is tuned.")
     parser.add_argument("--room_model", default=TourSettings.room_model)
     args = parser.parse_args()
@@ -137,7 +137,7 @@ def main() -> None:
     groups["Other walks"] = {name: entry for name, entry in walks.items() if name not in SET_ASIDE}
     groups["Tours"] = json.loads((args.data / "tours_truth.json").read_text())
     videos = [next(args.data.glob(f"*/{name}.mp4")) for entries in groups.values() for name in entries]
-    built = build_tours(videos, OUTPUT / "youtube-vln", TourSettings(room_model=args.room_model))
+    built = build_tours(videos, FOLDER / "youtube-vln", TourSettings(room_model=args.room_model))
     print_table(stored_pairs(built.path), groups)
 
 

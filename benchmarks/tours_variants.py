@@ -4,13 +4,13 @@ python -m benchmarks.tours_variants [CLIP...]
 """
 
 import argparse
-import os
 import tempfile
 from pathlib import Path
 
 import av
 import numpy as np
 
+from benchmarks.folders import DATA
 from benchmarks.statements import stored_pairs
 from lilymix.tours.build import build_tours
 from lilymix.tours.language.route import RoomEvent, Stairs, Turn
@@ -59,7 +59,7 @@ def outlines(pairs: list[Pair]) -> list[list[str]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("clips", nargs="*", default=CLIPS)
-    parser.add_argument("--data", type=Path, default=os.environ.get("LILYMIX_TEST_DATA", "../shared/data"))
+    parser.add_argument("--data", type=Path, default=DATA)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         clips = [next(args.data.glob(f"*/{name}.mp4")) for name in args.clips]

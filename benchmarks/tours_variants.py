@@ -1,5 +1,7 @@
 """Does a clip give the same paths at half its frame rate, and between black bars?
 
+A copy that is only encoded again shows how much of a difference is the codec's.
+
 python -m benchmarks.tours_variants [CLIP...]
 """
 
@@ -25,7 +27,7 @@ CLIPS = (
     "bedroom_hall_basement",
     "living_kitchen_laundry",
 )
-VARIANTS = ("half rate", "bars")
+VARIANTS = ("half rate", "bars", "encoded again")
 
 
 def write_variants(clip: Path, folder: Path) -> list[Path]:
@@ -36,6 +38,7 @@ def write_variants(clip: Path, folder: Path) -> list[Path]:
     return [
         write_video(folder / f"{clip.stem}, half rate.mp4", images[::2], rate / 2),
         write_video(folder / f"{clip.stem}, bars.mp4", barred, rate),
+        write_video(folder / f"{clip.stem}, encoded again.mp4", images, rate),
     ]
 
 

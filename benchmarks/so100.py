@@ -43,7 +43,7 @@ METHODS = ("size", "equal", "audit", "audit and paper", "default", "default at r
 SUBSETS = {"default": "cover", "ssp": "ssp"}  # the other methods draw a subset's episodes at random
 # With all the steps, these choose nothing that the other method does not.
 SAME_WHEN_WHOLE = {"ssp": "size", "default at random": "default"}
-# The default policy. bfloat16 is faster on a CPU that computes in it.
+# bfloat16 is faster on a CPU that computes in it.
 POLICY = {"bf16": True, "use_cpu": True, "save_strategy": "no", "disable_tqdm": True}
 STARTS = ("usual", "wide")
 ENVIRONMENTS = 25
@@ -55,6 +55,7 @@ class Benchmark:
 
     folder: Path
     operators: list[str]
+    hidden_size: int | None
     updates: int
     rollouts: int
 
@@ -85,7 +86,8 @@ class Benchmark:
     def cell(self, method: str, fraction: float, seed: int, run: bool) -> dict | None:
         """A cell's weights and rollouts from each start."""
         method = SAME_WHEN_WHOLE.get(method, method) if fraction == 1 else method
-        file = self.folder / "cells" / f"{method}-{fraction:g}-{seed}-{self.updates}-{self.rollouts}.json"
+        parts = method, f"{fraction:g}", seed, self.hidden_size, self.updates, self.rollouts
+        file = self.folder / "cells" / ("-".join(str(part) for part in parts if part is not None) + ".json")
         if run and not file.exists():
             start = time.process_time()
             result = self._measure(method, fraction, seed)
@@ -104,7 +106,8 @@ class Benchmark:
                 how = SUBSETS.get(method, "random")
                 make_subset(self.dataset, weights, fraction, dataset := Path(temporary, "subset"), seed, episodes, how)
                 flags = {}  # a subset carries its weights
-            args = PolicyTrainingConfig(f"{temporary}/policy", max_steps=self.updates, seed=seed, **POLICY, **flags)
+            size = {"hidden_size": self.hidden_size, "max_steps": self.updates}
+            args = PolicyTrainingConfig(f"{temporary}/policy", seed=seed, **size, **POLICY, **flags)
             trained = train_policy(dataset, args)
             policy = load_policy(trained.path)
         # All methods meet the same starts, and each seed other ones.
@@ -144,6 +147,7 @@ def main() -> None:
     parser.add_argument("--fractions", nargs="+", type=float, default=[1, 0.25, 0.1])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--operators", nargs="+", choices=list("abcde"), default=list("abcde"))
+    parser.add_argument("--hidden_size", type=int, help="By default that of `policy train`.")
     parser.add_argument("--updates", type=int, default=MOST_CPU_UPDATES, help="Of each policy, whatever its data.")
     parser.add_argument("--rollouts", type=int, default=200, help="Of each policy, half from each start.")
     parser.add_argument("--output_dir", type=Path, default=OUTPUT / "so100")
@@ -152,7 +156,8 @@ def main() -> None:
 
     datasets.disable_progress_bars()
     transformers.logging.disable_progress_bar()
-    benchmark = Benchmark(args.output_dir / "".join(args.operators), args.operators, args.updates, args.rollouts)
+    folder = args.output_dir / "".join(args.operators)
+    benchmark = Benchmark(folder, args.operators, args.hidden_size, args.updates, args.rollouts)
     if not args.report_only:
         # Seeds outermost, so that an interrupted run has compared every method equally often.
         for seed, fraction, method in product(args.seeds, args.fractions, args.methods):

@@ -9,7 +9,6 @@ benchmark resumes. Cells with the same episodes, weights and seed are run once. 
 import argparse
 import contextlib
 import functools
-import gc
 import io
 import json
 import tempfile
@@ -188,7 +187,6 @@ def main() -> None:
     parser.add_argument("--report_only", action="store_true", help="Print the cells that are finished.")
     args = parser.parse_args()
 
-    gc.freeze()  # Trainer collects garbage before each run, which would walk every imported object
     datasets.disable_progress_bars()
     transformers.logging.disable_progress_bar()
     benchmark, seeds = Benchmark(args.output_dir, args.updates, args.rollouts), range(args.seeds)

@@ -1,4 +1,3 @@
-import gc
 import os
 import tarfile
 from dataclasses import dataclass
@@ -43,12 +42,6 @@ def private_datasets_cache(tmp_path_factory):
         patch.setenv("HF_MODULES_CACHE", str(cache / "modules"))
         patch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(cache / "modules"))
         yield
-
-
-@pytest.fixture(scope="session", autouse=True)
-def frozen_heap():
-    """Every `Trainer.train` collects garbage, which is slow while it has to visit the libraries' objects too."""
-    gc.freeze()
 
 
 @pytest.fixture(scope="session")

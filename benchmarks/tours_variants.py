@@ -1,6 +1,7 @@
 """Does a clip give the same paths at half its frame rate, and between black bars?
 
-A copy that is only encoded again shows how much of a difference is the codec's.
+Each is written without loss, so that nothing else differs, and compressed. A copy that is only compressed again shows
+how much of a difference is the codec's.
 
 python -m benchmarks.tours_variants [CLIP...]
 """
@@ -19,7 +20,7 @@ from lilymix.tours.language.route import RoomEvent, Stairs, Turn
 from lilymix.tours.pipeline.pairs import Pair
 from lilymix.tours.settings import TourSettings
 from lilymix.tours.trajectories import longest_paths
-from tests.support.tours import write_video
+from tests.support.tours import write_lossless, write_video
 
 CLIPS = (
     "real_stairs",
@@ -27,15 +28,19 @@ CLIPS = (
     "bedroom_hall_basement",
     "living_kitchen_laundry",
 )
-VARIANTS = ("half rate", "bars", "encoded again")
+VARIANTS = ("half rate, lossless", "bars, lossless", "half rate", "bars", "encoded again")
+BAR = 128  # pixels
 
 
 def write_variants(clip: Path, folder: Path) -> list[Path]:
     with av.open(clip) as video:
         rate = video.streams.video[0].average_rate
-        images = [frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)]
-    barred = (np.pad(image, ((0, 0), (128, 128), (0, 0))) for image in images)
+        frames = list(video.decode(video=0))
+    images = [frame.to_ndarray(format="rgb24") for frame in frames]
+    barred = (np.pad(image, ((0, 0), (BAR, BAR), (0, 0))) for image in images)
     return [
+        write_lossless(folder / f"{clip.stem}, half rate, lossless.mp4", frames[::2], rate / 2),
+        write_lossless(folder / f"{clip.stem}, bars, lossless.mp4", frames, rate, columns=BAR),
         write_video(folder / f"{clip.stem}, half rate.mp4", images[::2], rate / 2),
         write_video(folder / f"{clip.stem}, bars.mp4", barred, rate),
         write_video(folder / f"{clip.stem}, encoded again.mp4", images, rate),

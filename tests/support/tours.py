@@ -87,6 +87,23 @@ def write_video(path, images, fps=5, codec="libx264", pixel_format="yuv420p", ti
     return path
 
 
+def write_lossless(path, frames, fps, rows=0, columns=0):
+    """Encode decoded yuv420p frames so that they decode to the same pixels, between black bars of even widths."""
+    with av.open(f"file:{path}", "w") as container:
+        stream = container.add_stream("libx264", rate=Fraction(fps), options={"preset": "ultrafast", "qp": "0"})
+        stream.width, stream.height = frames[0].width + 2 * columns, frames[0].height + 2 * rows
+        for frame in frames:
+            luma, *chroma = np.split(frame.to_ndarray().ravel(), np.array([4, 5]) * frame.width * frame.height // 4)
+            planes = [
+                np.pad(plane.reshape(frame.height // n, -1), [[rows // n], [columns // n]], constant_values=black)
+                for plane, n, black in zip([luma, *chroma], (1, 2, 2), (16, 128, 128), strict=True)
+            ]
+            padded = np.concatenate([plane.ravel() for plane in planes]).reshape(-1, stream.width)
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(padded, "yuv420p")))
+        container.mux(stream.encode())
+    return path
+
+
 _QUICK = {
     "mjpeg": {"qmax": "2"},
     "libx264": {"preset": "ultrafast", "crf": "16"},

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.statements import span, statements, stored_pairs
 from benchmarks.tours_truth import judge, read_truth
-from benchmarks.tours_variants import write_variants
+from benchmarks.tours_variants import outlines, write_variants
 from lilymix import TourSettings, build_tours
 from lilymix.tours.language.route import Enter, Look, Stairs
 from tests.support.tours import models_loaded_once, write_video  # noqa: F401
@@ -57,6 +57,13 @@ def test_a_real_excerpt_lies_in_two_paths_also_at_half_its_rate_and_between_bars
     spans = {span(pair) for pair in pairs[f"real_stairs{variant}"]}
     assert len({second for start, end in spans for second in range(int(start), int(end) + 1)}) >= 0.7 * 15
     assert len(pairs[f"real_stairs{variant}"][0].tour.stretches) == 2
+
+
+@pytest.mark.parametrize("variant", ["half rate", "bars"])
+def test_the_frame_rate_and_bars_alone_change_no_path(pairs, variant):
+    original, copy = pairs["real_stairs"], pairs[f"real_stairs, {variant}, lossless"]
+    assert outlines(copy) == outlines(original) and len(outlines(copy)) == 2
+    assert list(map(span, copy[:2])) == list(map(span, original[:2]))
 
 
 def test_a_sped_up_walk_stays_whole_and_enters_its_rooms(pairs):

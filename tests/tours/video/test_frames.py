@@ -11,7 +11,7 @@ from lilymix.tours.video.decoding import UnreadableVideo
 from lilymix.tours.video.frames import read_frames
 from lilymix.tours.video.hdr import tone_map
 from lilymix.tours.video.sources import TourSource, find_sources
-from tests.support.tours import write_audio, write_av1, write_video
+from tests.support.tours import write_audio, write_av1, write_lossless, write_video
 
 SCENE = cv2.resize(np.random.default_rng(0).integers(30, 225, (6, 40, 3), np.uint8), (800, 96))
 PAN = [SCENE[:, 30 * step : 30 * step + 128] for step in range(15)]  # three seconds at 5 fps
@@ -110,6 +110,28 @@ def test_bars_are_removed_whatever_the_first_frames_show(tmp_path, rows, columns
     padded[:3] = [np.zeros_like(padded[0])] * 3
     pictures = read(write_video(tmp_path / "bars.mp4", padded))[1:]
     assert_same_pictures([cv2.resize(picture, (128, 96)) for picture in pictures], PAN[5::5])
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(0, 130), (78, 0), (20, 46)])
+@pytest.mark.parametrize("long_side", [320, 1000])
+def test_bars_change_no_pixel_of_the_picture(tmp_path, rows, columns, long_side):
+    clean = write_video(tmp_path / "clean.mp4", [cv2.resize(image, (800, 600)) for image in PAN])
+    with av.open(clean) as video:
+        barred = write_lossless(tmp_path / "bars.mp4", list(video.decode(video=0)), 5, rows, columns)
+    np.testing.assert_array_equal(read(barred, long_side=long_side), read(clean, long_side=long_side))
+
+
+def test_the_blurred_edge_of_a_bar_goes_with_it(tmp_path):
+    bright = [np.pad(128 + image // 2, ((0, 0), (31, 31), (0, 0))) for image in PAN]
+    picture = read(write_video(tmp_path / "enlarged.mp4", [cv2.resize(image, (760, 384)) for image in bright]), 1, 760)[
+        0
+    ]
+    assert picture.shape[1] > 500 and picture[:, [0, -1]].min() > 100
+
+
+def test_bars_are_removed_from_a_rotated_video(tmp_path):
+    stored = [np.rot90(np.pad(image, ((10, 30), (0, 0), (0, 0))), -1) for image in PAN]
+    assert_same_pictures(read(write_video(tmp_path / "phone.mp4", stored, rotation=90)), PAN[::5])
 
 
 def test_a_long_video_is_probed_for_bars_by_seeking(tmp_path):

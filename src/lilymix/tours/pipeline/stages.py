@@ -7,7 +7,7 @@ from lilymix.tours.schema import CROP_HASHES, HASHES
 MOTION, FEATURES, FILTERS, ROOMS = STAGES = ("motion", "features", "filters", "rooms")
 CODE = "the lilymix version"
 # Raise a stage's number with any change to what it computes, so that its stored columns are not mixed with new ones.
-VERSIONS = {MOTION: 5, FEATURES: 1, FILTERS: 4, ROOMS: 7}
+VERSIONS = {MOTION: 6, FEATURES: 2, FILTERS: 5, ROOMS: 7}
 
 # The last stage needs no video, and is redone with any other.
 COLUMNS = {

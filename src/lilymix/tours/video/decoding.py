@@ -9,10 +9,12 @@ from pathlib import Path
 
 import av
 import numpy as np
+from av.filter import Graph
 from av.video.reformatter import VideoReformatter
 
 from lilymix.errors import LilymixError
 from lilymix.tours.video.hdr import HDR_TRANSFERS, tone_map
+from lilymix.tours.video.letterbox import Crop
 from lilymix.workers import cores_per_process
 
 MAX_PIXELS = 8192 * 8192
@@ -62,6 +64,7 @@ class VideoFile:
         self._pixel_aspect = float(self._stream.sample_aspect_ratio or 1)
         self._matrix: np.ndarray | None = None
         self._scalers: dict[tuple[str, int], VideoReformatter] = {}
+        self._croppers: dict[tuple[int, int, str, Crop], Graph] = {}
 
     def frames(self) -> Iterator[tuple[float, float, av.VideoFrame]]:
         """Each frame with the times, in seconds from the first frame, at which it appears and is replaced."""
@@ -108,23 +111,45 @@ class VideoFile:
             if frame is not None:
                 yield frame
 
-    def render(self, frame: av.VideoFrame, pixel_format: str, long_side: int) -> np.ndarray:
-        """The frame upright, with square pixels, no larger than `long_side`: (H, W, 3) "rgb24" or (H, W) "gray"."""
-        width, height = frame.width * self._pixel_aspect, frame.height
+    def stored_grey(self, frame: av.VideoFrame) -> np.ndarray:
+        """(H, W) the frame as it is stored: at its full size, and not turned upright."""
+        return self._convert(frame, frame.width, frame.height, "gray")
+
+    def render(self, frame: av.VideoFrame, crop: Crop, pixel_format: str, long_side: int) -> np.ndarray:
+        """The frame upright, with square pixels, no larger than `long_side`: (H, W, 3) "rgb24" or (H, W) "gray".
+
+        `crop` is of the stored frame. It comes before the scaling, so that bars change no pixel of the picture.
+        """
+        picture = frame if crop == Crop() else self._cropped(frame, crop)
+        width, height = picture.width * self._pixel_aspect, picture.height
         scale = min(1.0, long_side / max(width, height))
-        scaler = self._scalers.setdefault((pixel_format, long_side), VideoReformatter())
-        size = max(1, round(width * scale)), max(1, round(height * scale))
-        try:
-            image = scaler.reformat(frame, *size, pixel_format, interpolation="AREA", threads=1).to_ndarray()
-        except av.FFmpegError as error:
-            cause = f"has colours that FFmpeg cannot convert ({error.strerror}). Convert it to H.264."
-            raise UnreadableVideo(self.path, cause) from error
+        image = self._convert(picture, max(1, round(width * scale)), max(1, round(height * scale)), pixel_format)
         if pixel_format == "rgb24" and frame.color_trc in HDR_TRANSFERS:
             image = tone_map(image, frame.color_trc)
         if self._matrix is None:
             stored = frame.side_data.get("DISPLAYMATRIX")
             self._matrix = np.eye(3) if stored is None else np.frombuffer(bytes(stored), np.int32).reshape(3, 3)
         return apply_display_matrix(image, self._matrix)
+
+    def _convert(self, frame: av.VideoFrame, width: int, height: int, pixel_format: str) -> np.ndarray:
+        scaler = self._scalers.setdefault((pixel_format, width), VideoReformatter())
+        try:
+            return scaler.reformat(frame, width, height, pixel_format, interpolation="AREA", threads=1).to_ndarray()
+        except av.FFmpegError as error:
+            cause = f"has colours that FFmpeg cannot convert ({error.strerror}). Convert it to H.264."
+            raise UnreadableVideo(self.path, cause) from error
+
+    def _cropped(self, frame: av.VideoFrame, crop: Crop) -> av.VideoFrame:
+        key = frame.width, frame.height, frame.format.name, crop
+        if key not in self._croppers:
+            rows, columns = crop.slices(frame.height, frame.width)
+            window = f"{columns.stop - columns.start}:{rows.stop - rows.start}:{columns.start}:{rows.start}:exact=1"
+            graph = self._croppers[key] = Graph()
+            graph.threads = 1
+            source = graph.add_buffer(None, frame.width, frame.height, frame.format, time_base=self._stream.time_base)
+            graph.link_nodes(source, graph.add("crop", window), graph.add("buffersink")).configure()
+        self._croppers[key].vpush(frame)
+        return self._croppers[key].vpull()
 
     def packets(self) -> Iterator[av.Packet]:
         """The video stream's packets. After the last, raises `UnreadableVideo` if the file declares more."""

@@ -45,16 +45,11 @@ class Frame:
     time: float
     ticks: range
     _render: _Render
-    _crop: Crop
     skipped: tuple["Frame", ...] = ()
 
     def rgb(self, long_side: int = LONG_SIDE) -> np.ndarray:
         """(H, W, 3) uint8, no larger than `long_side`."""
-        crop = self._crop
-        if crop == Crop():
-            return np.ascontiguousarray(self._render("rgb24", long_side))
-        kept = min(1 - crop.top - crop.bottom, 1 - crop.left - crop.right)
-        return downscale(crop.apply(self._render("rgb24", math.ceil(long_side / kept))), long_side)
+        return np.ascontiguousarray(self._render("rgb24", long_side))
 
 
 def read_frames(source: TourSource, rate: float, folder_fps: float | None = None) -> Iterator[Frame]:
@@ -65,12 +60,12 @@ def read_frames(source: TourSource, rate: float, folder_fps: float | None = None
     """
     shown = _folder_frames(source, folder_fps or rate) if source.is_folder else _video(source.path)
     skipped: deque[Frame] = deque(maxlen=_MAX_SKIPPED)
-    for since, until, render, crop in shown:
+    for since, until, render in shown:
         if ticks := _ticks(since, until, rate):
-            yield Frame(since, ticks, render, crop, tuple(skipped))
+            yield Frame(since, ticks, render, tuple(skipped))
             skipped.clear()
         elif _ticks(since, until, _MAX_SKIPPED_FPS):
-            skipped.append(Frame(since, ticks, render, crop))
+            skipped.append(Frame(since, ticks, render))
 
 
 def tracked_frames(
@@ -97,20 +92,19 @@ def _ticks(since: float, until: float, rate: float) -> range:
     return range(*(max(0, math.ceil((time - _TIME_TOLERANCE) * rate)) for time in (since, until)))
 
 
-def _video(path: Path) -> Iterator[tuple[float, float, _Render, Crop]]:
+def _video(path: Path) -> Iterator[tuple[float, float, _Render]]:
     with open_video(path) as video:
-        samples = [
-            _check_min_size(path, video.render(frame, "gray", LONG_SIDE))
-            for frame in video.sample_frames(_LETTERBOX_SAMPLES)
-        ]
-    crop = common_letterbox(samples)
-    _check_not_spherical(path, map(crop.apply, samples))
+        samples = list(video.sample_frames(_LETTERBOX_SAMPLES))
+        crop = common_letterbox(map(video.stored_grey, samples))
+        pictures = [_check_min_size(path, video.render(frame, crop, "gray", LONG_SIDE)) for frame in samples]
+    del samples  # at their full size, they would stay in memory for the whole pass
+    _check_not_spherical(path, pictures)
     with open_video(path) as video:
         for since, until, frame in video.frames():
-            yield since, until, partial(video.render, frame), crop
+            yield since, until, partial(video.render, frame, crop)
 
 
-def _folder_frames(source: TourSource, fps: float) -> Iterator[tuple[float, float, _Render, Crop]]:
+def _folder_frames(source: TourSource, fps: float) -> Iterator[tuple[float, float, _Render]]:
     with os_errors_as_unreadable(source.path):
         files = source.files()
     if not files:
@@ -119,20 +113,22 @@ def _folder_frames(source: TourSource, fps: float) -> Iterator[tuple[float, floa
         cause = f"has several images of each moment, as {pair[0].name} and {pair[1].name}. Keep one series there."
         raise UnreadableVideo(source.path, cause)
     check_duration(source.path, len(files) / fps, "Give the rate of its frames as --folder_fps, or split it.")
-    samples = [_render_image(file, "gray", LONG_SIDE) for file in files[:: math.ceil(len(files) / _LETTERBOX_SAMPLES)]]
+    sampled = files[:: math.ceil(len(files) / _LETTERBOX_SAMPLES)]
+    samples = [_render_image(file, Crop(), "gray", LONG_SIDE) for file in sampled]
     crop = common_letterbox(samples) if len({sample.shape for sample in samples}) == 1 else Crop()
     _check_not_spherical(source.path, map(crop.apply, samples))
     for index, file in enumerate(files):
-        yield index / fps, (index + 1) / fps, partial(_render_image, file), crop
+        yield index / fps, (index + 1) / fps, partial(_render_image, file, crop)
 
 
-def _render_image(file: Path, pixel_format: str, long_side: int) -> np.ndarray:
+def _render_image(file: Path, crop: Crop, pixel_format: str, long_side: int) -> np.ndarray:
     if file.suffix.lower() in HEIF_SUFFIXES:
         raise UnreadableVideo(file.parent, f"has a frame, {file.name}, in HEIF, which is not read. Export it as JPEG.")
     try:
         with Image.open(file) as stored:
             check_size(file, *stored.size)
-            stored.draft("RGB", (long_side, long_side))
+            side = math.ceil(long_side / min(1 - crop.top - crop.bottom, 1 - crop.left - crop.right))
+            stored.draft("RGB", (side, side))
             mode = "RGB" if pixel_format == "rgb24" else "L"
             if stored.mode.startswith("I"):  # Pillow clips 16-bit grey instead of scaling it
                 pixels = (np.asarray(stored) >> 8).astype(np.uint8)
@@ -149,7 +145,7 @@ def _render_image(file: Path, pixel_format: str, long_side: int) -> np.ndarray:
     except Exception as error:  # each of Pillow's readers fails in its own way
         cause = f"has a frame, {file.name}, that is damaged or not an image. Replace or remove it."
         raise UnreadableVideo(file.parent, cause) from error
-    return _check_min_size(file.parent, downscale(pixels, long_side))
+    return _check_min_size(file.parent, downscale(crop.apply(pixels), long_side))
 
 
 def _check_not_spherical(path: Path, samples: Iterable[np.ndarray]) -> None:

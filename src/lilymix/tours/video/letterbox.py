@@ -1,5 +1,6 @@
 """Detect letterbox and pillarbox bars."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -7,7 +8,8 @@ import numpy as np
 
 _TOLERANCE = 10  # grey levels that compression moves a flat bar by
 _FLAT_SHARE = 0.9  # of a line's pixels; the rest may be a logo
-_BLEED = 2  # pixels beside a bar that scaling and compression mix with it
+_MAX_BLEED = 1 / 300  # of the frame's longer side: the lines beside a bar that scaling may have mixed with it
+_UNMIXED = 0.9  # a line stands out from the bar by this share of what those further in do
 _SMALLEST_PICTURE = 0.2  # of the frame, along each axis
 
 
@@ -20,13 +22,16 @@ class Crop:
     left: float = 0.0
     right: float = 0.0
 
+    def slices(self, height: int, width: int) -> tuple[slice, slice]:
+        """The rows and the columns of the picture inside the bars."""
+        return (
+            slice(round(self.top * height), height - round(self.bottom * height)),
+            slice(round(self.left * width), width - round(self.right * width)),
+        )
+
     def apply(self, image: np.ndarray) -> np.ndarray:
-        """(H, W, ...) -> a view of the picture inside the bars."""
-        height, width = image.shape[:2]
-        return image[
-            round(self.top * height) : height - round(self.bottom * height),
-            round(self.left * width) : width - round(self.right * width),
-        ]
+        """(H, W, ...) -> a view of that picture."""
+        return image[self.slices(*image.shape[:2])]
 
 
 def detect_letterbox(grey: np.ndarray) -> Crop | None:
@@ -68,9 +73,18 @@ def _bar_widths(grey: np.ndarray) -> tuple[float, float] | None:
     if flat.all():
         return None
     first, last = int(flat.argmin()), int(flat[::-1].argmin())
-    if len(grey) - first - last - 2 * _BLEED < _SMALLEST_PICTURE * len(grey):
+    bleed = math.ceil(_MAX_BLEED * max(grey.shape))
+    if len(grey) - first - last - 2 * bleed < _SMALLEST_PICTURE * len(grey):
         return None
-    return (first + _BLEED) / len(grey), (last + _BLEED) / len(grey)
+    first += _mixed_rows(grey[first:][: bleed + 1], colour)
+    last += _mixed_rows(grey[::-1][last:][: bleed + 1], colour)
+    return first / len(grey), last / len(grey)
+
+
+def _mixed_rows(rows: np.ndarray, colour: int) -> int:
+    """How many of the rows that lead inward from a bar have some of its colour. The last has none."""
+    contrasts = np.abs(rows.astype(np.int16) - colour).mean(axis=1)
+    return int((contrasts >= _UNMIXED * contrasts[-1]).argmax())
 
 
 def _are_flat(rows: np.ndarray, colour: int) -> np.ndarray:

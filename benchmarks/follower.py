@@ -25,6 +25,7 @@ from lilymix.tours.labels.vocabulary import ROOMS
 from lilymix.tours.language.route import Route
 from lilymix.tours.schema import UNNAMED
 from lilymix.tours.templates import TemplateBank
+from lilymix.vln.augment import paths_like_r2r
 from lilymix.vln.matterport.graphs import Graphs
 
 # Matterport3D's region types that our vocabulary has under another name.
@@ -58,15 +59,16 @@ def routes(records: list[dict], data: Path, captions: Path) -> list[Route]:
 
 
 def tuning_records(data: Path, count: int) -> list[dict]:
-    """Paths like R2R's in its test buildings, which the agent has not seen and val unseen does not use."""
+    """Paths like R2R's from the starts of its test split, whose buildings neither the agent nor val unseen has seen."""
     graphs, rng = Graphs(data / "connectivity"), np.random.default_rng(0)
-    scans = sorted({record["scan"] for record in read_json(data / "r2r/R2R_test.json")})
+    starts = read_json(data / "r2r/R2R_test.json")
     records: list[dict] = []
     while len(records) < count:
-        graph = graphs[scans[rng.integers(len(scans))]]
-        start, goal = rng.integers(len(graph.viewpoints), size=2).tolist()
-        if 5 < graph.distances[start, goal] < math.inf and 5 <= len(path := graph.shortest_path(start, goal)) <= 7:
-            names = [graph.viewpoints[index] for index in path]
+        record = starts[rng.integers(len(starts))]
+        graph = graphs[record["scan"]]
+        start = graph.index[record["path"][0]]
+        if len(goals := np.flatnonzero(paths_like_r2r(graph)[start])):
+            names = [graph.viewpoints[index] for index in graph.shortest_path(start, int(rng.choice(goals)))]
             records.append(
                 {"scan": graph.scan, "path_id": len(records), "path": names, "heading": rng.uniform(0, math.tau)}
             )

@@ -125,10 +125,15 @@ def share_equally(total: int, sizes: Sequence[int]) -> list[int]:
     return counts
 
 
+def paths_like_r2r(graph: Graph) -> np.ndarray:
+    """(V, V) whether the shortest path from one viewpoint to another has the size of R2R's."""
+    sizes = graph.shortest_steps + 1
+    return (graph.distances > MIN_METRES) & (sizes >= MIN_VIEWPOINTS) & (sizes <= MAX_VIEWPOINTS)
+
+
 def _free_ends(graph: Graph, taken: set[tuple[str, str, str]]) -> np.ndarray:
     """(P, 2) the start and the goal of each path like R2R's that is not one of its own."""
-    sizes = graph.shortest_steps + 1
-    fits = (graph.distances > MIN_METRES) & (sizes >= MIN_VIEWPOINTS) & (sizes <= MAX_VIEWPOINTS)
+    fits = paths_like_r2r(graph)
     for scan, start, goal in taken:
         if scan == graph.scan and start in graph.index and goal in graph.index:
             fits[graph.index[start], graph.index[goal]] = False

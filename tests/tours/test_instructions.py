@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from lilymix.tours.instructions import DescribedInstruction, Instruction, describe_route
 from lilymix.tours.language.checking import CLIMB, TURN, find_claims
-from lilymix.tours.language.route import Enter, Look, Place, Route, Stairs, Start, Stop, Turn, Walk, swap_sides
+from lilymix.tours.language.route import Enter, Look, Pass, Place, Route, Stairs, Start, Stop, Turn, Walk, swap_sides
 from lilymix.tours.templates import TemplateBank
 from tests.support.routes import ROOMS, route_through, routes
 
@@ -49,7 +49,37 @@ def test_without_a_landmark_the_stop_is_named_by_its_room_or_by_the_end_of_the_s
     assert all(text.endswith("in the office.") for text in texts(start, Enter(1, Place("office")), Stop(2)))
     upstairs = start, Stairs(1, "up"), Enter(4, Place("hallway"))
     assert all(text.endswith("at the top of the stairs.") for text in texts(*upstairs, Stop(5)))
+    assert all(text.endswith("at the top of the stairs.") for text in texts(*upstairs, Stop(5, "plant")))
     assert all(text.endswith("in the hallway.") for text in texts(*upstairs, Walk(5, 4), Stop(9)))
+    at_stairs = start, Enter(1, Place("stairs"))
+    assert all(text.endswith("by the stairs.") for text in texts(*at_stairs, Stop(2)))
+    for text in texts(*at_stairs, Stairs(2, "up"), Stop(4)):
+        assert text.endswith("on the stairs.") and "to the stairs" not in text
+
+
+@given(routes(), SEEDS)
+def test_a_turn_is_said_to_come_again_exactly_where_the_last_one_was_to_that_side(route, seed):
+    said = re.findall("turn (left|right|around)( again)?", Instruction(route, seed).text.lower())
+    before = [None, *(side for side, _ in said)]
+    assert [bool(again) for _, again in said] == [side == before[at] != "around" for at, (side, _) in enumerate(said)]
+
+
+@pytest.mark.parametrize(("length", "straight", "count"), [(4, True, 1), (6, True, 2), (9, True, 3), (9, False, 1)])
+def test_a_longer_straight_walk_takes_more_clauses(length, straight, count):
+    walk = Walk(0, length, straight)
+    clauses = Instruction(Route((Start(0, Place("office")), walk, Stop(9))), 0).clauses
+    assert [clause.event for clause in clauses].count(walk) == count
+
+
+def test_a_hallway_on_the_way_is_walked_down_and_the_last_one_is_entered():
+    events = Start(0, Place("office")), Enter(1, Place("hallway"))
+    assert all("down the hallway" in text for text in texts(*events, Enter(4, Place("kitchen")), Stop(5)))
+    assert not any("down the hallway" in text for text in texts(*events, Stop(2)))
+
+
+def test_furniture_that_is_passed_is_named_and_decor_is_not():
+    for text in texts(Start(0, Place("office")), Pass(1, "plant", "left"), Pass(2, "chair", "left"), Stop(4)):
+        assert "past the chair" in text and "plant" not in text
 
 
 def test_the_stop_is_not_at_the_stairs_once_the_walk_has_gone_by_another_room():
@@ -143,7 +173,9 @@ def test_a_flip_changes_one_turn_and_a_mirror_every_side(route, seed):
     for true in (ours, DescribedInstruction(ours.text, tuple(ROOMS))):
         flipped = true.flip_turn(np.random.default_rng(seed))
         assert (flipped is not None) == has_turn
-        words = zip(*(re.findall(r"\w+", each.text) for each in (true, flipped or true)), strict=True)
+        # Whether a turn is "again" follows from the sides, and a turn that is not may be slight.
+        plain = (re.sub(" again| slightly", "", each.text) for each in (true, flipped or true))
+        words = zip(*(re.findall(r"\w+", text) for text in plain), strict=True)
         assert [{old, new} for old, new in words if old != new] == [{"left", "right"}] * has_turn
 
 

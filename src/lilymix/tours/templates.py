@@ -21,7 +21,7 @@ from lilymix.errors import LilymixError
 from lilymix.textfiles import read_lines
 from lilymix.tours.language import phrases
 from lilymix.tours.language.route import Event, Look, RoomEvent, Route, Stairs, Turn, Walk
-from lilymix.tours.language.wording import Clause, fit_preposition, room_noun, turn_phrases
+from lilymix.tours.language.wording import Clause, fit_preposition, room_noun, turn_words
 from lilymix.tours.template_mining import mine_r2r_file
 from lilymix.tours.trajectories import MAX_ROOMS
 
@@ -89,10 +89,10 @@ def fill_template(template: str, route: Route, seed: int, name_every_room: bool)
 
 def _commands(events: Sequence[Event], draw: float) -> str:
     """The turns among these events, or that there is none."""
-    options = [turn_phrases(event) for event in events if isinstance(event, Turn)]
+    turns = [turn_words(event) for event in events if isinstance(event, Turn)]
     walks = [event for event in events if isinstance(event, Walk)]
-    options = options or [phrases.STRAIGHT if walks and all(walk.straight for walk in walks) else _NO_DIRECTION]
-    return ", then ".join(words[int(draw * len(words))] for words in options)
+    onward = phrases.STRAIGHT if walks and all(walk.straight for walk in walks) else _NO_DIRECTION
+    return ", then ".join(turns) or onward[int(draw * len(onward))]
 
 
 def room_count(template: str) -> int:

@@ -35,6 +35,12 @@ def test_a_landmark_that_many_views_show_is_passed_or_stopped_by():
     assert told(path)[1:] == [Pass(1, "couch", "left"), Stop(2, "bed")]
 
 
+@pytest.mark.parametrize(("bed_views", "landmark"), [(4, "bed"), (3, "plant")])
+def test_the_stop_is_by_decor_only_where_nothing_else_is_near(bed_views, landmark):
+    goal = Viewpoint((0, 2, 0), sightings=[("plant", 90)] * 8 + [("bed", 0)] * bed_views)
+    assert told([Viewpoint((0, 0, 0)), goal])[-1] == Stop(1, landmark)
+
+
 def test_a_walk_leads_toward_what_is_ahead_from_its_first_step_to_its_last():
     path = [
         Viewpoint((0, 0, 0), sightings=[("bed", 90), ("chair", 10), ("window", 350)]),

@@ -10,7 +10,7 @@ from statistics import fmean
 import numpy as np
 
 from lilymix.tours.events.legs import leg_events
-from lilymix.tours.labels.landmarks import Landmark
+from lilymix.tours.labels.landmarks import DECOR, Landmark
 from lilymix.tours.language.route import SIDES, Enter, Event, Pass, Place, Route, Stairs, Start, Stop, Turn, Walk
 from lilymix.tours.motion.outline import Leg, find_legs, main_legs
 from lilymix.tours.motion.turns import wrap
@@ -99,7 +99,7 @@ def _passes(path: Sequence[Viewpoint], legs: Sequence[Leg], goal: str | None) ->
 
 
 def _nearest(sightings: Sequence[tuple[str, float]]) -> str | None:
-    """The nearer an object, the more views show it."""
+    """The nearer an object, the more views show it. Decor is named only where nothing else is near."""
     counts = Counter([name for name, _ in sightings])
-    name = max(counts, key=counts.__getitem__, default="")
-    return name if counts[name] >= _MIN_VIEWS_NEAR else None
+    near = [name for name, count in counts.items() if count >= _MIN_VIEWS_NEAR]
+    return max(near, key=lambda name: (name not in DECOR, counts[name]), default=None)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from lilymix.tours.events.legs import leg_events
-from lilymix.tours.labels.landmarks import NEAR_SIZE, Landmark
+from lilymix.tours.labels.landmarks import DECOR, NEAR_SIZE, Landmark
 from lilymix.tours.language.route import SIDES, Enter, Event, Look, Pass, Place, Route, Stairs, Start, Stop
 from lilymix.tours.motion.outline import Leg
 from lilymix.tours.motion.turns import ABOUT_TURN_DEGREES, CameraTrack, Entry, wrap
@@ -54,11 +54,11 @@ def _arrival(track: CameraTrack, visit: Visit, rows: range, legs: Sequence[Leg])
 
 
 def _stop(visit: Visit, row: int, time: float) -> Stop:
-    """By the landmark that fills most of the last frame."""
+    """By the landmark that fills most of the last frame, but by decor only where nothing else is near."""
     shown = [(seen.size, mark.name) for mark in visit.landmarks for seen in mark.sightings if seen.row == row]
     if not shown:
         return Stop(time)
-    size, name = max(shown)
+    size, name = max(shown, key=lambda seen: (seen[0] >= NEAR_SIZE and seen[1] not in DECOR, seen))
     return Stop(time, name, near=size >= NEAR_SIZE and visit.arrival.entry is not Entry.LOOKED)
 
 

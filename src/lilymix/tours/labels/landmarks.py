@@ -33,6 +33,8 @@ LANDMARKS: dict[str, tuple[str, tuple[str, ...] | None]] = {
     "vase": ("vase", None),
     "clock": ("clock", None),
 }
+# These stand in any room, and often in several, so they say little about the way.
+DECOR = frozenset(word for word, rooms in LANDMARKS.values() if rooms is None)
 # By room, the classes of which one at least is usually found in it.
 FURNISHED_ROOMS = {
     "bedroom": {"bed"},

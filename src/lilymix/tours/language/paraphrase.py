@@ -14,11 +14,14 @@ from lilymix.tours.language.wording import Clause
 
 # Each pattern with what may stand for it. \1 is the pattern's group.
 SYNONYMS = {
+    r"^turn (left|right) again$": (r"turn \1", r"turn \1", r"take another \1", r"make another \1"),
     r"^turn (left|right)$": (
-        r"make a \1", r"take a \1", r"go \1", r"head \1", r"turn to your \1", r"go to the \1", r"take the next \1",
+        r"make a \1", r"take a \1", r"take a \1", r"go \1", r"head \1", r"turn to your \1", r"turn to the \1",
+        r"go to the \1", r"take the next \1",
     ),
-    r"^(?:turn slightly|bear|veer) (left|right)$": (
+    r"^turn (left|right) slightly$": (
         r"make a slight \1", r"take a slight \1", r"keep \1", r"stay to the \1", r"turn \1", r"go slightly \1",
+        r"turn slightly \1", r"bear \1", r"veer \1",
     ),
     r"^turn around$": ("turn all the way around", "turn back", "go the opposite way", "turn around completely"),
     r"^exit the": ("go out of the", "walk out of the", "step out of the", "leave the"),

@@ -4,12 +4,12 @@ They are few and plain, because a follower arrives more often with those. It doe
 passes a landmark, which it takes for a turn, or to walk toward one, which it takes for the goal.
 """
 
-TURNS = ("turn {}", "turn {}", "turn {}", "turn {}", "turn {}", "turn {}", "take a {}", "turn to the {}")
-SLIGHT_TURNS = ("turn slightly {}", "turn slightly {}", "bear {}", "veer {}")
-ABOUT_TURNS = ("turn around",)
+TURN, SLIGHT_TURN, SAME_TURN, ABOUT_TURN = "turn {}", "turn {} slightly", "turn {} again", "turn around"
 
 STRAIGHT = ("walk forward", "walk forward", "walk straight", "go straight")
 ONWARD = ("keep walking", "continue walking")
+# From each length on, a straight walk gets a further clause. A follower judges a distance by the words spent on it.
+FURTHER = {5.0: "continue straight", 8.0: "keep walking"}
 FEW_STEPS = ("walk a few steps", "take a few steps")
 PASSES = ("walk past the {}", "walk past the {}", "go past the {}")
 APPROACHES = ("walk towards the {}", "head towards the {}")
@@ -23,6 +23,7 @@ STARTS_OUTSIDE = ("start by the {}", "begin near the {}")
 EXITS = ("exit the {}", "exit the {}", "exit the {}", "walk out of the {}", "leave the {}")
 CROSSINGS = ("walk through the {}", "walk through the {}", "go through the {}")
 CORRIDOR_WALKS = ("walk down the {}", "walk down the {}", "go down the {}")
+CORRIDOR_EXITS = ("cross the {}",)
 ENTRIES = ("enter the {}", "enter the {}", "enter the {}", "walk into the {}", "go into the {}")
 DOORWAY_ENTRIES = ("go through the doorway into the {}", "walk through the door into the {}")
 ARRIVALS = ("walk to the {}", "walk to the {}", "go to the {}")
@@ -33,6 +34,7 @@ WHERE = (" on your {}", " on the {}", " to your {}")
 STOPS = ("stop", "stop there", "wait there")
 STOPS_IN_ROOM = ("stop in the {}", "stop in the {}", "wait in the {}")
 STOPS_AT_STAIRS = ("stop by the {}", "wait by the {}")
+STOPS_ON_STAIRS = ("stop on the {}", "wait on the {}")
 STOPS_AFTER_STAIRS = {
     "up": ("stop at the top of the stairs", "wait at the top of the stairs"),
     "down": ("stop at the bottom of the stairs", "wait at the bottom of the stairs"),

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import TypeVar
 
+from lilymix.tours.labels.landmarks import DECOR
 from lilymix.tours.language import phrases
 from lilymix.tours.language.route import (
     Enter,
@@ -75,10 +76,11 @@ def write_route(route: Route, seed: int, name_every_room: bool = True) -> str:
 
 def write_clauses(route: Route, seed: int, name_every_room: bool = True) -> list[Clause]:
     rng = random.Random(seed)
-    draws = [_Draws(rng) for _ in route.events]
+    events = [event for event in route.events if not (isinstance(event, Pass) and event.landmark in DECOR)]
+    draws = [_Draws(rng) for _ in events]
     sentences: list[list[tuple[str, Event]]] = []
-    for index, words in _Narrator(route.events, draws, name_every_room).tell():
-        event = route.events[index]
+    for index, words in _Narrator(events, draws, name_every_room).tell():
+        event = events[index]
         # A sentence is a turn and the walk that follows it.
         opens = isinstance(event, Turn) or (isinstance(event, Stop) and draws[index].chance("sentence", 0.4))
         if not sentences or opens or len(sentences[-1]) == _MAX_CLAUSES:
@@ -87,10 +89,12 @@ def write_clauses(route: Route, seed: int, name_every_room: bool = True) -> list
     return [clause for sentence in sentences for clause in _punctuate(sentence)]
 
 
-def turn_phrases(turn: Turn) -> Sequence[str]:
+def turn_words(turn: Turn, previous: Turn | None = None) -> str:
     if turn.direction == "around":
-        return phrases.ABOUT_TURNS
-    return [phrase.format(turn.direction) for phrase in (phrases.SLIGHT_TURNS if turn.slight else phrases.TURNS)]
+        return phrases.ABOUT_TURN
+    if previous and previous.direction == turn.direction:
+        return phrases.SAME_TURN.format(turn.direction)
+    return (phrases.SLIGHT_TURN if turn.slight else phrases.TURN).format(turn.direction)
 
 
 def room_noun(place: Place, is_first: bool = False) -> str:
@@ -116,6 +120,7 @@ class _Narrator:
         self._has_walked = False  # whether a clause since the last turn has moved the listener on
         self._climbed: str | None = None  # the way of the last stairs, until the walk goes on from their end
         self._left_stairs = False
+        self._last_turn: Turn | None = None
 
     def tell(self) -> Iterator[tuple[int, str]]:
         """Each clause's words, after the index of its event."""
@@ -129,7 +134,8 @@ class _Narrator:
             case Start():
                 yield from self._start(later, draws)
             case Turn():
-                yield draws.pick("verb", turn_phrases(event))
+                yield turn_words(event, self._last_turn)
+                self._last_turn = event
             case Walk():
                 yield from self._walk(event, later[0], draws)
             case Pass():
@@ -141,7 +147,7 @@ class _Narrator:
                 self._left_stairs = False
                 yield draws.pick("verb", phrases.CLIMBS[event.direction])
             case Enter():
-                yield from self._enter(event, draws)
+                yield from self._enter(event, later, draws)
             case Look():
                 self._inside = False
                 self._climbed = None
@@ -154,9 +160,8 @@ class _Narrator:
     def _start(self, later: Sequence[Event], draws: _Draws) -> Iterator[str]:
         """A follower takes "start in the kitchen" for its goal, so that is said only if nothing better will be."""
         following = next((event for event in later if isinstance(event, RoomEvent)), None)
-        climbs = any(isinstance(event, Stairs) for event in takewhile(lambda event: event is not following, later))
         if self._here.is_stairs:
-            if following and not climbs:
+            if following and not _climbs_next(later):
                 yield draws.pick("verb", phrases.STARTS_OUTSIDE).format(self._here.room)
         elif following is None or (isinstance(following, Enter) and following.sure):
             self._start_unsaid = self._here.room != UNNAMED
@@ -171,10 +176,12 @@ class _Narrator:
         elif walk.length >= _LONG_WALK or (isinstance(following, Turn | Stop | Look) and not self._has_walked):
             onward = phrases.STRAIGHT if walk.straight else phrases.ONWARD
             yield draws.pick("verb", phrases.FEW_STEPS if walk.length < _SHORT_WALK else onward)
+        if walk.straight:
+            yield from (words for length, words in phrases.FURTHER.items() if walk.length >= length)
 
-    def _enter(self, event: Enter, draws: _Draws) -> Iterator[str]:
+    def _enter(self, event: Enter, later: Sequence[Event], draws: _Draws) -> Iterator[str]:
         if self._start_unsaid:
-            yield self._name_start(phrases.CORRIDOR_WALKS if self._here.is_corridor else phrases.EXITS, draws)
+            yield self._name_start(phrases.CORRIDOR_EXITS if self._here.is_corridor else phrases.EXITS, draws)
         place = event.place
         through_door = self._inside and (place.is_enclosed or self._here.is_enclosed)
         self._here = place
@@ -184,8 +191,10 @@ class _Narrator:
         landmark = draws.pick("landmark", place.landmarks[:2]).name if place.landmarks else None
         noun = room_noun(place)
         if place.is_stairs:
-            if not self._climbed:
+            if not self._climbed and not _climbs_next(later):
                 yield draws.pick("verb", phrases.ARRIVALS).format(noun)
+        elif place.is_corridor and event.sure and any(isinstance(each, Enter) for each in later):
+            yield draws.pick("verb", phrases.CORRIDOR_WALKS).format(noun)
         elif landmark and not self._name_every_room and draws.chance("landmark", 0.1):
             yield draws.pick("verb", phrases.APPROACHES).format(landmark)
         else:
@@ -195,7 +204,8 @@ class _Narrator:
             yield _fill(draws.pick("verb", verbs if event.sure else phrases.ARRIVALS), place, noun)
 
     def _stop(self, stop: Stop, draws: _Draws) -> str:
-        if stop.landmark:
+        after_stairs = self._climbed and (self._left_stairs or self._here.is_stairs)
+        if stop.landmark and not (after_stairs and stop.landmark in DECOR):
             sights = phrases.STOPS_NEAR if stop.near else phrases.STOPS_IN_SIGHT
             where = _fill(" in the {}", self._here, self._here.room) if self._start_unsaid else ""
             return draws.pick("verb", sights).format(stop.landmark) + where
@@ -203,7 +213,8 @@ class _Narrator:
             return draws.pick("verb", phrases.STOPS_AFTER_STAIRS[self._climbed])
         if not self._inside or self._here.room == UNNAMED:
             return draws.pick("verb", phrases.STOPS)
-        verbs = phrases.STOPS_AT_STAIRS if self._here.is_stairs else phrases.STOPS_IN_ROOM
+        at_stairs = phrases.STOPS_ON_STAIRS if self._climbed else phrases.STOPS_AT_STAIRS
+        verbs = at_stairs if self._here.is_stairs else phrases.STOPS_IN_ROOM
         return _fill(draws.pick("verb", verbs), self._here, self._here.room)
 
     def _ways_through(self) -> Sequence[str]:
@@ -212,6 +223,11 @@ class _Narrator:
     def _name_start(self, verbs: Sequence[str], draws: _Draws) -> str:
         self._start_unsaid = False
         return _fill(draws.pick("way", verbs), self._here, self._here.room)
+
+
+def _climbs_next(later: Sequence[Event]) -> bool:
+    """Whether stairs are taken before the walk comes to another place."""
+    return any(isinstance(event, Stairs) for event in takewhile(lambda each: not isinstance(each, RoomEvent), later))
 
 
 def _punctuate(sentence: Sequence[tuple[str, Event]]) -> Iterator[Clause]:

@@ -24,19 +24,19 @@ SYNONYMS = {
         r"turn slightly \1", r"bear \1", r"veer \1",
     ),
     r"^turn around$": ("turn all the way around", "turn back", "go the opposite way", "turn around completely"),
-    r"^exit the": ("go out of the", "walk out of the", "step out of the", "leave the"),
+    r"^(?:exit|leave) the": ("go out of the", "walk out of the", "walk out of the", "step out of the"),
     r"^(?:enter|go into) the": ("go inside the", "step into the", "continue into the", "go in the", "head into the"),
     r"^(?:walk|go) past the": ("pass the", "continue past the", "walk by the", "move past the"),
     r"^(?:walk|go) through the": ("walk across the", "cross the", "pass through the", "continue through the"),
     r"^(?:walk|go) down the hall": ("follow the hall", "walk along the hall", "continue down the hall"),
-    r"^(?:walk|go) up the stairs$": (
+    r"^walk up the stairs$": (
         "climb the stairs", "go upstairs", "take the stairs up", "walk up the flight of stairs", "go up the steps",
     ),
-    r"^(?:walk|go) down the stairs$": (
+    r"^walk down the stairs$": (
         "descend the stairs", "go downstairs", "take the stairs down", "walk down the flight of stairs",
         "go down the steps",
     ),
-    r"^walk\b": ("go", "move", "head", "continue", "proceed"),
+    r"^walk\b": ("go", "go", "move", "head", "continue", "proceed"),
     r"\b(?:forward|straight)$": ("straight ahead", "ahead", "straight", "forward"),
     r"^(stop|wait) (?:near|by|next to) the": (r"\1 in front of the", r"\1 at the", r"\1 beside the"),
     r"^(stop|wait) in the": (r"\1 just inside the", r"\1 inside the", r"\1 once you are in the"),

@@ -6,21 +6,18 @@ passes a landmark, which it takes for a turn, or to walk toward one, which it ta
 
 TURN, SLIGHT_TURN, SAME_TURN, ABOUT_TURN = "turn {}", "turn {} slightly", "turn {} again", "turn around"
 
-STRAIGHT = ("walk forward", "walk forward", "walk straight", "go straight")
+STRAIGHT = ("walk forward",)
 ONWARD = ("keep walking", "continue walking")
 # From each length on, a straight walk gets a further clause. A follower judges a distance by the words spent on it.
 FURTHER = {5.0: "continue straight", 8.0: "keep walking"}
 FEW_STEPS = ("walk a few steps", "take a few steps")
 PASSES = ("walk past the {}", "walk past the {}", "go past the {}")
 APPROACHES = ("walk towards the {}", "head towards the {}")
-CLIMBS = {
-    "up": ("go up the stairs", "go up the stairs", "walk up the stairs"),
-    "down": ("go down the stairs", "go down the stairs", "walk down the stairs"),
-}
+CLIMBS = {"up": ("walk up the stairs",), "down": ("walk down the stairs",)}
 
 STARTS = ("start in the {}", "begin in the {}")
 STARTS_OUTSIDE = ("start by the {}", "begin near the {}")
-EXITS = ("exit the {}", "exit the {}", "exit the {}", "walk out of the {}", "leave the {}")
+EXITS = ("exit the {}", "leave the {}")
 CROSSINGS = ("walk through the {}", "walk through the {}", "go through the {}")
 CORRIDOR_WALKS = ("walk down the {}", "walk down the {}", "go down the {}")
 CORRIDOR_EXITS = ("cross the {}",)

@@ -51,6 +51,13 @@ def test_it_writes_every_new_path_of_the_training_buildings_and_none_that_is_sco
     assert len(load_split(world / "out", "r2r", "augmented")) == NEW_PATHS
 
 
+def test_two_processes_write_what_one_writes(world, monkeypatch):
+    monkeypatch.setattr("lilymix.vln.augment.BATCH_PATHS", 1)
+    write_json(world / "R2R/R2R_train.json", [record("seen", 0, 1), record("unseen", 0, 4)])
+    records = augment(world, "one", num_proc=1)
+    assert augment(world, "two", num_proc=2) == records and {each["scan"] for each in records} == {"seen", "unseen"}
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_its_turns_rooms_and_landmarks_are_true_and_in_order(world, seed):
     graph, said_turns = Graphs(world / "connectivity")["seen"], 0

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from lilymix.errors import LilymixError, check_all, format_list
 from lilymix.fingerprints import stable_seed
 from lilymix.hub.output import OutputFolder
 from lilymix.options import option
+from lilymix.sharing import shared_map
 from lilymix.textfiles import StrPath
 from lilymix.tours.events.graph import Viewpoint, route_on_graph
 from lilymix.tours.language.paraphrase import paraphrase
@@ -24,7 +24,7 @@ from lilymix.vln.features.caption_labels import captioned_viewpoint
 from lilymix.vln.features.captions import caption_files, read_captions
 from lilymix.vln.matterport.annotations import load_split, split_names
 from lilymix.vln.matterport.graphs import Graph, Graphs
-from lilymix.workers import frozen_heap
+from lilymix.workers import batched, frozen_heap
 
 SPLIT = "augmented"
 AUGMENTED_FILE = f"R2R_{SPLIT}.json"
@@ -34,6 +34,7 @@ MIN_METRES = 5.0
 MIN_VIEWPOINTS, MAX_VIEWPOINTS = 5, 7
 # Each instruction overlooks this share of the kinds of landmark, or the commonest would be the only ones named.
 OVERLOOKED = 0.35
+BATCH_PATHS = 2000
 
 
 @dataclass
@@ -53,10 +54,14 @@ class AugmentSettings:
     split: str = option("train", "The split whose buildings are used.")
     paths: int = option(100_000, "The most paths to write. Each has one instruction.")
     seed: int = option(0, "Seeds the paths and their wording.")
+    num_proc: int | None = option(
+        None, "How many processes to use. By default one for each core, when there is enough work."
+    )
 
     def __post_init__(self) -> None:
-        if self.paths < 1:
-            raise LilymixError(f"paths is {self.paths}; it must be 1 or more.")
+        for name in ("paths", "num_proc"):
+            if getattr(self, name) is not None and getattr(self, name) < 1:
+                raise LilymixError(f"{name} is {getattr(self, name)}; it must be 1 or more.")
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,14 @@ class AugmentResult:
     buildings: int
     paths: int
     example: str
+
+
+@dataclass(frozen=True)
+class _Building:
+    graph: Graph
+    texts: dict[str, list[str]]  # of each viewpoint's views
+    ends: np.ndarray  # (P, 2) the start and the goal of each path to write
+    rng: np.random.Generator
 
 
 @frozen_heap()
@@ -101,15 +114,17 @@ def augment_paths(captions: StrPath, settings: AugmentSettings) -> AugmentResult
             f"viewpoints and over {MIN_METRES:g} m. Check that {settings.connectivity} is in metres."
         )
 
-    def records_of(job: tuple[str, int]) -> list[dict[str, Any]]:
+    def prepare(job: tuple[str, int]) -> _Building:
         scan, count = job
         rng = np.random.default_rng(stable_seed("augment", settings.seed, scan))
-        texts = read_captions(files[scan], graphs[scan])
-        return list(_records(graphs[scan], texts, rng.permutation(ends[scan])[:count], rng))
+        return _Building(
+            graphs[scan], read_captions(files[scan], graphs[scan]), rng.permutation(ends[scan])[:count], rng
+        )
 
     with OutputFolder(settings.output_dir, "vln-augmented", [AUGMENTED_FILE]) as output:
-        jobs = tqdm(list(zip(scans, counts, strict=True)), desc="Buildings", disable=None)
-        records = [record for building in check_all(records_of, jobs) for record in building]
+        batches = batched(check_all(prepare, zip(scans, counts, strict=True)), lambda each: len(each.ends), BATCH_PATHS)
+        worded = shared_map(_word_paths, batches, settings.num_proc, "Wording the paths", "buildings")
+        records = [record for batch in worded for record in batch]
         lines = (json.dumps({"path_id": first_id + number, **record}) for number, record in enumerate(records))
         (output.stage / AUGMENTED_FILE).write_text("[\n" + ",\n".join(lines) + "\n]\n", encoding="utf-8")
         output.commit()
@@ -138,6 +153,10 @@ def _free_ends(graph: Graph, taken: set[tuple[str, str, str]]) -> np.ndarray:
         if scan == graph.scan and start in graph.index and goal in graph.index:
             fits[graph.index[start], graph.index[goal]] = False
     return np.argwhere(fits)
+
+
+def _word_paths(buildings: Sequence[_Building]) -> list[dict[str, Any]]:
+    return [record for each in buildings for record in _records(each.graph, each.texts, each.ends, each.rng)]
 
 
 def _records(

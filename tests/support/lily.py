@@ -36,9 +36,8 @@ TINY = {
 }
 
 
-def tiny_tokenizer(words=()):
-    """Knows the words of our own wording and `words`; any other word is [UNK]."""
-    texts = [*_PHRASES, *ROOMS, *OBJECTS, *DETECTED.values(), "left", "right"]
+def tiny_tokenizer(words=(), texts=(*_PHRASES, *ROOMS, *OBJECTS, *DETECTED.values(), "left", "right")):
+    """Knows `words` and those of `texts`, which are by default our own wording's; any other word is [UNK]."""
     known = {*re.findall("[a-z]+", " ".join(texts).lower()), *string.punctuation, *words}
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted(known)]
     return BertTokenizer(vocab={token: index for index, token in enumerate(tokens)})

@@ -17,6 +17,7 @@ from tests.support.vilbert import CONFIG, Vilbert
 from tests.vln.features.test_store import encoded, write_lmdb
 
 TEXT = "Leave the kitchen and turn left. " * 10 + "Stop in the office."
+TOKENIZER = tiny_tokenizer(texts=[TEXT])  # its size decides the random weights, so our wording must not
 HEADING = 1.0
 LONG = ["hub", "e1", "e2", "e1", "hub", "s1", "hub", "n1", "n2"]
 PATHS = [["hub", "e1", "e2", "e2"], ["hub", "e1", "e2"], [*LONG, "n2"], ["hub", "hub"], ["hub", "w1"] * 20]
@@ -30,7 +31,7 @@ def regions(viewpoint):
 
 
 def original_score(model, path):
-    ids = tiny_tokenizer()(TEXT)["input_ids"]
+    ids = TOKENIZER(TEXT)["input_ids"]
     ids = torch.tensor([ids[:59] + ids[-1:]])
     headings = [HEADING, *(math.atan2(*np.subtract(POSITIONS[b], POSITIONS[a])[:2]) for a, b in pairwise(path))]
     tokens = []
@@ -52,10 +53,10 @@ def original(tmp_path):
     """The scores that the original gives. Its checkpoint is converted, and its data lie beside it."""
     # Deeper, random weights would give every path nearly the same score.
     shallow = {"num_hidden_layers": 1, "v_num_hidden_layers": 1, "t_biattention_id": [1], "v_biattention_id": [1]}
-    model = Vilbert(CONFIG | shallow | {"vocab_size": len(tiny_tokenizer())})
+    model = Vilbert(CONFIG | shallow | {"vocab_size": len(TOKENIZER)})
     scores = [original_score(model, path) for path in PATHS]
     torch.save(model.weights, tmp_path / "best_unseen.bin")
-    tiny_tokenizer().save_pretrained(tmp_path / "tokenizer")
+    TOKENIZER.save_pretrained(tmp_path / "tokenizer")
     config = write_json(tmp_path / "config.json", model.config)
     convert_checkpoint(tmp_path / "best_unseen.bin", config, tmp_path / "lily", tmp_path / "tokenizer")
     records = {

@@ -148,7 +148,10 @@ def test_a_sample_does_not_depend_on_its_batch(domains):
 
 
 def test_training_paths_are_fresh_and_held_out_ones_frozen_and_unseen(domains, batch):
-    assert len(batch["input_ids"][batch["kinds"] == PairKind.TRUE].unique(dim=0)) == 200
+    # Two paths can have the same plain words.
+    true = batch["kinds"] == PairKind.TRUE
+    assert len(batch["input_ids"][true].unique(dim=0)) > 190
+    assert len(torch.cat([batch["input_ids"][true], batch["visual_features"][true].flatten(1)], 1).unique(dim=0)) == 200
     first, second = (batch_of(domains, range(20), held_out=True) for _ in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     held_out = {bytes(row) for video in domains[0].held_out for row in domains[0].dataset.tour(video).features}

@@ -16,7 +16,7 @@ from lilymix.options import option
 from lilymix.sharing import shared_map
 from lilymix.textfiles import StrPath
 from lilymix.tours.events.graph import Viewpoint, route_on_graph
-from lilymix.tours.language.paraphrase import paraphrase
+from lilymix.tours.language.paraphrase import in_common_words, paraphrase
 from lilymix.tours.language.route import Enter
 from lilymix.tours.language.wording import Clause, write_clauses
 from lilymix.tours.schema import UNNAMED
@@ -168,7 +168,7 @@ def _records(
         heading = round(rng.uniform(0, math.tau), 3)
         path = _overlook(_settle_rooms([viewpoints[name] for name in names]), rng)
         seed = int(rng.integers(2**63))
-        clauses = write_clauses(route_on_graph(path, math.degrees(heading)), seed)
+        clauses = in_common_words(write_clauses(route_on_graph(path, math.degrees(heading)), seed), seed + 2)
         yield {
             "scan": graph.scan,
             "path": names,

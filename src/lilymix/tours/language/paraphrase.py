@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from lilymix.tours.language import phrases
 from lilymix.tours.language.route import Enter, Event, Look, Pass, Stop, Turn, Walk
-from lilymix.tours.language.wording import Clause
+from lilymix.tours.language.wording import Clause, turn_words
 
 # Each pattern with what may stand for it. \1 is the pattern's group.
 SYNONYMS = {
@@ -59,11 +59,20 @@ SYNONYMS = {
     r"\bbathtub\b": ("tub",),
 }  # fmt: skip
 SYNONYM_RATE = 0.35
+# Our set phrases, each with the common ways to say it. One that is listed twice is drawn twice as often.
+COMMON_WORDS = {
+    r"turn (left|right)": (*[r"turn \1"] * 6, r"take a \1", r"turn to the \1"),
+    r"turn (left|right) slightly": (r"turn slightly \1", r"turn slightly \1", r"bear \1", r"veer \1"),
+    r"walk forward": ("walk forward", "walk forward", "walk straight", "go straight"),
+    r"walk (up|down) the stairs": (r"go \1 the stairs", r"go \1 the stairs", r"walk \1 the stairs"),
+    r"(?:exit|leave) the (.*)": (*[r"exit the \1"] * 3, r"walk out of the \1", r"leave the \1"),
+}
 JOINS = (". ", ". ", ". ", ", ", " and ", " and ", " and ", ", then ", ". Then ", " and then ")
 AT_CORNER = ("{turn} at the {landmark}", "at the {landmark} {turn}", "once you reach the {landmark}, {turn}")
 TOWARD = ("walk towards the {}", "walk toward the {}", "walk to the {}", "walk straight towards the {}")
 
 _SYNONYMS = [(re.compile(pattern), others) for pattern, others in SYNONYMS.items()]
+_COMMON_WORDS = [(re.compile(pattern), others) for pattern, others in COMMON_WORDS.items()]
 
 
 def paraphrase(clauses: Sequence[Clause], seed: int) -> str:
@@ -72,10 +81,39 @@ def paraphrase(clauses: Sequence[Clause], seed: int) -> str:
     kept = [clause for clause in clauses if rng.random() >= _omission_rate(clause.event)]
     text = ""
     for clause in kept:
-        words = clause.text.rstrip(",.").removeprefix("and ")
-        words = _with_landmark(words[0].lower() + words[1:], clause.event, rng)
+        words = _with_landmark(_bare(clause), clause.event, rng)
         text += rng.choice(JOINS) + words if text else words
     return re.sub(r"(^|\. )(\w)", lambda start: start[1] + start[2].upper(), text) + "."
+
+
+def in_common_words(clauses: Sequence[Clause], seed: int) -> list[Clause]:
+    """The clauses with one for each walk, and each set phrase drawn from the ways in which people say it.
+
+    People seldom tell how far to walk or that a turn comes again, so an agent must not learn to count on that.
+    """
+    rng, common = random.Random(seed), []
+    for clause, before in zip(clauses, [None, *clauses], strict=False):
+        if before and before.event is clause.event and isinstance(clause.event, Walk):
+            continue
+        words = _bare(clause)
+        if isinstance(clause.event, Turn):
+            words = turn_words(clause.event)
+        elif isinstance(clause.event, Enter) and words.endswith("down the hallway"):
+            words = rng.choice(phrases.ENTRIES).format("hallway")
+        elif words == "cross the hallway":
+            words = rng.choice(phrases.CORRIDOR_WALKS).format("hallway")
+        for pattern, others in _COMMON_WORDS:
+            if match := pattern.fullmatch(words):
+                words = match.expand(rng.choice(others))
+                break
+        common.append(Clause(words, clause.event))
+    return common
+
+
+def _bare(clause: Clause) -> str:
+    """Without what joins it to its sentence."""
+    words = clause.text.rstrip(",.").removeprefix("and ")
+    return words[0].lower() + words[1:]
 
 
 def _omission_rate(event: Event) -> float:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from lilymix.tours.instructions import DescribedInstruction, Instruction, describe_route
 from lilymix.tours.language.checking import CLIMB, TURN, find_claims
-from lilymix.tours.language.route import Enter, Look, Pass, Place, Route, Stairs, Start, Stop, Turn, Walk, swap_sides
+from lilymix.tours.language.route import Enter, Look, Place, Route, Stairs, Start, Stop, Turn, Walk, swap_sides
 from lilymix.tours.templates import TemplateBank
 from tests.support.routes import ROOMS, route_through, routes
 
@@ -75,11 +75,6 @@ def test_a_hallway_on_the_way_is_walked_down_and_the_last_one_is_entered():
     events = Start(0, Place("office")), Enter(1, Place("hallway"))
     assert all("down the hallway" in text for text in texts(*events, Enter(4, Place("kitchen")), Stop(5)))
     assert not any("down the hallway" in text for text in texts(*events, Stop(2)))
-
-
-def test_furniture_that_is_passed_is_named_and_decor_is_not():
-    for text in texts(Start(0, Place("office")), Pass(1, "plant", "left"), Pass(2, "chair", "left"), Stop(4)):
-        assert "past the chair" in text and "plant" not in text
 
 
 def test_the_stop_is_not_at_the_stairs_once_the_walk_has_gone_by_another_room():

@@ -51,6 +51,12 @@ def test_it_writes_every_new_path_of_the_training_buildings_and_none_that_is_sco
     assert len(load_split(world / "out", "r2r", "augmented")) == NEW_PATHS
 
 
+def test_it_does_not_teach_our_set_phrases_which_people_seldom_use(world):
+    texts = [record["instructions"][0].lower() for seed in range(5) for record in augment(world, seed=seed)]
+    assert not any(re.search("again|keep walking|cross the hallway|(left|right) slightly", text) for text in texts)
+    assert all(any(words in text for text in texts) for words in ("go straight", "take a right", "exit the kitchen"))
+
+
 def test_two_processes_write_what_one_writes(world, monkeypatch):
     monkeypatch.setattr("lilymix.vln.augment.BATCH_PATHS", 1)
     write_json(world / "R2R/R2R_train.json", [record("seen", 0, 1), record("unseen", 0, 4)])

@@ -168,7 +168,9 @@ def _records(
         heading = round(rng.uniform(0, math.tau), 3)
         path = _overlook(_settle_rooms([viewpoints[name] for name in names]), rng)
         seed = int(rng.integers(2**63))
-        clauses = in_common_words(write_clauses(route_on_graph(path, math.degrees(heading)), seed), seed + 2)
+        # People do name plants and vases, so an agent must learn those too.
+        route = route_on_graph(path, math.degrees(heading), decor=())
+        clauses = in_common_words(write_clauses(route, seed), seed + 2)
         yield {
             "scan": graph.scan,
             "path": names,

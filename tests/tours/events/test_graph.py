@@ -41,6 +41,12 @@ def test_the_stop_is_by_decor_only_where_nothing_else_is_near(bed_views, landmar
     assert told([Viewpoint((0, 0, 0)), goal])[-1] == Stop(1, landmark)
 
 
+def test_decor_is_passed_only_where_it_counts_as_any_other_landmark():
+    path = [Viewpoint((0, 0, 0)), Viewpoint((0, 2, 0), sightings=[("plant", 90)] * 4), Viewpoint((0, 4, 0))]
+    assert told(path)[1:] == [Stop(2)]
+    assert Pass(1, "plant", "right") in route_on_graph(path, 0, decor=()).events
+
+
 def test_a_walk_leads_toward_what_is_ahead_from_its_first_step_to_its_last():
     path = [
         Viewpoint((0, 0, 0), sightings=[("bed", 90), ("chair", 10), ("window", 350)]),

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from statistics import fmean
@@ -31,8 +31,10 @@ class Viewpoint:
     sightings: Sequence[tuple[str, float]] = ()
 
 
-def route_on_graph(path: Sequence[Viewpoint], heading: float) -> Route:
+def route_on_graph(path: Sequence[Viewpoint], heading: float, decor: Collection[str] = DECOR) -> Route:
     """The route of a walk that starts facing `heading`. Headings are degrees from +y toward +x, as in Matterport3D.
+
+    The landmarks in `decor` say little about the way. They are not passed, and give way to any other that is near.
 
     ```python
     path = [Viewpoint((0, 0, 0), "kitchen"), Viewpoint((3, 0, 0), "bedroom", [("bed", 90)] * 4)]
@@ -43,17 +45,18 @@ def route_on_graph(path: Sequence[Viewpoint], heading: float) -> Route:
     steps = moves[:, 1] + 1j * moves[:, 0]
     legs = main_legs(find_legs(steps))
     places = [*_rooms(path), *_flights(moves[:, 2], np.abs(steps))]
-    goal = _nearest(path[-1].sightings)
+    goal = _nearest(path[-1].sightings, decor)
     doors = [event.time for event in places[1:]]
-    walks = (_with_landmark(event, path, legs) for event in leg_events(legs, heading, np.arange(len(path)), doors))
-    return Route.in_order([*places, *walks, *_passes(path, legs, goal), Stop(len(path) - 1, goal)])
+    moves_told = leg_events(legs, heading, np.arange(len(path)), doors)
+    walks = (_with_landmark(event, path, legs, decor) for event in moves_told)
+    return Route.in_order([*places, *walks, *_passes(path, legs, {goal, *decor}), Stop(len(path) - 1, goal)])
 
 
-def _with_landmark(event: Event, path: Sequence[Viewpoint], legs: Sequence[Leg]) -> Event:
+def _with_landmark(event: Event, path: Sequence[Viewpoint], legs: Sequence[Leg], decor: Collection[str]) -> Event:
     """A turn with what stands at its corner, or a walk with what lies ahead."""
     point = int(event.time)
     if isinstance(event, Turn):
-        return replace(event, at=_nearest(path[point].sightings) if point else None)
+        return replace(event, at=_nearest(path[point].sightings, decor) if point else None)
     assert isinstance(event, Walk)
     leg = next(leg for leg in legs if point < leg.last)
     # What is still ahead at the leg's last step is what the walk leads to.
@@ -84,9 +87,9 @@ def _flights(rises: np.ndarray, lengths: np.ndarray) -> Iterator[Event]:
             yield Stairs(edges[0] + 0.5, "up" if up else "down")
 
 
-def _passes(path: Sequence[Viewpoint], legs: Sequence[Leg], goal: str | None) -> Iterator[Event]:
+def _passes(path: Sequence[Viewpoint], legs: Sequence[Leg], left_out: set[str | None]) -> Iterator[Event]:
     """Each landmark once, where it is near and lies to one side."""
-    said = {goal}
+    said = set(left_out)
     for leg in legs:
         for point in range(leg.first + 1, leg.last):
             unsaid = [(name, heading) for name, heading in path[point].sightings if name not in said]
@@ -98,8 +101,8 @@ def _passes(path: Sequence[Viewpoint], legs: Sequence[Leg], goal: str | None) ->
                     yield Pass(point, name, SIDES[int(aside > 0)])
 
 
-def _nearest(sightings: Sequence[tuple[str, float]]) -> str | None:
+def _nearest(sightings: Sequence[tuple[str, float]], decor: Collection[str] = ()) -> str | None:
     """The nearer an object, the more views show it. Decor is named only where nothing else is near."""
     counts = Counter([name for name, _ in sightings])
     near = [name for name, count in counts.items() if count >= _MIN_VIEWS_NEAR]
-    return max(near, key=lambda name: (name not in DECOR, counts[name]), default=None)
+    return max(near, key=lambda name: (name not in decor, counts[name]), default=None)

@@ -33,7 +33,7 @@ def route_in_video(
     stop = _stop(visits[-1], rows[-1], float(times[rows[-1]]))
     doors = [event.time for event in places[1:]]
     walks = leg_events(legs, float(tour.headings[rows[0]]) if heading is None else heading, times, doors)
-    passes = (event for event in _passes(tour.track, landmarks, legs) if event.landmark != stop.landmark)
+    passes = (event for event in _passes(tour.track, landmarks, legs) if event.landmark not in {stop.landmark, *DECOR})
     return Route.in_order([*places, *walks, *passes, stop])
 
 

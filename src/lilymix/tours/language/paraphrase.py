@@ -23,16 +23,19 @@ SYNONYMS = {
         r"make a slight \1", r"take a slight \1", r"keep \1", r"stay to the \1", r"turn \1", r"go slightly \1",
         r"turn slightly \1", r"bear \1", r"veer \1",
     ),
+    r"^(?:turn slightly|bear|veer) (left|right)$": (
+        r"make a slight \1", r"take a slight \1", r"keep \1", r"stay to the \1", r"turn \1", r"go slightly \1",
+    ),
     r"^turn around$": ("turn all the way around", "turn back", "go the opposite way", "turn around completely"),
     r"^(?:exit|leave) the": ("go out of the", "walk out of the", "walk out of the", "step out of the"),
     r"^(?:enter|go into) the": ("go inside the", "step into the", "continue into the", "go in the", "head into the"),
     r"^(?:walk|go) past the": ("pass the", "continue past the", "walk by the", "move past the"),
     r"^(?:walk|go) through the": ("walk across the", "cross the", "pass through the", "continue through the"),
     r"^(?:walk|go) down the hall": ("follow the hall", "walk along the hall", "continue down the hall"),
-    r"^walk up the stairs$": (
+    r"^(?:walk|go) up the stairs$": (
         "climb the stairs", "go upstairs", "take the stairs up", "walk up the flight of stairs", "go up the steps",
     ),
-    r"^walk down the stairs$": (
+    r"^(?:walk|go) down the stairs$": (
         "descend the stairs", "go downstairs", "take the stairs down", "walk down the flight of stairs",
         "go down the steps",
     ),

@@ -76,11 +76,10 @@ def write_route(route: Route, seed: int, name_every_room: bool = True) -> str:
 
 def write_clauses(route: Route, seed: int, name_every_room: bool = True) -> list[Clause]:
     rng = random.Random(seed)
-    events = [event for event in route.events if not (isinstance(event, Pass) and event.landmark in DECOR)]
-    draws = [_Draws(rng) for _ in events]
+    draws = [_Draws(rng) for _ in route.events]
     sentences: list[list[tuple[str, Event]]] = []
-    for index, words in _Narrator(events, draws, name_every_room).tell():
-        event = events[index]
+    for index, words in _Narrator(route.events, draws, name_every_room).tell():
+        event = route.events[index]
         # A sentence is a turn and the walk that follows it.
         opens = isinstance(event, Turn) or (isinstance(event, Stop) and draws[index].chance("sentence", 0.4))
         if not sentences or opens or len(sentences[-1]) == _MAX_CLAUSES:

@@ -13,6 +13,7 @@ from lilymix.tours.language import paraphrase, phrases, wording
 from tests.support.frames import DETECTED, ENCODER, OBJECTS, ROOMS
 
 _PHRASES = re.findall(r'"([\w ,{}-]+)"', "".join(map(inspect.getsource, (paraphrase, phrases, wording))))
+_OUR_WORDS = (*_PHRASES, *ROOMS, *OBJECTS, *DETECTED.values(), "left", "right")
 TINY = {
     "hidden_size": 24,
     "num_hidden_layers": 2,
@@ -36,7 +37,7 @@ TINY = {
 }
 
 
-def tiny_tokenizer(words=(), texts=(*_PHRASES, *ROOMS, *OBJECTS, *DETECTED.values(), "left", "right")):
+def tiny_tokenizer(words=(), texts=_OUR_WORDS):
     """Knows `words` and those of `texts`, which are by default our own wording's; any other word is [UNK]."""
     known = {*re.findall("[a-z]+", " ".join(texts).lower()), *string.punctuation, *words}
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted(known)]

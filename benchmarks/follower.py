@@ -62,12 +62,13 @@ def tuning_records(data: Path, count: int) -> list[dict]:
     """Paths like R2R's from the starts of its test split, whose buildings neither the agent nor val unseen has seen."""
     graphs, rng = Graphs(data / "connectivity"), np.random.default_rng(0)
     starts = read_json(data / "r2r/R2R_test.json")
+    fitting = cache(lambda scan: paths_like_r2r(graphs[scan]))
     records: list[dict] = []
     while len(records) < count:
         record = starts[rng.integers(len(starts))]
         graph = graphs[record["scan"]]
         start = graph.index[record["path"][0]]
-        if len(goals := np.flatnonzero(paths_like_r2r(graph)[start])):
+        if len(goals := np.flatnonzero(fitting(graph.scan)[start])):
             names = [graph.viewpoints[index] for index in graph.shortest_path(start, int(rng.choice(goals)))]
             records.append(
                 {"scan": graph.scan, "path_id": len(records), "path": names, "heading": rng.uniform(0, math.tau)}

@@ -123,9 +123,8 @@ def test_bars_change_no_pixel_of_the_picture(tmp_path, rows, columns, long_side)
 
 def test_the_blurred_edge_of_a_bar_goes_with_it(tmp_path):
     bright = [np.pad(128 + image // 2, ((0, 0), (31, 31), (0, 0))) for image in PAN]
-    picture = read(write_video(tmp_path / "enlarged.mp4", [cv2.resize(image, (760, 384)) for image in bright]), 1, 760)[
-        0
-    ]
+    video = write_video(tmp_path / "enlarged.mp4", [cv2.resize(image, (760, 384)) for image in bright])
+    picture = read(video, long_side=760)[0]
     assert picture.shape[1] > 500 and picture[:, [0, -1]].min() > 100
 
 

@@ -12,6 +12,7 @@ from lilymix.tours.language import phrases
 from lilymix.tours.language.route import Enter, Event, Look, Pass, Stop, Turn, Walk
 from lilymix.tours.language.wording import Clause, turn_words
 
+_SLIGHT_TURNS = (r"make a slight \1", r"take a slight \1", r"keep \1", r"stay to the \1", r"turn \1", r"go slightly \1")
 # Each pattern with what may stand for it. \1 is the pattern's group.
 SYNONYMS = {
     r"^turn (left|right) again$": (r"turn \1", r"turn \1", r"take another \1", r"make another \1"),
@@ -19,13 +20,8 @@ SYNONYMS = {
         r"make a \1", r"take a \1", r"take a \1", r"go \1", r"head \1", r"turn to your \1", r"turn to the \1",
         r"go to the \1", r"take the next \1",
     ),
-    r"^turn (left|right) slightly$": (
-        r"make a slight \1", r"take a slight \1", r"keep \1", r"stay to the \1", r"turn \1", r"go slightly \1",
-        r"turn slightly \1", r"bear \1", r"veer \1",
-    ),
-    r"^(?:turn slightly|bear|veer) (left|right)$": (
-        r"make a slight \1", r"take a slight \1", r"keep \1", r"stay to the \1", r"turn \1", r"go slightly \1",
-    ),
+    r"^turn (left|right) slightly$": (*_SLIGHT_TURNS, r"turn slightly \1", r"bear \1", r"veer \1"),
+    r"^(?:turn slightly|bear|veer) (left|right)$": _SLIGHT_TURNS,
     r"^turn around$": ("turn all the way around", "turn back", "go the opposite way", "turn around completely"),
     r"^(?:exit|leave) the": ("go out of the", "walk out of the", "walk out of the", "step out of the"),
     r"^(?:enter|go into) the": ("go inside the", "step into the", "continue into the", "go in the", "head into the"),

@@ -92,13 +92,18 @@ def _ticks(since: float, until: float, rate: float) -> range:
     return range(*(max(0, math.ceil((time - _TIME_TOLERANCE) * rate)) for time in (since, until)))
 
 
-def _video(path: Path) -> Iterator[tuple[float, float, _Render]]:
+def _probe_video(path: Path) -> Crop:
+    """The video's bars. A picture that is too small, or is a panorama, is refused."""
     with open_video(path) as video:
         samples = list(video.sample_frames(_LETTERBOX_SAMPLES))
         crop = common_letterbox(map(video.stored_grey, samples))
         pictures = [_check_min_size(path, video.render(frame, crop, "gray", LONG_SIDE)) for frame in samples]
-    del samples  # at their full size, they would stay in memory for the whole pass
     _check_not_spherical(path, pictures)
+    return crop
+
+
+def _video(path: Path) -> Iterator[tuple[float, float, _Render]]:
+    crop = _probe_video(path)
     with open_video(path) as video:
         for since, until, frame in video.frames():
             yield since, until, partial(video.render, frame, crop)

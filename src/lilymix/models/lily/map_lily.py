@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,7 @@ TRAVEL_SIZE = 5
 STOP_RADIUS = 3.0
 
 
-@dataclass(frozen=True)
-class Option:
+class Option(NamedTuple):
     """To walk to `viewpoint`, which lies `distance` metres away, and to stop (action 0) or look around there."""
 
     route: Route

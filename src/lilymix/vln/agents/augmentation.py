@@ -43,9 +43,9 @@ class VisualNoise:
         channels = self._on_device(self.channels[rows, None].float())
         uniform = self._uniform(inputs["visual_attention_mask"], rows, 16)
         noise = GEOMETRY_NOISE * 12**0.5 * (uniform[..., 1:] - 0.5)
-        kept = channels * self._on_device(uniform[..., :1] > VIEW_DROPOUT)
+        dropped_views = self._on_device(uniform[..., :1] <= VIEW_DROPOUT)
         changed = {
-            "visual_features": self._drop(inputs["visual_features"], kept),
+            "visual_features": self._drop(inputs["visual_features"], channels).lerp_(self.mean, dropped_views),
             "odometry": inputs["odometry"] * self.scales[rows, None, None] * (1 + noise[..., :4]),
             "visual_locations": inputs["visual_locations"].clone(),
         }

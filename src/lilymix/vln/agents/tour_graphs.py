@@ -88,7 +88,7 @@ class Footage:
 
 @dataclass(eq=False)
 class _Viewpoint:
-    position: np.ndarray  # x to the right, y ahead at heading zero, z up
+    position: list[float]  # x to the right, y ahead at heading zero, z up
     footage: Footage
     view: int  # the row that shows the way here
     row: int  # where the footage has arrived
@@ -115,7 +115,7 @@ class TourGraph:
             legs = find_legs(looks, rows.start)
         heading = rng.uniform(0, 360) if rng.random() < TURNED_START_RATE else float(tour.headings[rows[0]])
         self.heading = math.radians(heading)
-        self._viewpoints = [_Viewpoint(np.zeros(3), footage, rows[0], rows[0], heading)]
+        self._viewpoints = [_Viewpoint([0.0, 0.0, 0.0], footage, rows[0], rows[0], heading)]
         for leg in legs:
             self._follow(leg)
         self.path = [str(number) for number in range(len(self._viewpoints))]
@@ -153,7 +153,7 @@ class TourGraph:
             position = corner.position + np.array([share * leg.way.imag, share * leg.way.real, rise])
             position[:2] += self._rng.normal(0, WOBBLE if share < 1 else WOBBLE / 3, 2)
             view = footage.facing(leg.course, before, row)
-            self._add(len(self._viewpoints) - 1, _Viewpoint(position, footage, view, row, leg.course))
+            self._add(len(self._viewpoints) - 1, _Viewpoint(position.tolist(), footage, view, row, leg.course))
             before = row
 
     def _edge_length(self) -> float:
@@ -204,7 +204,8 @@ class TourGraph:
         row = footage.after(view, length)
         angle = math.radians(course)
         step = (length * math.sin(angle), length * math.cos(angle), footage.heights[row] - footage.heights[view])
-        self._add(parent, _Viewpoint(self._viewpoints[parent].position + step, footage, view, row, course))
+        position = [float(at + change) for at, change in zip(self._viewpoints[parent].position, step, strict=True)]
+        self._add(parent, _Viewpoint(position, footage, view, row, course))
 
     def _observation(self, number: int) -> Observation:
         """The panorama has a view toward each neighbour, and the last frames of the way here in any direction.
@@ -215,18 +216,18 @@ class TourGraph:
         around = [self._viewpoints[link] for link in here.links]
         footage, rng = here.footage, self._rng
         arrival = footage.kept.searchsorted(footage.kept_from(max(here.view, here.row - 1)))
-        earlier = footage.kept[(arrival - rng.integers(EARLIER_ROWS, size=EARLIER_VIEWS)).clip(0)]
+        earlier = footage.kept[np.maximum(arrival - rng.integers(EARLIER_ROWS, size=EARLIER_VIEWS), 0)]
         toward = np.array([there.footage.tour.features[there.view] for there in around])
         features = np.concatenate([toward, footage.tour.features[earlier]])
-        headings = np.append(
-            np.radians([_course(here, there) for there in around]), rng.uniform(0, math.tau, EARLIER_VIEWS)
-        )
-        elevations = np.append(np.zeros(len(around)), rng.choice(PANORAMA_ELEVATIONS, EARLIER_VIEWS))
-        panorama = Views(features, headings, elevations, np.tile(WHOLE_IMAGE, (len(features), 1)))
+        headings, elevations = np.zeros((2, len(features)))
+        headings[: len(around)] = np.radians([_course(here, there) for there in around])
+        headings[len(around) :] = rng.uniform(0, math.tau, EARLIER_VIEWS)
+        elevations[len(around) :] = PANORAMA_ELEVATIONS[rng.integers(len(PANORAMA_ELEVATIONS), size=EARLIER_VIEWS)]
+        panorama = Views(features, headings, elevations, np.full((len(features), 4), WHOLE_IMAGE))
         return Observation(
             tuple(map(str, [number, *here.links])),
             np.array([here.position, *(there.position for there in around)]),
-            np.vstack([features.mean(0, dtype=np.float32), toward]).astype(np.float16),
+            np.concatenate([features.mean(0, np.float32, keepdims=True), toward], dtype=np.float16),
             panorama,
         )
 
@@ -251,5 +252,4 @@ def sample_stretch(footage: Footage, rng: np.random.Generator) -> tuple[Sequence
 
 
 def _course(start: _Viewpoint, end: _Viewpoint) -> float:
-    dx, dy, _ = (end.position - start.position).tolist()
-    return math.degrees(math.atan2(dx, dy))
+    return math.degrees(math.atan2(end.position[0] - start.position[0], end.position[1] - start.position[1]))

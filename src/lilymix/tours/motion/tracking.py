@@ -43,7 +43,7 @@ class TrackingFrame:
     @cached_property
     def blank(self) -> bool:
         """One colour, or nearly: a fade's black or white, or a wall too near and plain to show anything."""
-        return bool(self.thumbnail.std(axis=(0, 1)).max() < _BLANK_STD)
+        return bool(self._deviations.max() < _BLANK_STD)
 
     def difference(self, other: "TrackingFrame") -> float:
         """The mean change of the thumbnail, in levels out of 255."""
@@ -51,12 +51,17 @@ class TrackingFrame:
 
     def repeats(self, other: "TrackingFrame") -> bool:
         """Whether this is the same image again, give or take compression."""
-        return self.difference(other) < min(_REPEAT_DIFFERENCE, 0.02 * float(self.thumbnail.std(axis=(0, 1)).mean()))
+        return self.difference(other) < min(_REPEAT_DIFFERENCE, 0.02 * float(self._deviations.mean()))
 
     @cached_property
     def thumbnail(self) -> np.ndarray:
         """(24, 32, 3) float32, whatever the frame's shape."""
         return cv2.resize(self.image, (32, 24), interpolation=cv2.INTER_AREA).astype(np.float32)
+
+    @cached_property
+    def _deviations(self) -> np.ndarray:
+        """Of the thumbnail's three colours."""
+        return cv2.meanStdDev(self.thumbnail)[1]
 
     @cached_property
     def grey(self) -> np.ndarray:

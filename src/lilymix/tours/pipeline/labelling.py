@@ -1,7 +1,8 @@
 """Label one tour in a single pass: the image models work on one batch while the next is decoded and tracked."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import cached_property
 from threading import Lock
 from typing import Any
@@ -22,12 +23,13 @@ from lilymix.tours.labels.scenes import SceneClassifier, graphic_probability, ou
 from lilymix.tours.motion.matching import FrameMatcher
 from lilymix.tours.pipeline.frames_table import RoomModel, frames_table
 from lilymix.tours.pipeline.resolved_settings import ResolvedSettings
-from lilymix.tours.pipeline.scanning import Scan, Scanner, ScanResult, scan_tour
+from lilymix.tours.pipeline.scanning import SampledFrames, Scan, Scanner, ScanResult, scan_tour
 from lilymix.tours.pipeline.stages import BOXES, FEATURES, FILTERS, MOTION, Columns, missing_stages
 from lilymix.tours.settings import NO_DETECTOR
 from lilymix.tours.tour import list_column, to_matrix
 from lilymix.tours.video.frames import downscale
 from lilymix.tours.video.sources import TourSource
+from lilymix.workers import cores_per_process
 
 THUMBNAIL_SIZE = 256  # the room model and the describer read these too
 _THUMBNAIL_QUALITY = 70
@@ -116,10 +118,9 @@ def _label_frames(scan: Scan, labeller: FrameLabeller, finished: Columns, advanc
     stored = None if FEATURES in stages else to_matrix(finished["features"])
     features: list[np.ndarray] = []
     filtered: list[tuple[Any, ...]] = []
-    with ThreadPoolExecutor(max_workers=1) as decoder:
-        upcoming = decoder.submit(scan.__next__)
-        while not isinstance(batch := upcoming.result(), ScanResult):
-            upcoming = decoder.submit(scan.__next__)
+    with closing(_one_ahead(scan)) as ahead:
+        batches = ahead if cores_per_process() > 1 else scan  # on one core, two threads only disturb each other
+        while not isinstance(batch := next(batches), ScanResult):
             embedded = labeller.encoder.embed(batch.images) if stored is None else stored[batch.rows]
             features.append(embedded.astype(np.float16))
             if FILTERS in stages:
@@ -136,6 +137,14 @@ def _label_frames(scan: Scan, labeller: FrameLabeller, finished: Columns, advanc
         for (name, kind), values in zip(types.items(), zip(*filtered, strict=True), strict=True):
             columns[name] = pa.array(values, kind).take(shown)
     return columns
+
+
+def _one_ahead(scan: Scan) -> Generator[SampledFrames | ScanResult, None, None]:
+    with ThreadPoolExecutor(max_workers=1) as decoder:
+        upcoming = decoder.submit(next, scan, None)
+        while batch := upcoming.result():
+            upcoming = decoder.submit(next, scan, None)
+            yield batch
 
 
 def _filter_row(image: np.ndarray, reason: str | None, boxes: list[Box]) -> tuple[Any, ...]:

@@ -62,7 +62,7 @@ class VideoHashes:
 def perceptual_hash(image: np.ndarray) -> int | None:
     """64 bits that hardly change with size, compression or brightness: the signs of the frame's coarse DCT."""
     grey = cv2.resize(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
-    if grey.std() < _MIN_STD:
+    if cv2.meanStdDev(grey)[1].item() < _MIN_STD:
         return None
     return int.from_bytes(np.packbits(cv2.dct(grey.astype(np.float32)).ravel()[_DCT_TERMS] > 0).tobytes())
 

@@ -162,7 +162,8 @@ def report_training(model: LilyForPreTraining, shape: str, floor: float, args: a
         for name, compile_layers in {"ours, CUDA graphs": False, "ours, CUDA graphs, compiled": True}.items():
             if compile_layers and args.no_compile:
                 continue
-            with replaced(model, "forward", GraphedForward(model, Recorder(model.device), compile_layers)):
+            graphed = GraphedForward(model, Recorder(model.device), compile_layers, torch.bfloat16)
+            with replaced(model, "forward", graphed):
                 results[name] = measure_step(model, lambda: model(**bucketed).loss, True, True, args)
     slow, large = results["baseline"]
     for name, (timing, memory) in results.items():

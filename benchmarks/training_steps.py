@@ -14,9 +14,10 @@ from typing import Any
 import h5py
 import numpy as np
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 from transformers import HfArgumentParser, PrinterCallback, Trainer, TrainerCallback
 
-from benchmarks.lily_speed import peak_flop_rate, training_flop
+from benchmarks.lily_speed import peak_flop_rate
 from lilymix import (
     DiffusionPolicy,
     DiffusionPolicyConfig,
@@ -139,6 +140,13 @@ class Stopwatch(TrainerCallback):
     on_train_begin = on_step_end
 
 
+def step_flop(trainer: Trainer, batch: dict) -> int:
+    """The matrix arithmetic of a plain step, which pads nothing and encodes each distinct instruction once."""
+    with FlopCounterMode(display=False) as counter:
+        trainer.compute_loss(trainer.model.train(), trainer._prepare_inputs(batch)).backward()
+    return counter.get_total_flops()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("trainer", choices=TRAINERS)
@@ -165,8 +173,9 @@ def main() -> None:
             memory = torch.cuda.max_memory_reserved() / 2**30
             print(f"  {watch.shapes[1]} shapes recorded by then, {watch.shapes[2]} at the end; {memory:.1f} GiB")
         if options.trainer == "pretraining":
-            batches = itertools.islice(trainer.get_train_dataloader(), 20)
-            flop = np.mean([training_flop(trainer.model, batch) for batch in batches])
+            flop = np.mean(
+                [step_flop(trainer, batch) for batch in itertools.islice(trainer.get_train_dataloader(), 16)]
+            )
             print(f"  {flop / 1e12:.2f} TFLOP a step, {flop * options.steps / seconds / peak_flop_rate():.0%} of peak")
 
 

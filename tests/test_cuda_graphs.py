@@ -61,6 +61,22 @@ def test_passes_on_shared_buffers_accumulate_the_eager_gradients(step, kept):
     assert "forward" not in vars(model)
 
 
+def test_replays_in_mixed_precision_follow_the_weights_as_autocast_does(tmp_path):
+    model, batches = pretraining(tmp_path)
+    batches = list(map(model.bucket, batches))
+    with replaced(model, "forward", torch.autocast("cpu", torch.bfloat16)(model.forward)):
+        graphed = GraphedForward(model, Rerunner(), compile_layers=False, dtype=torch.bfloat16)
+        for _ in range(2):
+            expected = loss_and_gradients(model, batches)
+            with replaced(model, "forward", graphed):
+                assert_same(loss_and_gradients(model, batches), expected)
+            torch.optim.SGD(model.parameters(), lr=0.1).step()
+    assert {flat.dtype for passes in graphed.passes.values() for flat, _ in passes.gradients} == {
+        torch.bfloat16,
+        torch.float32,
+    }
+
+
 def test_weights_that_are_frozen_in_mid_run_get_no_more_gradients(tmp_path):
     model, batches = discrete_policy(tmp_path)
     with replaced(model, "forward", GraphedForward(model, Rerunner(), compile_layers=False)):

@@ -11,6 +11,7 @@ import functools
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -101,7 +102,8 @@ class _Passes:
     def forward(self) -> None:
         # Fresh leaves on the same memory, as the weights' autograd nodes belong to the default stream and to DDP.
         named = self._graphed.weights
-        self._leaves = {name: nn.Parameter(weight.detach(), weight.requires_grad) for name, weight in named.items()}
+        values = named | self._graphed.round_weights()
+        self._leaves = {name: nn.Parameter(values[name].detach(), named[name].requires_grad) for name in named}
         result = self._graphed.run_eagerly(self._leaves, map_tensors(self._arguments, lambda tensor: tensor))
         self._results = tensors_of(result)
         self.outputs = self._graphed.buffers_like("output", self._results)
@@ -120,11 +122,14 @@ class _Passes:
         with torch.autocast(results[0].device.type, enabled=False):
             found = torch.autograd.grad(results, list(trained.values()), self.output_gradients, allow_unused=True)
         used = [(name, gradient) for name, gradient in zip(trained, found, strict=True) if gradient is not None]
-        used.sort(key=lambda item: item[1].numel() % 4 != 0)  # the optimiser is fastest on aligned memory
+        # The optimiser is fastest on aligned memory.
+        used.sort(key=lambda item: (str(item[1].dtype), item[1].numel() % 4 != 0))
         self.weights = [self._graphed.weights[name] for name, _ in used]
-        self.sizes = [weight.numel() for weight in self.weights]
-        self.gradients = self._graphed.buffer("weights", (sum(self.sizes),), torch.float32)
-        torch.cat([gradient.flatten() for _, gradient in used], out=self.gradients)
+        self.gradients: list[tuple[Tensor, list[int]]] = []  # for each precision, all in one buffer and their sizes
+        for dtype, group in groupby((gradient.flatten() for _, gradient in used), key=lambda gradient: gradient.dtype):
+            parts = list(group)
+            sizes = [len(part) for part in parts]
+            self.gradients.append((torch.cat(parts, out=self._graphed.buffer("weights", (sum(sizes),), dtype)), sizes))
 
 
 class _Replay(torch.autograd.Function):
@@ -146,7 +151,7 @@ class _Replay(torch.autograd.Function):
         for buffer, index in zip(passes.output_gradients, passes.differentiable, strict=True):
             buffer.copy_(gradients[index])
         passes.replay_backward()
-        parts = passes.gradients.clone().split(passes.sizes)
+        parts = (part for flat, sizes in passes.gradients for part in flat.to(torch.float32, copy=True).split(sizes))
         return None, None, *(part.view(weight.shape) for part, weight in zip(parts, passes.weights, strict=True))
 
 
@@ -156,21 +161,29 @@ class GraphedForward:
     Args:
         compile_layers: Whether to compile the method that each module names as its `compiled_method`. Layers of one
             kind share their code, so this takes seconds where the whole model takes minutes.
+        dtype: That of the autocast under which the model runs.
     """
 
-    def __init__(self, model: nn.Module, recorder: Recorder, compile_layers: bool) -> None:
+    def __init__(
+        self, model: nn.Module, recorder: Recorder, compile_layers: bool, dtype: torch.dtype = torch.float32
+    ) -> None:
         functools.update_wrapper(self, model.forward, updated=())
         self._model = model
         self._forward = model.forward
         self._recorder = recorder
-        self.weights = dict(model.named_parameters())
+        self.weights: dict[str, Any] = dict(model.named_parameters())
         self.passes: dict[str, _Passes] = {}
         self.replays = 0
         self._buffers: dict[tuple, Tensor] = {}
         self._most_kept = 0
         self._is_recording = False
-        layers = [module for module in model.modules() if compile_layers and hasattr(module, "compiled_method")]
-        self._compiled = [(layer, str(layer.compiled_method), _compile(layer)) for layer in layers]
+        layers = [module for module in model.modules() if hasattr(module, "compiled_method")]
+        self._compiled = [(layer, str(layer.compiled_method), _compile(layer)) for layer in layers if compile_layers]
+        products = (part for layer in layers for part in layer.modules() if isinstance(part, nn.Linear))
+        matrices = {weight for product in products for weight in product.parameters() if weight.dtype != dtype}
+        self._rounded = {
+            name: torch.empty_like(weight, dtype=dtype) for name, weight in self.weights.items() if weight in matrices
+        }
 
     def __call__(self, *positional: Any, **inputs: Any) -> Any:
         if self._is_recording or positional or not self._model.training:
@@ -217,6 +230,13 @@ class GraphedForward:
             passes.backward()  # it only lets go of the results
         self.passes[key] = passes
         return passes
+
+    @torch.no_grad()
+    def round_weights(self) -> dict[str, Tensor]:
+        """The layers' matrices as autocast would use them. It takes a kernel for each, and another for its gradient."""
+        if self._rounded:
+            torch._foreach_copy_(list(self._rounded.values()), [self.weights[name] for name in self._rounded])
+        return self._rounded
 
     def run_eagerly(self, weights: Mapping[str, Tensor], inputs: dict[str, Any]) -> Any:
         self._is_recording = True

@@ -16,6 +16,7 @@ from lilymix.cuda_graphs import GraphedForward, Recorder, replaced
 
 # Compiling takes up to a minute, which a shorter run does not win back.
 MIN_COMPILED_STEPS = 2000
+_AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class GPUTrainer(Trainer):
@@ -38,7 +39,8 @@ class GPUTrainer(Trainer):
         return prepared
 
     def _replay_steps(self, recorder: Recorder, training: ExitStack) -> None:
-        self.graphed = GraphedForward(self.model, recorder, self._compiles_layers())
+        dtype = _AUTOCAST.get(self.accelerator.mixed_precision, torch.float32)
+        self.graphed = GraphedForward(self.model, recorder, self._compiles_layers(), dtype)
         training.callback(setattr, self, "graphed", None)
         training.callback(self.graphed.passes.clear)  # left to the garbage collector, it could spoil a later recording
         training.enter_context(replaced(self.model, "forward", self.graphed))

@@ -14,7 +14,9 @@ def replayed(model, batches, bf16, compile_layers=False):
     model.cuda()
     forward = torch.autocast("cuda", torch.bfloat16, enabled=bf16)(model.forward)
     with replaced(model, "forward", forward):
-        graphed = GraphedForward(model, Recorder(model.device), compile_layers)
+        graphed = GraphedForward(
+            model, Recorder(model.device), compile_layers, torch.bfloat16 if bf16 else torch.float32
+        )
         with replaced(model, "forward", graphed):
             found = loss_and_gradients(model, list(map(model.bucket, batches)))
     assert graphed.passes

@@ -24,6 +24,7 @@ from lilymix.workers import cores_per_process
 MIN_PATHS, MAX_SMALL_PATHS = 4_800, 400_000
 # The paper draws about three. Far beyond that, a few short clips are memorised before the first evaluation.
 MAX_PATHS_PER_FRAME = 8
+MAX_WORKERS = 14  # a large GPU takes a batch in a tenth of the time in which a core draws one
 LEARNING_RATES = {"base": 2e-5, "small": 3e-3}
 
 
@@ -74,7 +75,7 @@ class PretrainingConfig(RunConfig, GroupDROConfig):
     logging_steps: float = option(0.05, "Steps between logs, or their share of the run.")
     load_best_model_at_end: bool = option(True, "Keep the best checkpoint, not the last.")
     dataloader_num_workers: int = option(
-        -1, "Processes that draw batches. -1 is up to 6 for each GPU, and on a CPU 1 if a core can be spared."
+        -1, "Processes that draw batches. -1 is up to 14 for each GPU, and on a CPU 1 if a core can be spared."
     )
 
     def __post_init__(self) -> None:
@@ -131,7 +132,7 @@ class PretrainingConfig(RunConfig, GroupDROConfig):
     def schedule(self, steps: int, size: str) -> dict[str, float]:
         """Values for the fields that were left to the model's size, the run's length and the machine."""
         cores = cores_per_process()
-        workers = min(6, max(cores - 1, 0))
+        workers = min(MAX_WORKERS, max(cores - 1, 0))
         if self.device.type == "cpu":
             # Drawing a batch takes almost as long as the small model's step, which a second thread hardly shortens.
             workers = int(cores >= 4 or (size == "small" and min(cores, torch.get_num_threads()) > 1))

@@ -181,7 +181,9 @@ def pretraining_collator(
 ) -> PretrainingCollator | WalkingCollator:
     pairs = PretrainingCollator(processor, args.tasks)
     if args.walking and model.config.use_map:
-        return WalkingCollator(pairs, model.lily.visual_embeddings.feature_mean.detach().float().cpu().clone())
+        # Mixed precision rounds the features anyway, and at half the size they reach a GPU in time.
+        dtype = torch.float16 if args.bf16 or args.fp16 else torch.float32
+        return WalkingCollator(pairs, model.lily.visual_embeddings.feature_mean.detach().to("cpu", dtype, copy=True))
     return pairs
 
 

@@ -29,8 +29,11 @@ FILLERS = {
     **dict.fromkeys(["sample_ids", "route_tokens", "option_tokens"], -1),
 }
 LEAST_ROWS = 32
-LEAST_LENGTH = 64
-LEAST_TOKENS = 512
+# The buckets are all combinations of a batch's sizes, and recording one takes as long as twenty steps.
+LEAST_LENGTH = 128
+LEAST_DECISION_LENGTH = 32  # a batch of decisions has many short rows
+LEAST_TOKENS = 1024
+LEAST_MASKED_WORDS = 256
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,7 @@ def bucket_batch(batch: Mapping[str, Any], device: torch.device, max_words: int)
         return dict(batch)
     tensors = {name: value for name, value in batch.items() if isinstance(value, Tensor)}
     padded: dict[str, Any] = {}
+    least_views = LEAST_DECISION_LENGTH if "token_kinds" in batch else LEAST_LENGTH
     for name, tensor in tensors.items():
         shape = [round_up(len(tensor), LEAST_ROWS, digits=2), *tensor.shape[1:]]
         if name in CHEAP_ROWS:
@@ -85,7 +89,7 @@ def bucket_batch(batch: Mapping[str, Any], device: torch.device, max_words: int)
             rows, length = batch["vision_mask"].shape
             shape[0] = min(shape[0], round_up(rows, LEAST_ROWS, digits=2) * round_up(length, LEAST_LENGTH, digits=1))
         if name in SEQUENCES and tensor.ndim > 1:
-            shape[1] = round_up(shape[1], LEAST_LENGTH, digits=1)
+            shape[1] = round_up(shape[1], LEAST_LENGTH if name in WORDS | CHEAP_ROWS else least_views, digits=1)
             if name in WORDS:
                 shape[1] = max(min(shape[1], max_words), tensor.shape[1])
         margins = [side for old, new in zip(tensor.shape, shape, strict=True) for side in (new - old, 0)]
@@ -108,7 +112,7 @@ def _capacity(batch: Mapping[str, Tensor]) -> Capacity:
     if "attention_mask" in batch:
         counts["words"] = round_up(int(batch["attention_mask"].count_nonzero()), LEAST_TOKENS, digits=4)
     if "labels" in batch and batch["labels"].ndim == 2:
-        counts["masked_words"] = round_up(int((batch["labels"] != IGNORE).sum()), LEAST_TOKENS, digits=1)
+        counts["masked_words"] = round_up(int((batch["labels"] != IGNORE).sum()), LEAST_MASKED_WORDS, digits=1)
     if "visual_attention_mask" not in batch:
         return Capacity(**counts)
     views = batch["visual_attention_mask"].count_nonzero(1)

@@ -33,7 +33,7 @@ class WalkingCollator:
     """Adds `walks` to the batches of another collator. They need no model, so a loader's workers can draw them."""
 
     pairs: PretrainingCollator
-    feature_mean: torch.Tensor  # the model's, on the CPU
+    feature_mean: torch.Tensor  # the model's, on the CPU. The walks' features get its precision
 
     def __call__(self, samples: Sequence[Sample]) -> Batch:
         processor = self.pairs.processor

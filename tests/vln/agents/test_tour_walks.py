@@ -117,3 +117,11 @@ def test_a_samples_walks_do_not_depend_on_its_batch(tours):
         for walks, rows in ((both, second), (alone, ...))
     ]
     assert shown[0].equal(shown[1])
+
+
+def test_walks_in_half_precision_differ_only_by_rounding(tours):
+    dataset = PretrainingDataset.from_tours(tours)
+    pairs, mean = PretrainingCollator(tiny_processor(), ["walking"]), torch.linspace(-0.2, 0.2, 16)
+    full, half = (WalkingCollator(pairs, each)([dataset[5]])["walks"] for each in (mean, mean.half()))
+    assert half["visual_features"].dtype == half["panorama_features"].dtype == torch.float16
+    torch.testing.assert_close(half, full, rtol=2e-3, atol=1e-3, check_dtype=False)

@@ -30,6 +30,15 @@ def test_a_step_compiles_as_one_graph_and_gives_the_eager_loss_and_gradients(ste
     assert_same(loss_and_gradients(model, batches, compiled), expected)
 
 
+@pytest.mark.parametrize("name", ["pretraining", "map_agent"])
+def test_a_bucket_may_have_room_for_more_tokens_than_its_rows_hold(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("lilymix.models.lily.buckets_lily.LEAST_TOKENS", 16384)
+    model, (batch, *_) = STEPS[name](tmp_path)
+    bucketed = model.bucket(batch)
+    assert bucketed["capacity"].views > bucketed["visual_attention_mask"].numel()
+    assert_same(loss_and_gradients(model, [bucketed]), loss_and_gradients(model, [batch]))
+
+
 def run_without_values(model, batch):
     with FakeTensorMode() as fake:
         weights = {name: fake.from_tensor(x) for name, x in [*model.named_parameters(), *model.named_buffers()]}

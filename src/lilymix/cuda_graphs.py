@@ -233,7 +233,7 @@ class GraphedForward:
 
     @torch.no_grad()
     def round_weights(self) -> dict[str, Tensor]:
-        """The layers' matrices as autocast would use them. It takes a kernel for each, and another for its gradient."""
+        """Cast the layers' matrices all at once, where autocast would launch a kernel for each and its gradient."""
         if self._rounded:
             torch._foreach_copy_(list(self._rounded.values()), [self.weights[name] for name in self._rounded])
         return self._rounded

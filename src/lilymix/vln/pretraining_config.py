@@ -24,7 +24,7 @@ from lilymix.workers import cores_per_process
 MIN_PATHS, MAX_SMALL_PATHS = 4_800, 400_000
 # The paper draws about three. Far beyond that, a few short clips are memorised before the first evaluation.
 MAX_PATHS_PER_FRAME = 8
-MAX_WORKERS = 14  # a large GPU takes a batch in a tenth of the time in which a core draws one
+MAX_WORKERS = 14  # a core draws a batch far more slowly than a large GPU trains on it
 LEARNING_RATES = {"base": 2e-5, "small": 3e-3}
 
 

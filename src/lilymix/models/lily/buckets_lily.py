@@ -29,7 +29,7 @@ FILLERS = {
     **dict.fromkeys(["sample_ids", "route_tokens", "option_tokens"], -1),
 }
 LEAST_ROWS = 32
-# The buckets are all combinations of a batch's sizes, and recording one takes as long as twenty steps.
+# The buckets are all combinations of a batch's sizes, and recording one takes as long as many steps.
 LEAST_LENGTH = 128
 LEAST_DECISION_LENGTH = 32  # a batch of decisions has many short rows
 LEAST_TOKENS = 1024

@@ -97,12 +97,19 @@ class _Passes:
         self._graphed = graphed
         self.inputs = graphed.buffers_like("input", tensors_of(inputs))
         self._arguments = with_tensors(inputs, self.inputs)
+        self._rounded = {
+            name: graphed.buffer(("rounded", name), matrix.shape, graphed.dtype)
+            for name, matrix in graphed.matrices.items()
+        }
         self.weights: list[nn.Parameter] = []
 
     def forward(self) -> None:
+        if self._rounded:  # all at once, where autocast would launch a kernel for each matrix and for its gradient
+            with torch.no_grad():
+                torch._foreach_copy_(list(self._rounded.values()), list(self._graphed.matrices.values()))
         # Fresh leaves on the same memory, as the weights' autograd nodes belong to the default stream and to DDP.
         named = self._graphed.weights
-        values = named | self._graphed.round_weights()
+        values = {**named, **self._rounded}
         self._leaves = {name: nn.Parameter(values[name].detach(), named[name].requires_grad) for name in named}
         result = self._graphed.run_eagerly(self._leaves, map_tensors(self._arguments, lambda tensor: tensor))
         self._results = tensors_of(result)
@@ -171,7 +178,7 @@ class GraphedForward:
         self._model = model
         self._forward = model.forward
         self._recorder = recorder
-        self.weights: dict[str, Any] = dict(model.named_parameters())
+        self.weights = dict(model.named_parameters())
         self.passes: dict[str, _Passes] = {}
         self.replays = 0
         self._buffers: dict[tuple, Tensor] = {}
@@ -181,9 +188,8 @@ class GraphedForward:
         self._compiled = [(layer, str(layer.compiled_method), _compile(layer)) for layer in layers if compile_layers]
         products = (part for layer in layers for part in layer.modules() if isinstance(part, nn.Linear))
         matrices = {weight for product in products for weight in product.parameters() if weight.dtype != dtype}
-        self._rounded = {
-            name: torch.empty_like(weight, dtype=dtype) for name, weight in self.weights.items() if weight in matrices
-        }
+        self.matrices = {name: weight for name, weight in self.weights.items() if weight in matrices}
+        self.dtype = dtype
 
     def __call__(self, *positional: Any, **inputs: Any) -> Any:
         if self._is_recording or positional or not self._model.training:
@@ -230,13 +236,6 @@ class GraphedForward:
             passes.backward()  # it only lets go of the results
         self.passes[key] = passes
         return passes
-
-    @torch.no_grad()
-    def round_weights(self) -> dict[str, Tensor]:
-        """Cast the layers' matrices all at once, where autocast would launch a kernel for each and its gradient."""
-        if self._rounded:
-            torch._foreach_copy_(list(self._rounded.values()), [self.weights[name] for name in self._rounded])
-        return self._rounded
 
     def run_eagerly(self, weights: Mapping[str, Tensor], inputs: dict[str, Any]) -> Any:
         self._is_recording = True

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+AUTOCAST_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}  # by Accelerate's `mixed_precision`
+
 
 def default_device() -> torch.device:
     """This process's accelerator if there is one, else the CPU."""

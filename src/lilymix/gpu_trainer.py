@@ -13,10 +13,10 @@ from accelerate import DistributedType
 from transformers import Trainer
 
 from lilymix.cuda_graphs import GraphedForward, Recorder, replaced
+from lilymix.devices import AUTOCAST_DTYPES
 
 # Compiling takes up to a minute, which a shorter run does not win back.
 MIN_COMPILED_STEPS = 2000
-_AUTOCAST = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class GPUTrainer(Trainer):
@@ -39,7 +39,7 @@ class GPUTrainer(Trainer):
         return prepared
 
     def _replay_steps(self, recorder: Recorder, training: ExitStack) -> None:
-        dtype = _AUTOCAST.get(self.accelerator.mixed_precision, torch.float32)
+        dtype = AUTOCAST_DTYPES.get(self.accelerator.mixed_precision, torch.float32)
         self.graphed = GraphedForward(self.model, recorder, self._compiles_layers(), dtype)
         training.callback(setattr, self, "graphed", None)
         training.callback(self.graphed.passes.clear)  # left to the garbage collector, it could spoil a later recording

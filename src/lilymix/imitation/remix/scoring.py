@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, Dataset
 from tqdm.auto import tqdm
 from transformers import TrainingArguments
 
+from lilymix.devices import AUTOCAST_DTYPES
 from lilymix.mixing.sampler import keep_batch, loader_options
 
 Batch = dict[str, torch.Tensor]
@@ -42,6 +43,6 @@ def map_batches(
 @contextmanager
 def training_precision(args: TrainingArguments) -> Iterator[None]:
     """The autocast that Trainer uses, so that a stored loss compares with the proxy's."""
-    dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(args.mixed_precision)  # a launcher may have set it
+    dtype = AUTOCAST_DTYPES.get(args.mixed_precision)  # a launcher may have set it
     with torch.autocast(args.device.type, dtype, enabled=dtype is not None):
         yield

@@ -15,7 +15,7 @@ from lilymix.errors import LilymixError
 from lilymix.fingerprints import file_digest
 from lilymix.hub import checksums
 from lilymix.hub.cards import join_card, split_card
-from lilymix.hub.dataset_writer import DatasetWriter
+from lilymix.hub.dataset_writer import DatasetWriter, writing_shard
 from lilymix.hub.locations import inside
 from lilymix.hub.output import OutputFolder
 from lilymix.hub.push import push_folder
@@ -199,3 +199,21 @@ def test_a_full_datasets_cache_is_not_taken_for_damage_or_a_full_output(tmp_path
         OutputFolder(tmp_path / "out", "lily"),
     ):
         stored.load("numbers", "train")
+
+
+def test_numbers_that_never_recur_take_little_more_room_than_they_hold(tmp_path):
+    features = datasets.Features({"action": datasets.List(datasets.Value("float32"), length=14)})
+    values = np.random.default_rng(0).normal(size=(10_000, 14)).astype(np.float32)
+    with writing_shard(tmp_path / "shard.parquet", features) as write:
+        write(pa.table({"action": list(values)}))
+    assert (tmp_path / "shard.parquet").stat().st_size < 1.2 * values.nbytes  # with a full dictionary, 1.5
+    rows = datasets.Dataset.from_parquet(str(tmp_path / "shard.parquet"))
+    assert rows.features == features
+    np.testing.assert_array_equal(rows.with_format("numpy")[:]["action"], values)
+
+
+def test_images_are_stored_in_small_row_groups(tmp_path):
+    with writing_shard(tmp_path / "shard.parquet", datasets.Features({"image": datasets.Image()})) as write:
+        write(pa.table({"image": [{"bytes": b"picture", "path": None}] * 250}))
+    metadata = pq.read_metadata(tmp_path / "shard.parquet")
+    assert [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)] == [100, 100, 50]

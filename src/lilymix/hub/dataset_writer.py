@@ -5,15 +5,17 @@ import json
 import logging
 import re
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
-from datasets.arrow_writer import ParquetWriter
 from datasets.exceptions import DatasetGenerationError
+from datasets.features.features import require_storage_embed
+from datasets.table import table_cast
 
 from lilymix.errors import LilymixError
 from lilymix.fingerprints import digest, file_digest, to_plain
@@ -25,6 +27,22 @@ from lilymix.hub.stored import describe_shards, metadata_name
 logger = logging.getLogger(__name__)
 
 SHARD_BYTES = 300_000_000
+# Room for an encoder's ticks. A larger dictionary of values that never recur makes a file larger and slower to write.
+DICTIONARY_BYTES = 2**16
+_IMAGE_GROUP_ROWS = 100  # as in `datasets`, since reading one row reads its whole group
+
+
+@contextmanager
+def writing_shard(file: Path, features: datasets.Features) -> Iterator[Callable[[pa.Table], None]]:
+    """A function that adds a table to the Parquet file, as a row group, or as several if it has many images.
+
+    Pages end where their content says, as in the files of `datasets`, so that the Hub takes only those that changed.
+    """
+    schema = features.arrow_schema
+    most_rows = _IMAGE_GROUP_ROWS if require_storage_embed(features) else None
+    pages = {"use_content_defined_chunking": True, "write_page_index": True}
+    with pq.ParquetWriter(file, schema, dictionary_pagesize_limit=DICTIONARY_BYTES, **pages) as writer:
+        yield lambda table: writer.write_table(table_cast(table.combine_chunks(), schema), most_rows)
 
 
 class DatasetWriter:
@@ -61,18 +79,17 @@ class DatasetWriter:
             shutil.rmtree(workspace, ignore_errors=True)
 
     def add_tables(self, config: str, split: str, features: datasets.Features, tables: Iterable[pa.Table]) -> None:
-        """Write tables of a split in order. Each becomes a row group, and none is divided between shards."""
+        """Write tables of a split in order. None is divided between shards."""
         remaining = iter(tables)
         file = self.output.stage / ".shard"
         for first in remaining:
-            with ParquetWriter(features=features, path=str(file)) as writer:
+            with writing_shard(file, features) as write:
                 size = 0
                 for table in itertools.chain([first], remaining):
-                    writer.write_table(table)
+                    write(table)
                     size += table.nbytes
                     if size >= self.shard_bytes:
                         break
-                writer.finalize()
             self.add_shard(config, split, file)
 
     def add_shard(self, config: str, split: str, file: Path) -> None:

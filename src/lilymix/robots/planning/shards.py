@@ -7,10 +7,9 @@ from operator import attrgetter
 from pathlib import Path
 
 import datasets
-from datasets.arrow_writer import ParquetWriter
 
 from lilymix.fingerprints import digest
-from lilymix.hub.dataset_writer import SHARD_BYTES
+from lilymix.hub.dataset_writer import SHARD_BYTES, writing_shard
 from lilymix.hub.output import replacing
 from lilymix.robots.domain import Domain
 from lilymix.robots.planning.rows import RowGroup, read_groups
@@ -55,7 +54,6 @@ def _write(folder: Path, shards: list[Shard]) -> None:
     for shard in shards:
         if shard.file(folder).exists():
             continue
-        with replacing(shard.file(folder)) as path, ParquetWriter(features=shard.features, path=str(path)) as writer:
+        with replacing(shard.file(folder)) as path, writing_shard(path, shard.features) as write:
             for table in read_groups(shard.groups):
-                writer.write_table(table)
-            writer.finalize()
+                write(table)

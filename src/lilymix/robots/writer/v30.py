@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lilymix.hub.dataset_writer import DICTIONARY_BYTES
 from lilymix.robots.readers.frames import Stretch
 from lilymix.robots.writer.layout import Layout
 from lilymix.robots.writer.rows import WrittenEpisode
@@ -24,8 +25,6 @@ _VIDEO_PATH = f"videos/{{video_key}}/{_FILE}.mp4"
 _EPISODES_PATH = f"meta/episodes/{_FILE}.parquet"
 _GROUP_BYTES = 4_000_000
 _GROUP_ENTRIES = 500
-# Room for an encoder's ticks. A larger dictionary of values that never recur makes a file larger and slower to write.
-_DICTIONARY_BYTES = 2**16
 
 
 class V30Writer:
@@ -64,7 +63,7 @@ class V30Writer:
         groups = stream_batches(episodes, lambda episode: episode.rows.nbytes, _GROUP_BYTES)
         first = next(groups)
         listed = []
-        with pq.ParquetWriter(path, first[0].rows.schema, dictionary_pagesize_limit=_DICTIONARY_BYTES) as file:
+        with pq.ParquetWriter(path, first[0].rows.schema, dictionary_pagesize_limit=DICTIONARY_BYTES) as file:
             for group in chain([first], groups):
                 file.write_table(pa.Table.from_batches([episode.rows for episode in group]).combine_chunks())
                 listed.append(self._listing(number, group))

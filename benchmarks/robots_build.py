@@ -36,19 +36,19 @@ EPISODES_PER_FILE = 100
 CAMERA = "observation.images.top"
 
 
-def episodes(count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    rng = np.random.default_rng(0)
+def episodes(count: int, seed: int = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    rng = np.random.default_rng(seed)
     for _ in range(count):
         action = rng.normal(size=(EPISODE_STEPS, WIDTH)).astype(np.float32)
         yield action, np.cumsum(action, axis=0) - action
 
 
-def write_lerobot(folder: Path, count: int, frame_size: tuple[int, int] | None = None) -> None:
+def write_lerobot(folder: Path, count: int, frame_size: tuple[int, int] | None = None, seed: int = 0) -> None:
     """v3.0. Every episode's video is a link to the same file, since encoding them all would take longest."""
     for part in ("data/chunk-000", "meta/episodes/chunk-000", f"videos/{CAMERA}/chunk-000"):
         (folder / part).mkdir(parents=True)
     tables, listed = [], []
-    for number, (action, state) in enumerate(episodes(count)):
+    for number, (action, state) in enumerate(episodes(count, seed)):
         columns = {"action": vectors(action), "observation.state": vectors(state)}
         columns |= {"episode_index": np.full(EPISODE_STEPS, number), "frame_index": np.arange(EPISODE_STEPS)}
         tables.append(pa.table(columns))

@@ -1,8 +1,12 @@
 """Two launched processes share the episodes and videos of each command, and write what one process writes."""
 
+import os
+
 import pytest
 
-from lilymix import MixtureWeights, share_work
+from lilymix import MixtureWeights, RobotsSettings, audit_robots, build_robots, share_work
+from lilymix.robots.checks.footage import Footage
+from lilymix.sharing import shared_maps
 from tests.support import pieces
 from tests.support.folders import contents
 from tests.support.processes import accelerate_launch
@@ -35,6 +39,31 @@ os.write(1, "".join(f"{os.environ['RANK']}: {each}\\n" for each in said).encode(
 
 def test_without_a_launcher_the_work_is_simply_done():
     assert share_work(lambda: 7) == 7
+
+
+def test_several_maps_each_get_their_own_results():
+    maps = [(sum, [[1, 2], [3]]), (min, []), (max, [[4, 5]])]
+    assert list(shared_maps(maps, 2, "Reducing", "numbers")) == [[3, 3], [], [5]]
+
+
+@pytest.mark.parametrize("is_built", [False, True])
+def test_workers_share_an_audit_of_sources_that_are_one_batch_each(is_built, tmp_path, monkeypatch):
+    data = [
+        write_lerobot(tmp_path / f"lab{seed}", make_episodes([10], cameras=["top"], seed=seed)) for seed in range(2)
+    ]
+    data = build_robots(data, tmp_path / "robots") if is_built else data
+    audit_robots(data, tmp_path / "alone", RobotsSettings(num_proc=1))
+    decode = Footage.of
+
+    def decode_side_by_side(*arguments):
+        (tmp_path / f"worker-{os.getpid()}").touch()
+        pieces.wait_until(lambda: len(list(tmp_path.glob("worker-*"))) == 2)
+        return decode(*arguments)
+
+    monkeypatch.setattr(pieces, "PATIENCE", 30)
+    monkeypatch.setattr(Footage, "of", decode_side_by_side)
+    audit_robots(data, tmp_path / "shared", RobotsSettings(num_proc=2))
+    assert contents(tmp_path / "shared") == contents(tmp_path / "alone")
 
 
 @pytest.mark.slow

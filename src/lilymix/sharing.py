@@ -6,7 +6,8 @@ them take batches until none is left. A command that no launcher started never i
 
 import itertools
 import socket
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence, Sized
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 Batch = TypeVar("Batch")
 Result = TypeVar("Result")
+Map = tuple[Callable[[Any], Result], Sequence[Sized]]  # a job, and the batches to run it on
 
 _led: "Processes | None" = None  # in the main process, while the others wait for its tasks
 _map_numbers = itertools.count()
@@ -96,7 +98,7 @@ def shared_map(
     description: str,
     unit: str,
     size: Callable[[Any], int] = len,
-) -> Iterator[Result]:
+) -> Generator[Result]:
     """`job` of each batch in order, with a progress bar. The job, the batches and the results must pickle.
 
     Within `share_work` every launched process takes part, with `num_proc` workers or else its share of the cores.
@@ -119,6 +121,21 @@ def shared_map(
         if isinstance(outcome := outcomes.pop(index), Exception):
             raise outcome
         yield outcome
+
+
+def shared_maps(
+    maps: Sequence[Map[Result]], num_proc: int | None, description: str, unit: str
+) -> Generator[list[Result]]:
+    """The results of each map in turn. Their batches are shared as one lot, so that small maps leave no core idle."""
+    calls = [(job, batch) for job, batches in maps for batch in batches]
+    with closing(shared_map(_call, calls, num_proc, description, unit, lambda call: len(call[1]))) as results:
+        for _, batches in maps:
+            yield list(itertools.islice(results, len(batches)))
+
+
+def _call(call: tuple[Callable[[Any], Result], Any]) -> Result:
+    job, batch = call
+    return job(batch)
 
 
 def _take_batches(

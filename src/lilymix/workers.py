@@ -24,6 +24,7 @@ Result = TypeVar("Result")
 
 _work: tuple[Callable[[Any], Any], Sequence[Any]]
 _worker_count = 1
+_FEWEST_SHARED = 4  # batches; a tiny dataset has one for each split, and is done before a worker has started
 _DIED = "A worker process died, most likely for lack of memory. Lower --num_proc."
 
 
@@ -67,8 +68,8 @@ def batched(items: Iterable[Item], weight: Callable[[Item], int], size: int) -> 
 
 
 def ordered_map(job: Callable[[Item], Result], batches: Sequence[Item], num_proc: int | None) -> Iterator[Result]:
-    """By default a process for each core, as far as each gets two batches."""
-    processes = min(num_proc, len(batches)) if num_proc else min(available_cores(), len(batches) // 2)
+    """By default a process for each core, unless there are only a few batches."""
+    processes = min(num_proc or (available_cores() if len(batches) >= _FEWEST_SHARED else 1), len(batches))
     if processes <= 1:
         yield from map(job, batches)
         return

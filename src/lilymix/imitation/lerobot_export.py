@@ -20,7 +20,9 @@ from lilymix.robots.action_kinds import Steps, copied_state
 from lilymix.robots.dataset import RobotDataset
 from lilymix.robots.domain import Domain
 from lilymix.robots.episode_row import Ranges
+from lilymix.robots.readers.base import EpisodeRef
 from lilymix.robots.reopening import find_episodes, reopen_sources
+from lilymix.robots.sources.source import Source
 from lilymix.robots.sources.stored import stored_source
 from lilymix.robots.writer.cuts import Cut
 from lilymix.robots.writer.dataset import Purpose, write_lerobot
@@ -150,16 +152,17 @@ def _cuts(
 ) -> list[Cut]:
     """In the order of their sources' files, which are then read once."""
     no_images = settings.no_images or settings.cameras == ["none"]
-    from_stored = settings.sources == ["none"]
-    if from_stored:
+    sources: dict[str, Source] = {}
+    found: dict[str, list[EpisodeRef]] = {}
+    if settings.sources == ["none"]:
         notes.append("Only what `robots build` stored is written: the action, the state and shrunken frames.")
-    sources = (
-        {} if from_stored else reopen_sources(dataset, domains, settings.sources or (), no_images, settings.source_fps)
-    )
+    else:
+        sources = reopen_sources(dataset, domains, settings.sources or (), no_images, settings.source_fps)
+        found = find_episodes(dataset, domains, sources, not no_images, settings.num_proc)
     cuts = []
     for domain in domains:
         source = sources.get(domain.source) or stored_source(dataset, domain, settings.source_fps)
-        refs = source.refs if from_stored else find_episodes(dataset, domain, source, not no_images, settings.num_proc)
+        refs = found.get(domain.name, source.refs)
         shift = _check_actions(dataset, domain) and settings.shift_actions
         if shift:
             notes.append(

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from lilymix.robots.loaded import LoadedRobots
 from lilymix.robots.reading import open_sources
 from lilymix.robots.settings import RobotsSettings
 from lilymix.robots.sources.source import Source
-from lilymix.sharing import check_shared
+from lilymix.sharing import check_shared, shared_maps
 from lilymix.textfiles import StrPath, check_names
 from lilymix.workers import frozen_heap
 
@@ -62,9 +63,10 @@ def audit_robots(
     """
     chosen = _resolve(checks)
     decided = None if episodes is None else EpisodeTable.read_csv(episodes)
-    parts = _open(dataset, replace(settings or RobotsSettings(), keep_non_finite=True))
+    settings = replace(settings or RobotsSettings(), keep_non_finite=True)
+    parts = _open(dataset, settings)
     if output_dir is None:
-        return _audit(parts, chosen, decided, unused_domains, None, None)
+        return _audit(parts, chosen, decided, unused_domains, settings.num_proc)
     paths = [part.source.path for part in parts if isinstance(part, RawEpisodes)]
     paths += [part.dataset.stored.path for part in parts if isinstance(part, BuiltEpisodes) and part.is_stored]
     with (
@@ -73,7 +75,7 @@ def audit_robots(
     ):
         check_shared([*paths, output.private])
         report = AuditReport(output.stage)
-        result = _audit(parts, chosen, decided, unused_domains, report, work)
+        result = _audit(parts, chosen, decided, unused_domains, settings.num_proc, report, work)
         result.episodes.write_csv(output.stage / EPISODES_FILE)
         page = report.render(format_list(dict.fromkeys(part.name for part in parts), 3), result)
         (output.stage / REPORT_FILE).write_text(page, encoding="utf-8")
@@ -106,7 +108,7 @@ def _open(data: Any, settings: RobotsSettings) -> list[Part]:
         built = [RobotDataset(path) for path in paths if is_built(path)]
         raw = [path for path in paths if not is_built(path)]
         sources = [each for each in given if isinstance(each, Source)] + (open_sources(raw, settings) if raw else [])
-    parts: list[Part] = [BuiltEpisodes(d, domain, settings.num_proc) for d in built for domain in d.domains.values()]
+    parts: list[Part] = [BuiltEpisodes(dataset, domain) for dataset in built for domain in dataset.domains.values()]
     names = [domain for dataset in built for domain in dataset.domains] + [source.name for source in sources]
     if repeated := [group[0] for group in group_by(names, str) if len(group) > 1]:
         raise LilymixError(f"Two of the inputs have a domain named {repeated[0]}. Audit them one at a time.")
@@ -118,26 +120,30 @@ def _audit(
     checks: list[Check],
     decided: EpisodeTable | None,
     unused_domains: Collection[str],
-    report: AuditReport | None,
-    work: Path | None,
+    num_proc: int | None,
+    report: AuditReport | None = None,
+    work: Path | None = None,
 ) -> AuditResult:
-    """Only the episodes of one pair of widths are in memory at a time. An interrupted audit resumes from `work`."""
-    most_film_frames = film_frames(sum(part.clips for part in parts)) if report else 0
+    """It judges the episodes of one pair of widths at a time. An interrupted audit resumes from `work`."""
     rows: list[list[EpisodeRow]] = [[] for _ in parts]
     findings: list[AuditFinding] = []
     notes: list[str] = []
-    for numbers in group_by(range(len(parts)), lambda number: parts[number].widths):
-        read = {number: parts[number].read(most_film_frames, notes, work) for number in numbers}
-        # Of equal episodes the first survives, so a curated subset goes before its whole.
-        sources = group_by((episode for part in read.values() for episode in part), lambda e: e.layout.source)
-        sources.sort(key=lambda episodes: (len(episodes), episodes[0].layout.source))
-        judgment = Judgment([episode for source in sources for episode in source], checks, unused_domains)
-        for number, episodes in read.items():
-            rows[number] = [episode_row(judgment, episode) for episode in episodes]
-        findings += audit_findings(judgment)
-        notes += judgment.notes
-        if report:
-            report.add(judgment)
+    groups = group_by(range(len(parts)), lambda number: parts[number].widths)
+    most_film_frames = film_frames(sum(part.clips for part in parts)) if report else 0
+    plans = [parts[number].plan(most_film_frames, work) for numbers in groups for number in numbers]
+    with closing(shared_maps(plans, num_proc, "Reading", "episodes")) as results:
+        for numbers in groups:
+            read = {number: parts[number].join(next(results), notes) for number in numbers}
+            # Of equal episodes the first survives, so a curated subset goes before its whole.
+            sources = group_by((episode for part in read.values() for episode in part), lambda e: e.layout.source)
+            sources.sort(key=lambda episodes: (len(episodes), episodes[0].layout.source))
+            judgment = Judgment([episode for source in sources for episode in source], checks, unused_domains)
+            for number, episodes in read.items():
+                rows[number] = [episode_row(judgment, episode) for episode in episodes]
+            findings += audit_findings(judgment)
+            notes += judgment.notes
+            if report:
+                report.add(judgment)
     table = EpisodeTable([row for part in rows for row in part])
     described = {check.name: check.description for check in checks}
     return AuditResult(_overrule(table, decided, notes) if decided else table, findings, notes, described)

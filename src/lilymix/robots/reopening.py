@@ -22,7 +22,7 @@ from lilymix.robots.sources.arguments import RobotSource, resolve_sources
 from lilymix.robots.sources.locations import remembered_source
 from lilymix.robots.sources.source import Source
 from lilymix.robots.sources.stored import stored_source
-from lilymix.sharing import check_shared, shared_map
+from lilymix.sharing import Map, check_shared, shared_maps
 from lilymix.textfiles import StrPath
 from lilymix.workers import batched
 
@@ -56,9 +56,23 @@ def reopen_sources(
 
 
 def find_episodes(
-    dataset: RobotDataset, domain: Domain, source: Source, check_pictures: bool, num_proc: int | None
-) -> list[EpisodeRef]:
-    """The source's episode for each of the domain's training episodes: the one with its number and its content."""
+    dataset: RobotDataset,
+    domains: Sequence[Domain],
+    sources: Mapping[str, Source],
+    check_pictures: bool,
+    num_proc: int | None,
+) -> dict[str, list[EpisodeRef]]:
+    """By domain, its source's episode for each of its training episodes: the one with its number and its content."""
+    check_shared([dataset.stored.path])
+    searches = [_plan_search(dataset, domain, sources[domain.source], check_pictures) for domain in domains]
+    found = shared_maps(searches, num_proc, "Finding", "episodes")
+    return {
+        domain.name: [sources[domain.source].refs[position] for positions in batches for position in positions]
+        for domain, batches in zip(domains, found, strict=True)
+    }
+
+
+def _plan_search(dataset: RobotDataset, domain: Domain, source: Source, check_pictures: bool) -> Map[list[int]]:
     stored = stored_source(dataset, domain)
     cameras = {column: key for key, column in camera_columns(source.cameras).items()} if check_pictures else {}
     if check_pictures and (missing := domain.cameras.keys() - cameras.keys()):
@@ -69,11 +83,8 @@ def find_episodes(
         namesakes.setdefault(ref.number, []).append(position)
     candidates = [source.refs[position] for kept in stored.refs for position in namesakes.get(kept.number, ())]
     source.reader.fetch(candidates, list(cameras.values()))
-    check_shared([dataset.stored.path])
     batches = batched(stored.refs, lambda ref: ref.steps or 0, _BATCH_STEPS[bool(cameras)])
-    job = partial(_find_batch, stored, source, cameras, namesakes)
-    found = shared_map(job, batches, num_proc, f"Finding {domain.name}", "episodes")
-    return [source.refs[position] for positions in found for position in positions]
+    return partial(_find_batch, stored, source, cameras, namesakes), batches
 
 
 def _find_batch(

@@ -1,10 +1,10 @@
 """Read raw sources or a built dataset into the audit's episodes. Each frame is decoded once, and not kept."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import cv2
@@ -23,7 +23,7 @@ from lilymix.robots.readers.frames import Frames
 from lilymix.robots.settings import RobotsSettings
 from lilymix.robots.sources.source import Source
 from lilymix.robots.stored_frames import cells
-from lilymix.sharing import shared_map
+from lilymix.sharing import Map
 from lilymix.workers import batched
 
 _FRAME_SIDE = 160
@@ -31,7 +31,7 @@ _FILM_FPS = 5
 _FILM_FRAMES = (3, 120)  # the fewest and most of one camera in one episode
 _ALL_FILM_FRAMES = 150_000
 # Steps in a batch of work, without cameras and with them.
-_BATCH_STEPS = (200_000, 5_000)
+_BATCH_STEPS = (200_000, 2_000)
 
 
 def film_frames(clips: int) -> int:
@@ -72,10 +72,10 @@ class RawEpisodes:
     def clips(self) -> int:
         return len(self.positions) * len(self.cameras)
 
-    def read(self, most_film_frames: int, notes: list[str], work: Path | None) -> list[AuditedEpisode]:
-        """`work` is where the footage of finished batches is kept."""
-        source, positions = self.source, self.positions
-        layout = Layout(
+    @property
+    def layout(self) -> Layout:
+        source = self.source
+        return Layout(
             source.name,
             source.action_names,
             source.state_names,
@@ -84,12 +84,22 @@ class RawEpisodes:
             source.options.robot,
             pads_cameras=source.format == "rlds",
         )
-        source.reader.fetch([source.refs[position] for position in positions], self.cameras)
-        batches = batched(positions, lambda at: source.refs[at].steps or 100, _BATCH_STEPS[bool(self.cameras)])
+
+    def plan(self, most_film_frames: int, work: Path | None) -> Map:
+        """It also downloads the videos. `work` is where the footage of finished batches is kept."""
+        refs, positions = self.source.refs, self.positions
+        self.source.reader.fetch([refs[position] for position in positions], self.cameras)
+        batches = batched(positions, lambda at: refs[at].steps or 100, _BATCH_STEPS[bool(self.cameras)])
+        return partial(self._read_batch, self.layout, most_film_frames, work), batches
+
+    def join(
+        self, batches: Iterable[tuple[list[AuditedEpisode], list[LilymixError]]], notes: list[str]
+    ) -> list[AuditedEpisode]:
+        """The episodes, from what the batches of its `plan` gave."""
+        source = self.source
         episodes: list[AuditedEpisode] = []
         faults = Faults()
-        job = partial(self._read_batch, layout, most_film_frames, work)
-        for read, errors in shared_map(job, batches, self.settings.num_proc, f"Reading {source.name}", "episodes"):
+        for read, errors in batches:
             episodes += read
             faults.errors += errors
         faults.raise_all()
@@ -97,9 +107,8 @@ class RawEpisodes:
             raise LilymixError(f"{source.path} has no episode to audit: all are empty, or left out by its preset.")
         notes += [f"{source.name}: {finding}" for finding in (*source.findings, *self._describe_gaps(episodes))]
 
-        layout = replace(
-            layout, success_from=next((e.layout.success_from for e in episodes if e.success is False), None)
-        )
+        success_from = next((episode.layout.success_from for episode in episodes if episode.success is False), None)
+        layout = replace(self.layout, success_from=success_from)
         labels = list(dict.fromkeys(episode.domain for episode in episodes))
         texts = (source.name if not label else label if self.alone else f"{source.name}-{label}" for label in labels)
         names = dict(zip(labels, unique_names(texts).values(), strict=True))
@@ -181,7 +190,6 @@ class BuiltEpisodes:
 
     dataset: RobotDataset
     domain: Domain
-    num_proc: int | None = None
 
     @property
     def name(self) -> str:
@@ -199,10 +207,10 @@ class BuiltEpisodes:
     def clips(self) -> int:
         return sum(map(len, self.domain.episodes.values())) * len(self.domain.cameras)
 
-    def read(self, most_film_frames: int, notes: list[str], work: Path | None) -> list[AuditedEpisode]:
-        """`work` is where the footage of finished batches is kept."""
+    @property
+    def layout(self) -> Layout:
         domain = self.domain
-        layout = Layout(
+        return Layout(
             domain.source,
             domain.action_names,
             domain.state_names,
@@ -212,36 +220,40 @@ class BuiltEpisodes:
             domain.success_from,
             pads_cameras=domain.source_format == "rlds",
         )
+
+    def plan(self, most_film_frames: int, work: Path | None) -> Map:
+        """Only the frames are shared out. `work` is where the footage of finished batches is kept."""
+        batches = []
+        for split in SPLITS if self.domain.cameras else ():
+            steps = self.domain.episodes[split].steps
+            for positions in batched(range(len(steps)), steps.__getitem__, _BATCH_STEPS[True]):
+                batches.append([(split, position) for position in positions])
+        return partial(self._read_batch, self.layout, most_film_frames, work if self.is_stored else None), batches
+
+    def join(self, batches: Iterable[list[dict[str, Footage]]], notes: list[str]) -> list[AuditedEpisode]:
+        """The episodes, with the footage that the batches of its `plan` gave."""
+        domain = self.domain
+        layout = self.layout
+        footage = chain.from_iterable(batches)
         episodes = []
         for split in SPLITS:
             listed = domain.episodes[split]
             tasks = cells(self.dataset, domain, split, "task", listed.starts)
             steps = self.dataset.episodes(domain.name, split)
-            footage = self._footage(split, layout, most_film_frames, work)
-            for index, number, task, (action, state), cameras in zip(
-                listed.index, listed.source, tasks, steps, footage, strict=True
-            ):
+            for index, number, task, (action, state) in zip(listed.index, listed.source, tasks, steps, strict=True):
+                cameras = next(footage) if domain.cameras else {}
                 file = domain.source_files[index] if domain.source_files else ""
                 success = domain.successes[index] if domain.successes else None
                 facts = domain.name, index, number, file, (task or "").strip().casefold()
                 episodes.append(AuditedEpisode(layout, *facts, action, state, split != "train", success, cameras))
         return sorted(episodes, key=lambda episode: episode.index)
 
-    def _footage(
-        self, split: str, layout: Layout, most_film_frames: int, work: Path | None
-    ) -> Iterator[dict[str, Footage]]:
-        steps = self.domain.episodes[split].steps
-        if not self.domain.cameras:
-            yield from ({} for _ in steps)
-            return
-        batches = batched(range(len(steps)), steps.__getitem__, _BATCH_STEPS[True])
-        job = partial(self._read_batch, split, layout, most_film_frames, work if self.is_stored else None)
-        for batch in shared_map(job, batches, self.num_proc, f"Reading {self.domain.name}", "episodes"):
-            yield from batch
-
     def _read_batch(
-        self, split: str, layout: Layout, most_film_frames: int, work: Path | None, positions: list[int]
+        self, layout: Layout, most_film_frames: int, work: Path | None, places: list[tuple[str, int]]
     ) -> list[dict[str, Footage]]:
+        """`places` are the split and the position of each episode, all in one split."""
+        split = places[0][0]
+        positions = [position for _, position in places]
         listed = self.domain.episodes[split].at(positions)
         identity = work and self.dataset.digest, self.domain.name, split, most_film_frames, listed
         with saved_footage(work, identity) as saved:

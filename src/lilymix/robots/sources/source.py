@@ -129,11 +129,7 @@ class Source:
     @cached_property
     def action_kind(self) -> ActionKind:
         """Judged from a few episodes."""
-        names, told = self.action_names, self.options.action_kind
-        if self.preset or not self._sample:
-            return ActionKind(told or ("relative" if self.preset else "unknown"), (None,) * len(names))
-        statistics = Statistics.from_moments(Moments.of(self._sampled_actions), names, find_grippers=True)
-        return infer_action_kind(self._sample, statistics, names, self.state_names, told)
+        return self._kind_of(self._sample())
 
     def at_rate(self, fps: float) -> Self:
         """The source with at most `fps` steps a second, and a finding that says what was done."""
@@ -146,11 +142,12 @@ class Source:
         if recorded <= fps:
             slower = [f"Recorded at {recorded:g} Hz, under --fps, so every step is kept."] * (recorded < fps)
             return replace(self, findings=(*self.findings, *slower))
-        kind = self.action_kind.kind
+        sample = self._sample()
+        kind = self._kind_of(sample).kind
         if self.preset:
             rules = ("sum",) * (len(self.action_names) - 1) + ("hold",)
         else:
-            rules = merging_rules(kind, self._sampled_actions, self.action_names)
+            rules = merging_rules(kind, self._actions_of(sample), self.action_names)
         how = "each keeps its own action" if set(rules) == {"hold"} else "the actions of skipped steps are merged in"
         doubt = " If they are displacements, pass --action_kind relative." if kind == "unknown" else ""
         finding = f"Steps were resampled from {recorded:g} to {fps:g} Hz; {how}.{doubt}"
@@ -199,18 +196,28 @@ class Source:
     def _outcome_keys(self) -> list[str]:
         return outcome_keys(self.reader.fields)
 
-    @cached_property
     def _sample(self) -> list[Steps]:
-        """A few sound episodes as they were recorded. Whoever reads them all reports the faulty ones."""
+        """A few sound episodes as they were recorded, or none where a preset says what the actions are.
+
+        Whoever reads them all reports the faulty ones. They are not kept, or they would travel with the source.
+        """
+        if self.preset:
+            return []
         refs = [self.refs[position] for position in sorted(draw(self.refs, _PROBED_EPISODES, "probe"))]
         steps = _PROBED_NUMBERS // (len(self.action_names) + len(self.state_names))
         recorded = replace(self, resampling=None)
         read = recorded.try_each(refs, (), lambda e: (e.action[:steps].copy(), e.state[:steps].copy()), Faults())
         return [pair for pair in read.values() if len(pair[0]) and np.isfinite(pair[0].sum() + pair[1].sum())]
 
-    @property
-    def _sampled_actions(self) -> np.ndarray:
-        return np.concatenate([action for action, _ in self._sample] or [np.zeros((1, len(self.action_names)))])
+    def _kind_of(self, sample: list[Steps]) -> ActionKind:
+        names, told = self.action_names, self.options.action_kind
+        if not sample:
+            return ActionKind(told or ("relative" if self.preset else "unknown"), (None,) * len(names))
+        statistics = Statistics.from_moments(Moments.of(self._actions_of(sample)), names, find_grippers=True)
+        return infer_action_kind(sample, statistics, names, self.state_names, told)
+
+    def _actions_of(self, sample: list[Steps]) -> np.ndarray:
+        return np.concatenate([action for action, _ in sample] or [np.zeros((1, len(self.action_names)))])
 
     def _check_length(self, ref: EpisodeRef, steps: int) -> None:
         if steps > MAX_EPISODE_STEPS:

@@ -206,7 +206,7 @@ def test_numbers_that_never_recur_take_little_more_room_than_they_hold(tmp_path)
     values = np.random.default_rng(0).normal(size=(10_000, 14)).astype(np.float32)
     with writing_shard(tmp_path / "shard.parquet", features) as write:
         write(pa.table({"action": list(values)}))
-    assert (tmp_path / "shard.parquet").stat().st_size < 1.2 * values.nbytes  # with a full dictionary, 1.5
+    assert (tmp_path / "shard.parquet").stat().st_size < 1.2 * values.nbytes  # with a full dictionary, 1.6
     rows = datasets.Dataset.from_parquet(str(tmp_path / "shard.parquet"))
     assert rows.features == features
     np.testing.assert_array_equal(rows.with_format("numpy")[:]["action"], values)

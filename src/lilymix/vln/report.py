@@ -15,12 +15,13 @@ from lilymix.hub.output import OutputFolder
 from lilymix.reports import render_report
 from lilymix.textfiles import StrPath, read_json
 from lilymix.vln.evaluation.failures import OUTCOMES, SUCCESS, first_wrong_step, outcome
-from lilymix.vln.evaluation.plots import SIZE, TopDownPlot, top_down_plot, with_midpoints
+from lilymix.vln.evaluation.plots import SIZE, TopDownPlot, svg_lines, svg_points, top_down_plot, with_midpoints
 from lilymix.vln.evaluation.scoring import read_scoring_inputs, score_predictions
 from lilymix.vln.evaluation.walk_metrics import goal_viewpoints, r2r_metrics
 from lilymix.vln.matterport.annotations import VLNEpisode
 from lilymix.vln.matterport.graphs import Graph
 from lilymix.vln.matterport.predictions import PREDICTIONS
+from lilymix.workers import frozen_heap
 
 EPISODES_FILE = "episodes.csv"
 REPORT_FILE = "report.html"
@@ -63,6 +64,7 @@ class _Row:
         return self.metrics["sr"], fidelity["ndtw"], self.episode.instr_id
 
 
+@frozen_heap()
 def report_predictions(
     predictions: StrPath,
     annotations: StrPath,
@@ -111,6 +113,8 @@ def report_predictions(
         plots=plots,
         failures=len(rows) - counts[SUCCESS],
         with_midpoints=with_midpoints,
+        points=svg_points,
+        lines=svg_lines,
         size=SIZE,
         rows=rows,
     )

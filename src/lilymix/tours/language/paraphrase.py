@@ -102,8 +102,8 @@ def in_common_words(clauses: Sequence[Clause], seed: int) -> list[Clause]:
         elif words == "cross the hallway":
             words = rng.choice(phrases.CORRIDOR_WALKS).format("hallway")
         for pattern, others in _COMMON_WORDS:
-            if match := pattern.fullmatch(words):
-                words = match.expand(rng.choice(others))
+            if pattern.fullmatch(words):
+                words = pattern.sub(rng.choice(others), words, count=1)
                 break
         common.append(Clause(words, clause.event))
     return common

@@ -43,7 +43,7 @@ def top_down_plot(
     on_floor = np.abs(graph.positions[:, 2:] - graph.positions[passed, 2]).min(1) <= FLOOR_REACH
     in_frame = ((pixels >= 0) & (pixels <= SIZE)).all(1)
     drawn = np.triu(graph.edges) & np.outer(on_floor, on_floor) & np.logical_or.outer(in_frame, in_frame)
-    edges = [(points[a], points[b]) for a, b in np.argwhere(drawn)]
+    edges = [(points[a], points[b]) for a, b in np.argwhere(drawn).tolist()]
     goal_points, true_points, walk_points = ([points[node] for node in nodes] for nodes in (goals, true_path, walk))
     return TopDownPlot(edges, goal_points, true_points, walk_points, round(float(metre), 2))
 
@@ -51,3 +51,12 @@ def top_down_plot(
 def with_midpoints(path: Sequence[Point]) -> list[tuple[Point, Point, Point]]:
     """Each step's start, middle and end. SVG puts an arrow on the middle point."""
     return [(a, ((a[0] + b[0]) / 2, (a[1] + b[1]) / 2), b) for a, b in pairwise(path)]
+
+
+def svg_points(points: Sequence[Point]) -> str:
+    return "".join([f"{x},{y} " for x, y in points])
+
+
+def svg_lines(lines: Sequence[tuple[Point, Point]]) -> str:
+    """A path's `d`. A report has very many of these numbers, which a template would escape one by one."""
+    return "".join([f"M{start[0]},{start[1]} {end[0]},{end[1]} " for start, end in lines])

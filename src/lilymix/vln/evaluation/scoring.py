@@ -14,6 +14,7 @@ from lilymix.vln.matterport.annotations import VLNEpisode, optional_ids
 from lilymix.vln.matterport.graphs import Graphs
 from lilymix.vln.matterport.objects import BoundingBoxes
 from lilymix.vln.matterport.predictions import OBJECT_KEYS, Prediction, path_from_start, read_predictions
+from lilymix.workers import frozen_heap
 
 logger = logging.getLogger(__name__)
 
@@ -98,6 +99,7 @@ def read_scoring_inputs(
     return split, (walks, episodes, graphs, boxes)
 
 
+@frozen_heap()
 def score_file(
     predictions: str | Path,
     annotations: str | Path,

@@ -31,7 +31,10 @@ class Observed:
     """
 
     def __init__(self, peers: Peers, still: float = _STILL_AT_ENDS) -> None:
-        self._peers = peers
+        # Not the peers themselves, which hold this: the cycle would keep their arrays after a trim has replaced them.
+        self._actions = peers.actions
+        self._states = peers.states
+        self._cameras = peers.cameras
         least, reach = peers.once(_tolerances)
         shown = np.isfinite(least)
         tolerance = np.maximum(still * reach, least)[shown]
@@ -52,9 +55,9 @@ class Observed:
 
     def values(self, position: int) -> np.ndarray:
         """(T, W) of one episode, from where it starts."""
-        action, state = self._peers.actions[position], self._peers.states[position]
+        action, state = self._actions[position], self._states[position]
         pictures = np.zeros((1, len(action)), np.float32)
-        if cameras := [footage[position].moved for footage in self._peers.cameras.values() if position in footage]:
+        if cameras := [footage[position].moved for footage in self._cameras.values() if position in footage]:
             pictures[0] = 3 * np.cumsum(np.sum(cameras, axis=0))
         numbers = np.concatenate([action.T, state.T, pictures])[self._columns].T
         return (numbers - numbers[0]) / self._units

@@ -11,7 +11,9 @@ from transformers import BertConfig, BertForSequenceClassification, GPT2Config, 
 
 from lilymix.errors import LilymixError
 from lilymix.mixing.group_dro_trainer import GroupDROTrainer
+from lilymix.mixing.inputs import load_model
 from lilymix.mixing.losses import is_noisy_in_training
+from tests.support.lily import save_tiny_bert
 from tests.support.mixing import NAMES, Regressor, dro_config, outcome, regression_examples, regression_trainer
 from tests.support.processes import ROOT
 
@@ -167,6 +169,10 @@ def test_a_stock_classifier_moves_weight_to_the_domain_it_can_learn(tmp_path):
     assert trainer.mixture_weights().weights["rule"] > 0.65
     assert all(not torch.equal(value, before[name]) for name, value in model.named_parameters())
     assert trainer.evaluate(dataset)["eval_loss"] == pytest.approx(np.log(2), abs=0.05)
+
+
+def test_a_model_that_is_given_by_name_takes_no_kernel_from_the_hub(tmp_path):
+    assert not load_model(save_tiny_bert(tmp_path / "bert")).use_kernels
 
 
 def test_a_causal_model_is_scored_on_the_next_token(tmp_path):

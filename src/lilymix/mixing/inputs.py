@@ -44,10 +44,10 @@ class Examples:
 
 
 def load_model(source: StrPath) -> nn.Module:
-    """A folder's or a Hub id's model, with the head that it was saved with."""
+    """A folder's or a Hub id's model, with the head that it was saved with. It downloads no kernel to train."""
     config = load_pretrained(transformers.AutoConfig, source, trust_remote_code=False)
     saved_as = (config.architectures or [""])[0]
-    return load_pretrained(getattr(transformers, saved_as, transformers.AutoModel), source)
+    return load_pretrained(getattr(transformers, saved_as, transformers.AutoModel), source, use_kernels=False)
 
 
 def takes_robot_steps(model: nn.Module | None, data: Any) -> bool:

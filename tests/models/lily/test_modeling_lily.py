@@ -128,3 +128,11 @@ def test_impossible_shapes_are_refused(settings, cause):
 def test_another_encoders_width_is_named(inputs):
     with pytest.raises(ValueError, match="16 wide, but this model takes 20"):
         tiny_lily(feature_size=20)(**inputs)
+
+
+@pytest.mark.parametrize("cls", [AutoModel, AutoModelForPreTraining, LilyForPreTraining])
+def test_a_loaded_model_takes_no_kernel_from_the_hub_unless_asked(cls, tmp_path):
+    """On a GPU, `train()` would download one, and fail on a node without internet."""
+    folder = save_tiny_lily(tmp_path / "lily")
+    assert not cls.from_pretrained(folder).use_kernels
+    assert cls.from_pretrained(folder, use_kernels=True).use_kernels

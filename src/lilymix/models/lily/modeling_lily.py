@@ -135,6 +135,11 @@ class LilyPreTrainedModel(PreTrainedModel):
         """
         return bucket_batch(batch, self.device, self.config.max_position_embeddings)
 
+    @classmethod
+    def from_pretrained(cls, *args: Any, use_kernels: bool = False, **kwargs: Any) -> Any:
+        """By default without the Hub's kernels, which training on a GPU would download. A node may have no internet."""
+        return super().from_pretrained(*args, use_kernels=use_kernels, **kwargs)
+
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
         # Start afresh: entries kept from the checkpoint that this model began as name files that are not copied.
         self.config.auto_map = {"AutoModel": "modeling_lily.LilyModel"}

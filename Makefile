@@ -14,7 +14,7 @@ PYTHON312 ?= $(firstword $(wildcard $(HOME)/.pyenv/versions/3.12*/bin/python) py
 LEROBOT := $(VENV)/lerobot
 LEROBOT_V21 := $(VENV)/lerobot-v2.1
 
-.PHONY: install demo test test-lowest test-all test-gpu lint cards reference
+.PHONY: install demo test test-lowest test-all test-gpu test-emulated-gpu lint cards reference
 
 install: $(INSTALLED)
 
@@ -55,6 +55,10 @@ test-all: test test-lowest $(LEROBOT_V21)/.installed
 # Each command that uses a model, on the accelerator against the CPU.
 test-gpu: $(INSTALLED)
 	$(BIN)/python -m pytest tests/gpu
+
+# The same commands without a GPU, on one that is emulated. It finds a tensor on the wrong device, and a step that waits for the host.
+test-emulated-gpu: $(INSTALLED)
+	LILYMIX_TEST_DEVICE=emulated $(subst loadfile,load,$(PYTEST)) tests/gpu/test_commands.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

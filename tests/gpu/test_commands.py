@@ -1,6 +1,6 @@
 """Every command that uses a model, in bfloat16 on the accelerator, against float32 on the CPU: `make test-gpu`.
 
-With LILYMIX_TEST_DEVICE=cpu, bfloat16 on the CPU stands in for the accelerator, which tries these tests themselves.
+Without an accelerator, `make test-emulated-gpu` runs them on an emulated CUDA GPU.
 """
 
 import json
@@ -30,7 +30,8 @@ pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(not ACCELERATOR, reason="no accelerator was found, so nothing was tested on one"),
 ]
-BF16 = ["--bf16", "true", *["--use_cpu"] * (ACCELERATOR == "cpu")]
+ON_ACCELERATOR = "tests.support.emulated_cuda" if ACCELERATOR == "emulated" else "lilymix"
+ON_CPU = "tests.support.on_cpu"
 CAMERA = ["--backbone", "small", "--image_size", 40]  # its last feature map does not divide into the grid
 STEPS = ["--max_steps", 6, "--save_steps", 2, "--disable_tqdm", "true"]
 POLICY = [*STEPS, "--hidden_size", 8, "--num_layers", 1, "--per_device_train_batch_size", 16]
@@ -42,17 +43,17 @@ def both(python, tmp_path):
 
     def run(*words, flags=()):
         folders = tmp_path / "accelerator", tmp_path / "cpu"
-        python("-m", "lilymix", *words, *flags, "--output_dir", folders[0])
-        python("-m", "tests.support.on_cpu", *words, "--output_dir", folders[1])
+        python("-m", ON_ACCELERATOR, *words, *flags, "--output_dir", folders[0])
+        python("-m", ON_CPU, *words, "--output_dir", folders[1])
         return folders
 
     return run
 
 
-@pytest.fixture(params=["false", "true"], ids=["plain steps", "graphs"])
+@pytest.fixture(params=[["--cuda_graphs", "false"], []], ids=["plain steps", "graphs"])
 def trained(both, request):
     """The same for a training command, which runs in bfloat16 on the accelerator."""
-    return partial(both, flags=[*BF16, "--cuda_graphs", request.param])
+    return partial(both, flags=["--bf16", "true", *request.param])
 
 
 def cosine(first, second):
@@ -104,18 +105,8 @@ def test_launched_graphs_train_as_plain_steps_on_one_gpu_do(python, tmp_path):
     words = ["-m", "lilymix", "vln", "pretrain", "--dataset", write_tours(tmp_path / "tours"), "--init_from", start]
     words += [*STEPS, "--eval_samples", 8, "--per_device_train_batch_size"]
     launch = ["-m", "torch.distributed.run", "--nproc_per_node", count, "--master_addr", "127.0.0.1"]
-    python(
-        *launch,
-        "--master_port",
-        free_port(),
-        *words,
-        4 // count,
-        "--cuda_graphs",
-        "true",
-        "--output_dir",
-        tmp_path / "launched",
-    )
-    python(*words, 4, "--output_dir", tmp_path / "plain")
+    python(*launch, "--master_port", free_port(), *words, 4 // count, "--output_dir", tmp_path / "launched")
+    python(*words, 4, "--cuda_graphs", "false", "--output_dir", tmp_path / "plain")
     before, launched, plain = (weights_of(tmp_path / name) for name in ("lily", "launched", "plain"))
     assert cosine(launched - before, plain - before) > 0.9
 
@@ -129,7 +120,7 @@ def test_vln_finetune_and_predict(task, trained, python, tmp_path):
     agents = trained(*finetuning(task, "reverie"))
     assert_trained_alike(*agents)
     walks = []
-    for module in ("lilymix", "tests.support.on_cpu"):
+    for module in (ON_ACCELERATOR, ON_CPU):
         flags = [*task_flags(task, "reverie"), "--model_name_or_path", agents[0], "--split", "train"]
         python("-m", module, "vln", "predict", *flags, "--output_dir", tmp_path / module)
         walks.append(json.loads((tmp_path / module / "train/predictions.json").read_text()))
@@ -169,5 +160,5 @@ def test_policy_train_and_eval(robots, trained, python):
     policies = trained("policy", "train", robots, "--observe", "state", *POLICY)
     assert_trained_alike(*policies)
     words = ["policy", "eval", policies[0], "--env", ENVIRONMENT, "--episodes", 2, "--json"]
-    ours, theirs = (json.loads(python("-m", module, *words)) for module in ("lilymix", "tests.support.on_cpu"))
+    ours, theirs = (json.loads(python("-m", module, *words)) for module in (ON_ACCELERATOR, ON_CPU))
     assert ours["success_rate"] == pytest.approx(theirs["success_rate"], abs=0.2)

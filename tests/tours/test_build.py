@@ -369,6 +369,7 @@ def test_a_panorama_is_skipped_by_name_and_its_flat_view_is_built(built, tmp_pat
 
     with av.open(panorama) as video:
         graph = av.filter.Graph()
+        graph.threads = 1  # a forked data loader would hang on freeing a graph that has threads
         flatten = graph.add(*re.search("-vf (.*)`", skipped.cause)[1].split("=", 1))
         graph.link_nodes(graph.add_buffer(video.streams.video[0]), flatten, graph.add("buffersink")).configure()
         flat = [graph.push(frame) or graph.pull().to_ndarray(format="rgb24") for frame in video.decode(video=0)]

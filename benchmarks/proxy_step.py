@@ -98,7 +98,6 @@ def main() -> None:
             dro_step_size=0.2,
             save_strategy="no",
             disable_tqdm=True,
-            cuda_graphs=True,
             compile_layers=options.compile_layers,
         ).resolved(dataset)
         for name, value in changes.items():

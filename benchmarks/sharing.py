@@ -26,6 +26,7 @@ from tests.support.processes import accelerate_launch, python
 
 # The frames and their size. The long dataset is only copied, and fills several video files.
 DATASETS = {"short": (20_000, (320, 240)), "long": (400_000, (640, 480))}
+SMALL_SOURCES, SMALL_EPISODES = 12, 10
 COPIES = 10  # of each tour
 
 
@@ -46,6 +47,9 @@ def commands(folder: Path, output: Path) -> dict[str, list]:
         "`robots audit`, without a camera": ["robots", "audit", *numbers],
         "`robots clean`, without a camera": ["robots", "clean", *numbers],
         "`mix export`, copying the video": export(5),
+        "`robots build` of small sources": ["robots", "build", folder / "many"],
+        "`robots audit` of small sources": ["robots", "audit", folder / "many"],
+        "`robots clean` of small sources": ["robots", "clean", folder / "many"],
     }
 
 
@@ -78,6 +82,8 @@ def main() -> None:
         folder = Path(name).resolve()
         for source, (frames, size) in DATASETS.items():
             write_lerobot(folder / source, frames // EPISODE_STEPS, size)
+        for seed in range(SMALL_SOURCES):
+            write_lerobot(folder / f"many/lab{seed}", SMALL_EPISODES, DATASETS["short"][1], seed)
         repeat(args.dataset, [args.videos], COPIES, folder)
         for launch in (python, accelerate_launch):
             launch("-m", "benchmarks.sharing", args.dataset, args.videos, "--run_in", folder)

@@ -159,7 +159,6 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         fixed = f"--output_dir {folder} --max_steps {last} --eval_strategy no --save_strategy no --disable_tqdm true"
-        fixed += " --cuda_graphs true"
         (args,) = HfArgumentParser(config_class).parse_args_into_dataclasses([*fixed.split(), *defaults, *flags])
         torch.manual_seed(0)
         trainer = make(Path(folder), SMALL if options.small else {}, args)

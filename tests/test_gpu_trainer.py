@@ -63,3 +63,39 @@ def test_replayed_steps_train_the_same_model(trainers, tmp_path, monkeypatch):
     torch.testing.assert_close(replayed.model.state_dict(), plain.model.state_dict(), rtol=1e-3, atol=1e-5)
     assert recorder.recordings >= 2
     assert "forward" not in vars(replayed.model) and replayed.args.logging_nan_inf_filter
+
+
+@pytest.mark.parametrize("trainers", [pretraining, map_agent])
+def test_steps_are_replayed_by_default_until_a_layer_has_a_hook(trainers, tmp_path):
+    trainer = trainers(tmp_path)()
+    assert trainer._wants_graphs()
+    list(trainer.model.modules())[-1].register_forward_hook(lambda *_: None)
+    assert not trainer._wants_graphs()
+    trainer.args.cuda_graphs = True
+    assert trainer._wants_graphs()
+
+
+class OwnTrainer(GroupDROTrainer):
+    pass
+
+
+class OwnLayer(torch.nn.Identity):
+    pass
+
+
+@pytest.mark.parametrize(
+    "customise",
+    [
+        lambda trainer: setattr(trainer, "__class__", OwnTrainer),
+        lambda trainer: trainer.model.add_module("own", OwnLayer()),
+        lambda trainer: setattr(trainer, "loss_fn", lambda model, inputs: model(**inputs).losses),
+    ],
+    ids=["trainer", "layer", "loss"],
+)
+def test_steps_with_the_users_own_code_run_plainly_by_default(customise, tmp_path):
+    trainer = proxy(tmp_path)()
+    assert not trainer._wants_graphs()  # its config has no flag to switch them off
+    trainer.args.cuda_graphs = None
+    assert trainer._wants_graphs()
+    customise(trainer)
+    assert not trainer._wants_graphs()

@@ -1,8 +1,9 @@
 """The part of our trainers that keeps a GPU busy."""
 
+import logging
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import cached_property
 from importlib.util import find_spec
@@ -15,15 +16,20 @@ from transformers import Trainer
 from lilymix.cuda_graphs import GraphedForward, Recorder, replaced
 from lilymix.devices import AUTOCAST_DTYPES
 
+logger = logging.getLogger(__name__)
+
 # Compiling takes up to a minute, which a shorter run does not win back.
 MIN_COMPILED_STEPS = 2000
+_KNOWN_PACKAGES = {"lilymix", "timm", "torch", "transformers"}
+_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
 class GPUTrainer(Trainer):
-    """On a CUDA GPU, the steps of a model that has a `bucket` method can be replayed from CUDA graphs.
+    """On a CUDA GPU, the steps of a model that has a `bucket` method are replayed from CUDA graphs.
 
     `bucket` gives a batch on the model's device in one of a few shapes. With it, a model promises that its forward
-    pass reads no tensor's value on the host. The config's `cuda_graphs` switches this on.
+    pass reads no tensor's value on the host. The user's own code has made no such promise, so by default
+    a step that has any runs plainly. The config's `cuda_graphs` overrides that.
     """
 
     graphed: GraphedForward | None = None
@@ -57,8 +63,23 @@ class GPUTrainer(Trainer):
             torch.are_deterministic_algorithms_enabled(),
             self.accelerator.distributed_type not in (DistributedType.NO, DistributedType.MULTI_GPU),
         )
-        wanted = args.device.type == "cuda" and getattr(args, "cuda_graphs", False) and hasattr(self.model, "bucket")
-        return Recorder(args.device) if wanted and not any(conflicts) else None
+        possible = args.device.type == "cuda" and hasattr(self.model, "bucket") and not any(conflicts)
+        return Recorder(args.device) if possible and self._wants_graphs() else None
+
+    def _wants_graphs(self) -> bool:
+        if (wanted := getattr(self.args, "cuda_graphs", False)) is not None:
+            return wanted
+        modules = list(self.model.modules())
+        code = [type(self), *map(type, modules), *filter(None, self._loss_functions())]
+        packages = {str(getattr(each, "__module__", "")).partition(".")[0] for each in code}
+        if packages <= _KNOWN_PACKAGES and not any(getattr(module, hooks) for module in modules for hooks in _HOOKS):
+            return True
+        logger.info("The training step runs code of your own, so it is not replayed. cuda_graphs=True tries that.")
+        return False
+
+    def _loss_functions(self) -> list[Callable | None]:
+        """Those that the trainer was given."""
+        return [self.compute_loss_func]
 
     def _compiles_layers(self) -> bool:
         if (wanted := getattr(self.args, "compile_layers", None)) is not None:

@@ -60,7 +60,9 @@ class RunConfig(TrainingArguments):
     """`TrainingArguments` with lilymix's defaults: the GPU and bf16 where there is one, and two kept checkpoints."""
 
     bf16: bool | None = field(default=None, metadata={"help": "Train in bfloat16. By default, on GPUs that have it."})
-    cuda_graphs: bool = field(default=False, metadata={"help": "On a CUDA GPU, record each step once and replay it."})
+    cuda_graphs: bool | None = field(
+        default=None, metadata={"help": "On a CUDA GPU, replay steps. By default, unless your code is in them."}
+    )
     compile_layers: bool | None = field(
         default=None, metadata={"help": "With CUDA graphs, also compile the layers. By default from 2,000 updates."}
     )

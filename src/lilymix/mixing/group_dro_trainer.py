@@ -229,6 +229,9 @@ class GroupDROTrainer(MixtureTrainer):
         if self.domain_weights.steps:
             self.mixture_weights().write_weights(folder)
 
+    def _loss_functions(self) -> list[Callable | None]:
+        return [*super()._loss_functions(), self.loss_fn]
+
     def _part(self, rows: np.ndarray, batch: Mapping[str, Any]) -> _Part:
         domains = to_device(torch.from_numpy(self.domains[rows]), self._device)
         if self.reference_model is None:

@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -5,7 +6,7 @@ import sys
 import pytest
 
 from lilymix.errors import LilymixError
-from lilymix.workers import batched, ordered_map
+from lilymix.workers import batched, frozen_heap, ordered_map
 
 
 def test_batches_are_cut_where_their_weight_is_reached():
@@ -14,6 +15,14 @@ def test_batches_are_cut_where_their_weight_is_reached():
 
 def test_results_keep_their_order():
     assert list(ordered_map(abs, range(-9, 0), num_proc=3)) == list(range(9, 0, -1))
+
+
+def test_the_heap_stays_frozen_until_the_outer_block_ends():
+    with frozen_heap():
+        with frozen_heap():
+            pass
+        assert gc.get_freeze_count()
+    assert not gc.get_freeze_count()
 
 
 def test_a_worker_that_dies_is_reported():

@@ -24,6 +24,7 @@ Result = TypeVar("Result")
 
 _work: tuple[Callable[[Any], Any], Sequence[Any]]
 _worker_count = 1
+_freezes = 0
 _FEWEST_SHARED = 4  # batches; a tiny dataset has one for each split, and is done before a worker has started
 _DIED = "A worker process died, most likely for lack of memory. Lower --num_proc."
 
@@ -41,11 +42,15 @@ def cores_per_process() -> int:
 @contextmanager
 def frozen_heap() -> Iterator[None]:
     """Keep the garbage collector from walking again and again through all that was imported and loaded before."""
+    global _freezes
+    _freezes += 1
     gc.freeze()
     try:
         yield
     finally:
-        gc.unfreeze()
+        _freezes -= 1
+        if not _freezes:  # one command may call another
+            gc.unfreeze()
 
 
 def stream_batches(items: Iterable[Item], weight: Callable[[Item], int], size: int) -> Iterator[list[Item]]:

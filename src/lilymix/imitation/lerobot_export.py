@@ -28,6 +28,7 @@ from lilymix.robots.writer.cuts import Cut
 from lilymix.robots.writer.dataset import Purpose, write_lerobot
 from lilymix.robots.writer.layout import Layout
 from lilymix.textfiles import StrPath, check_names
+from lilymix.workers import frozen_heap
 
 logger = logging.getLogger(__name__)
 
@@ -48,6 +49,7 @@ class LeRobotExport(PushableFolder):
     repeats: dict[str, np.ndarray]
 
 
+@frozen_heap()
 def export_lerobot(
     weights: Weights,
     dataset: StrPath | None,

@@ -29,6 +29,7 @@ from lilymix.robots.writer.dataset import Purpose, check_output, write_lerobot
 from lilymix.robots.writer.layout import Layout
 from lilymix.robots.writer.settings import ENVIRONMENT_STATE_HELP, WriterSettings
 from lilymix.textfiles import StrPath, check_names, read_json
+from lilymix.workers import frozen_heap
 
 logger = logging.getLogger(__name__)
 
@@ -65,6 +66,7 @@ class CleanResult(PushableFolder):
     """What groups of episodes share, and what could not be read or checked."""
 
 
+@frozen_heap()
 def clean_robots(
     sources: SourceArguments,
     output_dir: StrPath,

@@ -14,6 +14,7 @@ from lilymix.hub.output import OutputFolder
 from lilymix.hub.stored import StoredDataset, open_dataset
 from lilymix.textfiles import check_names
 from lilymix.vln.matterport.annotations import TASKS, find_splits, read_annotations
+from lilymix.workers import frozen_heap
 
 FEATURES = datasets.Features(
     {
@@ -53,6 +54,7 @@ class AnnotationsBuilder(datasets.GeneratorBasedBuilder):
             yield episode.instr_id, {name: getattr(episode, name) for name in FEATURES} | {"path": list(episode.path)}
 
 
+@frozen_heap()
 def build_annotations(task: str, folder: str | Path, output_dir: str | Path) -> StoredDataset:
     """Write a task's annotation files as a dataset folder that `load_dataset` opens and `lilymix push` publishes.
 

@@ -18,6 +18,8 @@ import pyarrow.parquet as pq
 import torch
 from PIL import Image
 
+from lilymix.workers import frozen_heap
+
 
 def files_under(paths: Iterable[Path]) -> list[Path]:
     found = (file for path in paths for file in ([path] if path.is_file() else sorted(path.rglob("*"))))
@@ -43,6 +45,7 @@ def read(file: Path, decodes: bool) -> None:
         file.read_bytes()
 
 
+@frozen_heap()  # or it would now and then include a collection of all that was imported
 def files_floor(inputs: Iterable[Path], outputs: Iterable[Path], decodes: bool) -> float:
     """CPU seconds to read every input once, and to write every output from its finished content."""
     inputs, outputs = files_under(inputs), files_under(outputs)

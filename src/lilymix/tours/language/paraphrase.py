@@ -103,6 +103,7 @@ def in_common_words(clauses: Sequence[Clause], seed: int) -> list[Clause]:
             words = rng.choice(phrases.CORRIDOR_WALKS).format("hallway")
         for pattern, others in _COMMON_WORDS:
             if pattern.fullmatch(words):
+                # Matching again is faster than the match's `expand`, which parses its template at every call.
                 words = pattern.sub(rng.choice(others), words, count=1)
                 break
         common.append(Clause(words, clause.event))
